@@ -1,0 +1,21 @@
+"""The two kinds of error that are shown as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The commands exit with status 2."""
+
+
+class RunError(Exception):
+    """A failure at run time. The commands exit with status 1."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names closest to `name`, or else lists them."""
+    names = sorted(known)
+    by_lower = {each.lower(): each for each in names}
+    if close := difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.7):
+        return f"Did you mean {by_lower[close[0]]}?"
+    return f"Choose from: {', '.join(names)}." if names else "There is nothing to choose from."

@@ -1,0 +1,112 @@
+"""Finds recipes by name. Nothing here imports TensorFlow until a recipe's module does."""
+
+import ast
+import contextlib
+import importlib
+import importlib.resources
+import os
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from asrkit._errors import UserError, suggest
+
+__all__ = ["RegisterSingleTaskModel", "get_params"]
+
+_BUILT_IN = "asrkit.params"
+_RECIPES: dict[str, type] = {}
+_Class = TypeVar("_Class", bound=type)
+
+
+def RegisterSingleTaskModel(recipe: _Class) -> _Class:
+    """Makes a `Recipe` subclass available as `--model=module.Class`."""
+    _RECIPES[f"{recipe.__module__.removeprefix(_BUILT_IN + '.')}.{recipe.__name__}"] = recipe
+    return recipe
+
+
+def get_params(name: str) -> Any:
+    """The whole tree of Params of the recipe `module.Class`, importing its module if need be."""
+    recipe = _find(name)
+    from asrkit.core._recipe import Recipe, assemble  # Late, because it imports TensorFlow.
+
+    if not issubclass(recipe, Recipe):
+        raise UserError(f"{name} must be a subclass of asrkit.core.Recipe")
+    with _blaming(f"the recipe {name}"):
+        return assemble(name, recipe())
+
+
+def _find(name: str) -> type:
+    module = name.rpartition(".")[0]
+    built_in = _built_in_recipes()
+    if name in built_in:
+        importlib.import_module(f"{_BUILT_IN}.{module}")
+    elif name not in _RECIPES and not _import_user_module(module):
+        where = f", and no module {module} on the Python path or in the working folder"
+        known = module in {each.partition(".")[0] for each in built_in}
+        raise UserError(
+            f"there is no recipe {name}{where if module and not known else ''}. "
+            + suggest(name, built_in)
+        )
+    if name in _RECIPES:
+        return _RECIPES[name]
+    found = getattr(sys.modules.get(module), name.rpartition(".")[2], None)
+    if found in _RECIPES.values():  # Re-exported by a package.
+        return found  # type: ignore[return-value]
+    if isinstance(found, type):
+        raise UserError(f"{name} is not registered: decorate it with @RegisterSingleTaskModel")
+    raise UserError(f"there is no recipe {name}. {suggest(name, built_in | _RECIPES)}")
+
+
+def _import_user_module(module: str) -> bool:
+    """Imports from the Python path or the working folder. False if there is no such module."""
+    if not re.fullmatch(r"\w+(\.\w+)*", module):
+        return False
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    with _blaming(f"the module {module}"):
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if f"{module}.".startswith(f"{error.name}."):
+                return False
+            raise
+    return True
+
+
+@contextlib.contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    """Turns an exception in a user's code into one message with the file and line."""
+    try:
+        yield
+    except Exception as error:
+        libraries = (os.path.dirname(__file__) + os.sep, sysconfig.get_path("stdlib"), "<")
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        place = f"{theirs[-1].filename}:{theirs[-1].lineno}: " if theirs else ""
+        kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+        raise UserError(f"in {what}: {place}{kind}{error}") from error
+
+
+def _built_in_recipes() -> dict[str, str]:
+    """Names and summaries, read from the source because importing it would load TensorFlow."""
+    recipes = {}
+    for file in sorted(importlib.resources.files(_BUILT_IN).iterdir(), key=lambda f: f.name):
+        if not file.name.endswith(".py"):
+            continue
+        for node in ast.parse(file.read_bytes()).body:
+            if isinstance(node, ast.ClassDef) and any(
+                ast.unparse(decorator).endswith(RegisterSingleTaskModel.__name__)
+                for decorator in node.decorator_list
+            ):
+                summary = (ast.get_docstring(node) or "").partition("\n")[0]
+                recipes[f"{file.name.removesuffix('.py')}.{node.name}"] = summary
+    return recipes
+
+
+def _import_built_in_recipes() -> None:
+    """Makes every class that asrkit ships known to `Params.FromText`."""
+    for name in _built_in_recipes():
+        importlib.import_module(f"{_BUILT_IN}.{name.partition('.')[0]}")
