@@ -1,0 +1,63 @@
+"""Batches of sequences, and the check of their shape."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+
+class Padded(NamedTuple):
+    """Sequences of different lengths. The padding may hold anything, even NaN."""
+
+    values: tf.Tensor  # [batch, time, ...]
+    lengths: tf.Tensor  # [batch], int32
+
+    def mask(self) -> tf.Tensor:
+        """[batch, time], True where valid."""
+        return tf.range(tf.shape(self.values)[1]) < tf.expand_dims(self.lengths, 1)
+
+    def zeroed(self) -> tf.Tensor:
+        """The values, with zeros in the padding."""
+        mask = self.mask()
+        for _ in range(len(self.values.shape) - 2):
+            mask = tf.expand_dims(mask, -1)
+        return tf.where(mask, self.values, tf.zeros([], self.values.dtype))
+
+
+def with_shape(value: tf.Tensor, name: str, axes: Sequence[int | str]) -> tf.Tensor:
+    """Gives `value` the rank of `axes`, where a number is a required size and a word is any size.
+
+    A last axis of size 1 beyond those is dropped. What is known when the graph is built is checked
+    then, and the rest when it runs.
+    """
+    value, rank = tf.convert_to_tensor(value), len(axes)
+    expected = tf.TensorShape([axis if isinstance(axis, int) else None for axis in axes])
+    complaint = f"{name} must have shape [{', '.join(map(str, axes))}], but has shape"
+    if value.shape.rank is None:
+        shape = tf.shape(value)
+        fits = (tf.size(shape) == rank) | (
+            (tf.size(shape) == rank + 1) & tf.reduce_all(shape[rank:] == 1)
+        )
+        with tf.control_dependencies([tf.debugging.Assert(fits, [complaint, shape], summarize=9)]):
+            return tf.ensure_shape(tf.reshape(value, tf.identity(shape)[:rank]), expected)
+    if value.shape.is_compatible_with(expected.concatenate([1])):
+        value = tf.squeeze(value, -1)
+    if not value.shape.is_compatible_with(expected):
+        actual = ", ".join("?" if size is None else str(size) for size in value.shape)
+        raise ValueError(f"{complaint} [{actual}]")
+    return value if value.shape.is_subtype_of(expected) else tf.ensure_shape(value, expected)
+
+
+def checked(x: Padded, name: str, *inner_axes: int | str) -> Padded:
+    """`with_shape` for values of shape [batch, time, *inner_axes] and their lengths."""
+    values = with_shape(x.values, name, ["batch", "time", *inner_axes])
+    batch = "batch" if values.shape[0] is None else values.shape[0]
+    lengths = with_shape(x.lengths, f"the lengths of {name}", [batch])
+    return Padded(values, to_int32(lengths, f"the lengths of {name}"))
+
+
+def to_int32(value: tf.Tensor, name: str) -> tf.Tensor:
+    """Saturates, so that a huge value stays wrong rather than wrapping round to a right one."""
+    if not value.dtype.is_integer and value.shape.num_elements() != 0:
+        raise ValueError(f"{name} must be integers, but are {value.dtype.name}")
+    return value if value.dtype == tf.int32 else tf.saturate_cast(value, tf.int32)

@@ -1,0 +1,99 @@
+"""Recipes, and the one tree of Params that describes a run."""
+
+import abc
+from typing import Any, Literal
+
+from asrkit._errors import UserError
+from asrkit.core import _input, _task
+from asrkit.corpus import Dataset
+from asrkit.hyperparams import Define, Params
+
+
+class TrainParams(Params):
+    """What to train on, how, and for how long."""
+
+    data: Dataset.Params = Define(Dataset.Params(), "The training set.")
+    held_out_speakers: float = Define(
+        0.1, "Where there is no Dev set, the share of speakers to make it.", at_least=0, at_most=1
+    )
+    max_steps: int = Define(1000, "Optimizer steps. Raise it to extend a run.", at_least=1)
+    seed: int = Define(
+        1, "Decides weights, batches, augmentation and dropout.", at_least=0, at_most=2**31 - 1
+    )
+    init_from: str | None = Define(None, "A logdir whose weights this run starts from.")
+
+    learning_rate: float = Define(1e-3, "The peak, at the end of the warm-up.", at_least=0)
+    warmup_steps: int = Define(100, "Steps of linear rise from 0.", at_least=0)
+    decay: Literal["inverse_sqrt", "cosine", "none"] = Define(
+        "inverse_sqrt", "What the learning rate does after the warm-up."
+    )
+    cosine_steps: int = Define(
+        1000, "The step at which cosine decay reaches 1% of the peak, to stay there.", at_least=1
+    )
+    adam_betas: tuple[float, float] = Define(
+        (0.9, 0.98), "Decay of Adam's two moments.", at_least=0, at_most=0.999999
+    )
+    adam_epsilon: float = Define(1e-9, "Added to Adam's denominator.", at_least=1e-30)
+    weight_decay: float = Define(0.0, "AdamW's decay, on matrices and kernels.", at_least=0)
+    clip_norm: float | None = Define(5.0, "The largest norm of the whole gradient.", at_least=1e-9)
+    average_decay: float | None = Define(
+        None,
+        "Score and transcribe with a moving average of the weights that has this decay.",
+        at_least=0,
+        at_most=1,
+    )
+
+    save_interval_steps: int = Define(500, "Steps between checkpoints.", at_least=1)
+    summary_interval_steps: int = Define(10, "Steps between lines of metrics.", at_least=1)
+    keep_checkpoints: int = Define(3, "The newest to keep, besides the best.", at_least=1)
+    early_stop_steps: int | None = Define(
+        None, "Stop when Dev has not improved for this many steps.", at_least=1
+    )
+    wait_seconds: float = Define(
+        600.0, "How long the other jobs wait while no trainer is running.", at_least=0
+    )
+
+
+class RunParams(Params):
+    """All of `params.txt`."""
+
+    version: Literal[1] = Define(1, "The format of the logdir.")
+    model: str = Define("", "The name of the recipe.")
+    task: _task.Task.Params = Define(_task.Task.Params(), "The model.")
+    input: _input.Input.Params = Define(_input.Input.Params(), "How audio becomes batches.")
+    train: TrainParams = Define(TrainParams(), "What to train on, and how.")
+    dev: Dataset.Params | None = Define(None, "Picks the best checkpoint.")
+    test: Dataset.Params | None = Define(None, "Scored once, at the end.")
+
+
+class Recipe(abc.ABC):
+    """A whole experiment. Each method gives the keys that start with its name."""
+
+    @abc.abstractmethod
+    def Task(self) -> _task.Task.Params:
+        """The model."""
+
+    @abc.abstractmethod
+    def Input(self) -> _input.Input.Params:
+        """Features, tokens, augmentation and the size of a batch."""
+
+    @abc.abstractmethod
+    def Train(self) -> TrainParams:
+        """The training set, the optimizer and the length of the run."""
+
+    def Dev(self) -> Dataset.Params | None:
+        """None holds speakers out of the training set."""
+        return None
+
+    def Test(self) -> Dataset.Params | None:
+        return None
+
+
+def assemble(name: str, recipe: Recipe) -> RunParams:
+    parts: dict[str, Any] = {}
+    for method in (recipe.Task, recipe.Input, recipe.Train, recipe.Dev, recipe.Test):
+        key = method.__name__.lower()
+        parts[key] = method()
+        if parts[key] is None and key not in ("dev", "test"):
+            raise UserError(f"{method.__name__}() must return its Params, but returned None")
+    return RunParams(model=name, **parts).Copy()

@@ -1,0 +1,52 @@
+"""What the runner needs from a model."""
+
+import abc
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit.core._padded import Padded
+from asrkit.core._seed import Seed
+from asrkit.hyperparams import Configurable
+
+
+class Metric(NamedTuple):
+    """A mean, kept as a fraction so that it adds up exactly over batches of any size."""
+
+    total: tf.Tensor
+    weight: tf.Tensor
+
+
+class Task(Configurable, tf.Module):
+    """A model with its loss, its search and its measure of success."""
+
+    headline: ClassVar[str]
+    """The entry of `score` that picks the best checkpoint."""
+
+    higher_is_better: ClassVar[bool] = False
+
+    vocabulary_weights: ClassVar[tuple[str, ...]] = ()
+    """Prefixes of the weights that mean nothing under another vocabulary."""
+
+    def __init__(self, p: Any, input_dim: int, vocab_size: int) -> None:
+        tf.Module.__init__(self)
+        self.p = p
+
+    @abc.abstractmethod
+    def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
+        """Training lowers the entry "loss". Other entries are only reported."""
+
+    @abc.abstractmethod
+    def decode(self, features: Padded) -> Padded:
+        """The predicted token ids."""
+
+    @abc.abstractmethod
+    def score(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
+        """Measures of a whole set of predictions."""
+
+    def can_learn(self, frames: NDArray[np.int64], labels: tf.RaggedTensor) -> NDArray[np.bool_]:
+        """For each utterance, whether it has enough feature frames for its labels."""
+        return frames > 0

@@ -1,0 +1,34 @@
+"""The native ops. See docs/ops.md."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from asrkit.ops._edit_distance import align, edit_distance
+
+if TYPE_CHECKING:
+    from asrkit.ops._tensor_ops import (
+        ctc_loss,
+        log_mel,
+        read_audio,
+        resample,
+        spec_augment,
+        transducer_loss,
+    )
+
+__all__ = [
+    "align",
+    "ctc_loss",
+    "edit_distance",
+    "log_mel",
+    "read_audio",
+    "resample",
+    "spec_augment",
+    "transducer_loss",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports TensorFlow only for the ops that need it, so that scoring starts at once."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("asrkit.ops._tensor_ops"), name)

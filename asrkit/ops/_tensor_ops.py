@@ -1,0 +1,126 @@
+"""The typed faces of the C++ kernels. Each checks its shapes when the graph is built."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit.core._padded import Padded, checked, to_int32, with_shape
+from asrkit.ops._library import kernels, libsndfile, threads
+
+KALDI_ENERGY_FLOOR = float(np.finfo(np.float32).eps)
+
+
+def read_audio(paths: tf.Tensor) -> tuple[Padded, tf.Tensor]:
+    """Decodes files to mono samples in [-1, 1], padded with zeros. Also gives their rates."""
+    paths = with_shape(tf.convert_to_tensor(paths, tf.string), "paths", ["batch"])
+    samples, lengths, rates = kernels().asrkit_read_audio(paths, libsndfile=libsndfile())
+    return Padded(samples, lengths), rates
+
+
+def resample(audio: Padded, rates: tf.Tensor, new_rate: int) -> Padded:
+    """Converts each row from its own rate. n samples become floor(n * new_rate / rate)."""
+    rates = to_int32(with_shape(rates, "rates", ["batch"]), "rates")
+    return Padded(*kernels().asrkit_resample(*_floats(audio, "audio"), rates, new_rate=new_rate))
+
+
+def log_mel(
+    audio: Padded,
+    *,
+    sample_rate: int = 16000,
+    num_bins: int = 80,
+    frame_length: int = 400,
+    frame_step: int = 160,
+    low_hertz: float = 20.0,
+    high_hertz: float | None = None,
+    preemphasis: float = 0.97,
+    energy_floor: float = KALDI_ENERGY_FLOOR,
+    mean: tf.Tensor | None = None,
+    stddev: tf.Tensor | None = None,
+) -> Padded:
+    """Kaldi's filterbank features of samples in [-1, 1], less `mean`, over `stddev`."""
+    mean = tf.zeros([num_bins]) if mean is None else tf.cast(mean, tf.float32)
+    stddev = tf.ones([num_bins]) if stddev is None else tf.cast(stddev, tf.float32)
+    features, lengths = kernels().asrkit_log_mel(
+        *_floats(audio, "audio"),
+        with_shape(mean, "mean", [num_bins]),
+        with_shape(stddev, "stddev", [num_bins]),
+        sample_rate=sample_rate,
+        num_bins=num_bins,
+        frame_length=frame_length,
+        frame_step=frame_step,
+        low_hertz=low_hertz,
+        high_hertz=sample_rate / 2 if high_hertz is None else high_hertz,
+        preemphasis=preemphasis,
+        energy_floor=energy_floor,
+    )
+    return Padded(features, lengths)
+
+
+def spec_augment(
+    features: Padded,
+    seeds: tf.Tensor,
+    *,
+    freq_mask_count: int = 0,
+    freq_mask_max_bins: int = 0,
+    time_mask_count: int = 0,
+    time_mask_max_frames: int | None = None,
+    time_mask_max_ratio: float = 1.0,
+    time_masks_per_frame: float = 0.0,
+    time_warp_max_frames: int = 0,
+) -> Padded:
+    """Warps, then masks with zeros. `seeds` has an integer for each row. Padding is left as is."""
+    features = _floats(features, "features", "bins")
+    augmented = kernels().asrkit_spec_augment(
+        *features,
+        tf.cast(with_shape(seeds, "seeds", ["batch"]), tf.int64),
+        freq_mask_count=freq_mask_count,
+        freq_mask_max_bins=freq_mask_max_bins,
+        time_mask_count=time_mask_count,
+        time_mask_max_frames=tf.int32.max if time_mask_max_frames is None else time_mask_max_frames,
+        time_mask_max_ratio=time_mask_max_ratio,
+        time_masks_per_frame=time_masks_per_frame,
+        time_warp_max_frames=time_warp_max_frames,
+    )
+    return Padded(augmented, features.lengths)
+
+
+def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
+    """Each row's negative log likelihood, from logits [batch, time, classes]. Class 0 is blank.
+
+    Where no alignment exists, the loss is infinite and its gradient is zero.
+    """
+    logits = _floats(logits, "logits", "classes")
+    return _loss(kernels().asrkit_ctc_loss, kernels().asrkit_ctc_loss_gradient, logits, labels)
+
+
+def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
+    """As `ctc_loss`, from logits [batch, time, labels + 1, classes]."""
+    width = with_shape(labels.values, "labels", ["batch", "time"]).shape[1]
+    logits = _floats(logits, "logits", "labels + 1" if width is None else width + 1, "classes")
+    library = kernels()
+    return _loss(
+        library.asrkit_transducer_loss, library.asrkit_transducer_loss_gradient, logits, labels
+    )
+
+
+def _floats(x: Padded, name: str, *inner_axes: int | str) -> Padded:
+    values, lengths = checked(x, name, *inner_axes)
+    if not values.dtype.is_floating:
+        raise ValueError(f"{name} must be floating point, but is {values.dtype.name}")
+    return Padded(tf.cast(values, tf.float32), lengths)
+
+
+def _loss(
+    forward: Callable[..., Any], backward: Callable[..., Any], logits: Padded, labels: Padded
+) -> tf.Tensor:
+    labels = checked(labels, "labels")
+    rest = (logits.lengths, to_int32(labels.values, "labels"), labels.lengths)
+
+    @tf.custom_gradient
+    def loss(values: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        losses, *posteriors = forward(values, *rest, threads=threads())
+        return losses, lambda up: backward(values, *rest, up, *posteriors, threads=threads())
+
+    return loss(logits.values)

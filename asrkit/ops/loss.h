@@ -1,0 +1,42 @@
+// What the CTC and transducer losses share: log-softmax rows, label checks and threads.
+#pragma once
+
+#include <functional>
+
+#include "kernel.h"
+
+namespace asrkit {
+
+constexpr int32_t kBlank = 0;
+
+// Stands for the log of 0. Being finite, it can be subtracted from itself.
+constexpr double kImpossible = -1e30;
+
+// The log of the sum of the exponentials of `size` logits.
+float LogNormalizer(const float* logits, int64_t size);
+
+// out = scale * softmax(logits).
+void ScaledSoftmax(const float* logits, int64_t size, float log_normalizer, float scale,
+                   float* out);
+
+// The inputs common to the losses and their gradients, checked against each other.
+struct LossInputs {
+  explicit LossInputs(const Call& call);
+  const int32_t* LabelsOf(int64_t row) const { return labels + row * max_labels; }
+
+  const int64_t batch, max_frames, max_labels, vocabulary;
+  const float* const logits;
+  const int32_t* const frame_lengths;
+  const int32_t* const labels;
+  const int32_t* const label_lengths;
+};
+
+// The ports that `LossInputs` reads, followed by `more`.
+std::vector<Port> LossPorts(const std::string& logit_axes, const std::vector<Port>& more = {});
+
+// Calls `work` for 0 to count - 1, on up to `threads` threads where `cost`, a rough count of
+// operations, pays for starting them. The C API does not lend TensorFlow's own thread pool.
+void ParallelFor(int64_t count, int64_t cost, int threads,
+                 const std::function<void(int64_t)>& work);
+
+}  // namespace asrkit
