@@ -1,0 +1,92 @@
+"""The demo corpus: synthetic digit words, joined into strings in the cache on first use."""
+
+import csv
+import hashlib
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from asrkit import _files
+from asrkit._errors import UserError
+from asrkit.corpus import _librispeech
+from asrkit.corpus._dataset import Dataset
+from asrkit.corpus._index import Index
+from asrkit.hyperparams import Define
+
+_log = logging.getLogger(__name__)
+
+FOLDER = Path(__file__).with_name("digits")
+WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+SAMPLE_RATE = 16000
+_VERSION = 1  # Of the way strings are composed. It is part of the name in the cache.
+
+
+class SyntheticDigits(Dataset):
+    """Strings of one to six digits, spoken by espeak-ng. No voice is in two splits."""
+
+    class Params(Dataset.Params):
+        split: Literal["train", "dev", "test"] = Define("train", "Which voices speak.")
+        strings_per_voice: int = Define(20, "Utterances made from each voice.", at_least=1)
+
+    p: Params
+
+    def _index(self, data_dir: Path) -> Index:
+        listing = (FOLDER / "voices.tsv").read_text()
+        key = hashlib.sha256(f"{_VERSION} {self.p.strings_per_voice} {listing}".encode())
+        cache = _files.cache_folder() / "digits" / key.hexdigest()[:16]
+        subset = cache / f"synthetic-{self.p.split}"
+        if not subset.is_dir():
+            _log.info("Composing synthetic digit strings for %s", self.p.split)
+            voices = csv.DictReader(listing.splitlines(), delimiter="\t")
+            try:
+                self._write([voice for voice in voices if voice["split"] == self.p.split], subset)
+            except OSError as error:
+                raise UserError(f"{error}. Set ASRKIT_CACHE to a writable folder.") from None
+        return _librispeech.index_folders([subset])
+
+    def _write(self, voices: list[dict[str, str]], subset: Path) -> None:
+        subset.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=subset.parent) as scratch:
+            partial = Path(scratch, "partial")
+            for voice in tqdm(voices, "Composing", unit="voice", leave=False, disable=None):
+                self._write_voice(voice, partial / voice["name"] / "0")
+            try:
+                partial.rename(subset)
+            except OSError:
+                if not subset.is_dir():  # Otherwise another job has just made the same thing.
+                    raise
+
+    def _write_voice(self, voice: dict[str, str], chapter: Path) -> None:
+        chapter.mkdir(parents=True)
+        words = read_words(voice)
+        # RandomState, because NumPy promises that its stream never changes.
+        random = np.random.RandomState(list(voice["name"].encode()))
+        lines = []
+        for number in range(self.p.strings_per_voice):
+            name = f"{voice['name']}-0-{number:04}"
+            digits = random.randint(10, size=random.randint(1, 7))
+            samples = compose([words[digit] for digit in digits], random)
+            soundfile.write(chapter / f"{name}.flac", samples, SAMPLE_RATE)
+            lines.append(f"{name} {' '.join(WORDS[digit] for digit in digits)}\n")
+        (chapter / f"{voice['name']}-0.trans.txt").write_text("".join(lines))
+
+
+def read_words(voice: dict[str, str]) -> list[NDArray[Any]]:
+    """A voice's ten words, cut from its one file."""
+    samples, _ = soundfile.read(FOLDER / f"{voice['name']}.ogg")
+    return np.split(samples, [int(end) for end in voice["word_ends"].split()])[:-1]
+
+
+def compose(words: list[NDArray[Any]], random: np.random.RandomState) -> NDArray[Any]:
+    """Joins words with random pauses and loudness, over faint noise."""
+    pieces = [np.zeros(random.randint(800, 3200))]
+    for word in words:
+        pieces += [word * random.uniform(0.7, 1), np.zeros(random.randint(400, 2400))]
+    speech = np.concatenate(pieces) * random.uniform(0.3, 1)
+    return np.clip(speech + random.normal(0, 10 ** random.uniform(-4, -2.7), len(speech)), -1, 1)

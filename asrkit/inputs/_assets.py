@@ -1,0 +1,23 @@
+"""The versioned JSON files in which an input keeps what it learned."""
+
+import json
+from typing import Any
+
+from asrkit._errors import UserError
+from asrkit.core._input import Assets
+
+VERSION = 1
+
+
+def dump(**content: Any) -> bytes:
+    return json.dumps({"version": VERSION, **content}, ensure_ascii=False, indent=1).encode()
+
+
+def load(assets: Assets, name: str, key: str) -> Any:
+    try:
+        content = json.loads(assets[name])
+        if content["version"] != VERSION:
+            raise UserError(f"{name} has version {content['version']}: it needs a newer asrkit")
+        return content[key]
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"{name} is missing or damaged") from None

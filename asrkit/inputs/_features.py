@@ -1,0 +1,87 @@
+"""The settings of the front end and of SpecAugment, bound to their ops."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit import ops
+from asrkit._errors import UserError
+from asrkit.core import Padded
+from asrkit.hyperparams import Configurable, Define
+from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR
+
+
+class LogMel(Configurable):
+    """Kaldi's log-mel filterbank, normalised with the training set's mean and deviation."""
+
+    class Params(Configurable.Params):
+        sample_rate: int = Define(
+            16000, "Audio is resampled to this rate.", at_least=1000, at_most=768000
+        )
+        num_bins: int = Define(80, "Mel bins.", at_least=1, at_most=4096)
+        frame_length_ms: float = Define(25.0, "The window.", at_least=3, at_most=80)
+        frame_step_ms: float = Define(10.0, "From one frame to the next.", at_least=1)
+        low_hertz: float = Define(20.0, "The bottom of the lowest bin.", at_least=0)
+        high_hertz: float | None = Define(None, "The top of the highest; None is half the rate.")
+        preemphasis: float = Define(0.97, "The share of the previous sample to subtract.")
+        energy_floor: float = Define(
+            KALDI_ENERGY_FLOOR, "The least energy in a bin, at 16-bit scale.", at_least=1e-30
+        )
+
+    def __init__(self, p: Params, mean: Any = None, stddev: Any = None) -> None:
+        high = p.sample_rate / 2 if p.high_hertz is None else p.high_hertz
+        if not p.low_hertz < high <= p.sample_rate / 2:
+            raise UserError(
+                f"input.frontend needs low_hertz ({p.low_hertz:g}) < high_hertz ({high:g}) <= "
+                f"half of sample_rate ({p.sample_rate})"
+            )
+        self.p, self._mean, self._stddev = p, mean, stddev
+        self._frame_length = int(p.sample_rate * p.frame_length_ms / 1000)
+        self._frame_step = int(p.sample_rate * p.frame_step_ms / 1000)
+
+    def _num_frames(self, num_samples: Any) -> Any:
+        return np.maximum((num_samples - self._frame_length) // self._frame_step + 1, 0)
+
+    def __call__(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
+        p = self.p
+        return ops.log_mel(
+            ops.resample(audio, sample_rates, p.sample_rate),
+            sample_rate=p.sample_rate,
+            num_bins=p.num_bins,
+            frame_length=self._frame_length,
+            frame_step=self._frame_step,
+            low_hertz=p.low_hertz,
+            high_hertz=p.high_hertz,
+            preemphasis=p.preemphasis,
+            energy_floor=p.energy_floor,
+            mean=self._mean,
+            stddev=self._stddev,
+        )
+
+
+class SpecAugment(Configurable):
+    """Masks and warps features in training. The defaults are the Conformer paper's."""
+
+    class Params(Configurable.Params):
+        freq_mask_count: int = Define(2, "Frequency masks.", at_least=0)
+        freq_mask_max_bins: int = Define(27, "The widest frequency mask.", at_least=0)
+        time_mask_count: int = Define(10, "Time masks.", at_least=0)
+        time_mask_max_frames: int | None = Define(None, "The widest time mask.", at_least=0)
+        time_mask_max_ratio: float = Define(
+            0.05, "The widest time mask, as a share of the utterance.", at_least=0, at_most=1
+        )
+        time_masks_per_frame: float = Define(
+            0.0,
+            "Above 0, the number of time masks follows the length, up to time_mask_count.",
+            at_least=0,
+            at_most=1,
+        )
+        time_warp_max_frames: int = Define(0, "The farthest a frame moves.", at_least=0)
+
+    def __init__(self, p: Params) -> None:
+        self.p = p
+
+    def __call__(self, features: Padded, seeds: tf.Tensor) -> Padded:
+        settings = {key: self.p.Get(key) for key in SpecAugment.Params._fields}
+        return ops.spec_augment(features, seeds, **settings)
