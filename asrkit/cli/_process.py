@@ -1,0 +1,121 @@
+"""What both commands share: flag parsing, the log, TensorFlow's start, and the exit status."""
+
+import argparse
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from absl import flags
+from absl.flags import argparse_flags
+from tqdm import tqdm
+
+from asrkit._errors import RunError, UserError, suggest
+
+_log = logging.getLogger("asrkit")
+
+
+class Parser(argparse_flags.ArgumentParser):
+    """argparse with absl's --flagfile. A mistake is one message, not a page of usage."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(inherited_absl_flags=flags.FlagValues(), allow_abbrev=False, **options)
+        self._option_string_actions["--helpfull"].help = argparse.SUPPRESS
+
+    def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+        arguments = sys.argv[1:] if args is None else list(args)
+        try:
+            parsed, unknown = super().parse_known_args(arguments, namespace)
+        except flags.Error as error:
+            self.error(f"{error}.")
+        if unknown:
+            self.error(f"unexpected argument {unknown[0]}.")
+        return parsed, unknown
+
+    def error(self, message: str) -> NoReturn:
+        if flag := re.match(r"unexpected argument (--[\w-]+)", message):
+            known = set(self._option_string_actions) - {"-h", "--helpfull", "--helpshort"}
+            raise UserError(f"there is no flag {flag[1]}. {suggest(flag[1], known)}")
+        raise UserError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+
+
+def add_data_dir(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument(
+        "--data_dir",
+        type=path,
+        metavar="DIR",
+        default=os.environ.get("ASRKIT_DATA") or "data",
+        help=f"{meaning} (default: $ASRKIT_DATA, else data/)",
+    )
+
+
+def path(text: str) -> Path:
+    """A path flag. The shell does not expand the ~ in --flag=~/x."""
+    if not text or "://" in text:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a local path")
+    return Path(os.path.expanduser(text))
+
+
+def import_tensorflow_quietly() -> None:
+    """A user who sets TF_CPP_MIN_LOG_LEVEL gets TensorFlow's messages back."""
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # Some notices are printed before TensorFlow reads that setting.
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def exit_status(command: Callable[[], int | None], after_interrupt: str = "") -> int:
+    """Runs a command: 2 for a user's mistake, 1 for a failure. Only bugs get a traceback."""
+    handler = _AboveProgressBars()
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    try:
+        status = command() or 0
+        sys.stdout.flush()
+        return status
+    except UserError as error:
+        return _fail(2, error)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (RunError, OSError) as error:
+        return _fail(1, error)
+    except KeyboardInterrupt:
+        return _fail(130, f"interrupted. {after_interrupt}".strip())
+    except Exception as error:
+        tf = sys.modules.get("tensorflow")
+        if isinstance(
+            error, (MemoryError, tf.errors.ResourceExhaustedError) if tf else MemoryError
+        ):
+            return _fail(1, "out of memory. Lower input.micro_batch_seconds or --batch_seconds.")
+        raise
+    finally:
+        _log.removeHandler(handler)
+        _log.propagate = True
+
+
+def _fail(status: int, message: object) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status

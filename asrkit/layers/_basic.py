@@ -1,0 +1,46 @@
+"""Parts that treat each position alone, so they take plain tensors."""
+
+import tensorflow as tf
+
+from asrkit.core import Seed, weight
+
+
+class Linear(tf.Module):
+    """x @ kernel + bias, over the last axis."""
+
+    def __init__(self, input_dim: int, output_dim: int) -> None:
+        super().__init__()
+        self.kernel = weight([input_dim, output_dim], fan_in=input_dim)
+        self.bias = weight([output_dim])
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        # One large product: a broadcast one has a far slower gradient.
+        input_dim, output_dim = self.kernel.shape
+        y = tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, input_dim]), self.kernel), self.bias)
+        return tf.reshape(y, tf.concat([tf.shape(x)[:-1], [output_dim]], 0))
+
+
+class LayerNorm(tf.Module):
+    """Normalises the last axis."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.scale = weight([dim], fill=1.0)
+        self.bias = weight([dim])
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
+        return centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.bias
+
+
+def dropout(x: tf.Tensor, rate: float, seed: Seed | None) -> tf.Tensor:
+    """Zeroes a share `rate` of the values, and scales up the rest. Without a seed, does nothing."""
+    if seed is None or rate == 0:
+        return x
+    kept = tf.random.stateless_uniform(tf.shape(x), seed.tensor) >= rate
+    return x * (tf.cast(kept, x.dtype) / (1 - rate))
+
+
+def swish(x: tf.Tensor) -> tf.Tensor:
+    return x * tf.sigmoid(x)

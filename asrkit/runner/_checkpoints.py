@@ -1,0 +1,88 @@
+"""Named tensors in TensorFlow's checkpoint format. A checkpoint exists once its index does."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit import _files
+from asrkit._errors import RunError, UserError
+
+VERSION = 1
+_DATA, _INDEX = ".data-00000-of-00001", ".index"
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def prefix(self, step: int) -> str:
+        return str(self._folder / f"ckpt-{step:08d}")
+
+    def steps(self) -> list[int]:
+        names = (re.fullmatch(r"ckpt-(\d+)\.index", file.name) for file in self._folder.glob("*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    def save(self, step: int, tensors: Mapping[str, Any]) -> None:
+        tensors = {"version": VERSION, **tensors}
+        partial = str(self._folder / ".partial")
+        try:
+            with tf.device("CPU"):
+                tf.raw_ops.SaveV2(
+                    prefix=partial,
+                    tensor_names=list(tensors),
+                    shape_and_slices=[""] * len(tensors),
+                    tensors=[tf.convert_to_tensor(value) for value in tensors.values()],
+                )
+        except tf.errors.OpError as error:
+            raise RunError(f"cannot save {self.prefix(step)}: {error.message}") from None
+        for suffix in (_DATA, _INDEX):
+            _files.publish(Path(partial + suffix), Path(self.prefix(step) + suffix))
+
+    def read(self, step: int, groups: Iterable[str] = ("",)) -> dict[str, Any]:
+        """The tensors whose names start with one of `groups`."""
+        try:
+            # Not tf.train.load_checkpoint, which takes brackets in a path for a pattern.
+            reader = tf.compat.v1.train.NewCheckpointReader(self.prefix(step))
+            if (version := reader.get_tensor("version")) > VERSION:
+                raise UserError(
+                    f"{self.prefix(step)} has version {version}: it needs a newer asrkit"
+                )
+            names = reader.get_variable_to_shape_map()
+            return {
+                name: reader.get_tensor(name) for name in names if name.startswith(tuple(groups))
+            }
+        except (tf.errors.OpError, RuntimeError, IndexError) as error:
+            cause = getattr(error, "message", error)
+            raise RunError(
+                f"{self.prefix(step)} is damaged ({cause}). Delete its files to use an earlier one."
+            ) from None
+
+    def final_weights(self, step: int) -> dict[str, Any]:
+        """The weights to score with: the averaged ones, if the run keeps an average."""
+        found = self.read(step, ["average/"]) or self.read(step, ["weights/"])
+        return {name.partition("/")[2]: value for name, value in found.items()}
+
+    def restore(
+        self, step: int, variables: Mapping[str, tf.Variable], values: Mapping[str, Any]
+    ) -> None:
+        """Assigns values that were read from checkpoint `step`, if they all fit."""
+        for name, variable in variables.items():
+            if name not in values or values[name].shape != variable.shape:
+                raise UserError(
+                    f"{self.prefix(step)} has no {name} of shape {variable.shape}. "
+                    "Has the model's code or params.txt changed since it was saved?"
+                )
+            variable.assign(values[name])
+
+    def keep_only(self, steps: Collection[int]) -> None:
+        """Also clears away whatever a killed trainer left half written."""
+        for step in set(self.steps()) - set(steps):
+            Path(self.prefix(step) + _INDEX).unlink()
+        for data in self._folder.glob(f"ckpt-*{_DATA}"):
+            if not data.with_suffix(_INDEX).exists():
+                data.unlink()
+        for partial in self._folder.glob(".*partial*"):
+            partial.unlink()

@@ -1,0 +1,59 @@
+"""The `--job` flag. Nothing here imports TensorFlow."""
+
+import re
+from typing import NamedTuple
+
+from asrkit._errors import UserError, suggest
+
+_DATASETS = ("train", "dev", "test")
+_SCORERS = [
+    f"{kind}{once}_{dataset}"
+    for kind in ("evaler", "decoder")
+    for once in ("", "_once")
+    for dataset in _DATASETS
+]
+
+
+class ScoringJob(NamedTuple):
+    kind: str  # "evaler" or "decoder"
+    dataset: str
+    step: int | str = "newest"  # For a job that scores once: a number, "newest" or "best".
+
+    @property
+    def folder(self) -> str:
+        return f"{'eval' if self.kind == 'evaler' else 'decoder'}_{self.dataset}"
+
+
+class Jobs(NamedTuple):
+    trainer: bool
+    controller: bool
+    following: list[ScoringJob]  # Score each new checkpoint until training ends.
+    once: list[ScoringJob]  # Run after all the others.
+    final_test: bool = False  # Decodes Test, if there is one and that has not been done.
+
+
+def parse_jobs(flag: str | None) -> Jobs:
+    if flag is None:
+        return Jobs(
+            True, True, [ScoringJob("evaler", "dev"), ScoringJob("decoder", "dev")], [], True
+        )
+    names = dict.fromkeys(name.strip().lower() for name in flag.split(","))
+    others = ("controller", "trainer", "trainer_client")
+    following, once = [], []
+    for name in names:
+        if name in others:
+            continue
+        base, at, step = name.partition("@")
+        if base not in _SCORERS:
+            raise UserError(
+                f"--job: there is no job {name!r}. {suggest(base, [*others, *_SCORERS])}"
+            )
+        kind, *only_once, dataset = base.split("_")
+        if at and not (only_once and re.fullmatch("[0-9]+|best", step)):
+            raise UserError(
+                f"--job: to choose a checkpoint, write {kind}_once_{dataset}@STEP or @best, "
+                f"not {name}"
+            )
+        job = ScoringJob(kind, dataset, int(step) if step.isdigit() else step or "newest")
+        (once if only_once else following).append(job)
+    return Jobs(bool(names.keys() & others[1:]), "controller" in names, following, once)

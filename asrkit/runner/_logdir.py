@@ -1,0 +1,133 @@
+"""Where everything is in a logdir. Each file has one writer, and is renamed into place."""
+
+import contextlib
+import fcntl
+import re
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from asrkit import _files, registry
+from asrkit._errors import UserError
+from asrkit.core._input import Assets
+from asrkit.core._recipe import RunParams
+from asrkit.runner._checkpoints import Checkpoints
+
+
+class Logdir:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.control = path / "control"
+        self.train = path / "train"
+        self.params_file = self.control / "params.txt"
+        self.assets_folder = self.control / "assets"
+        self.best_file = self.control / "best.txt"
+        self.stop_file = self.control / "stop.txt"
+        self.dev_decoder = Scores(path / "decoder_dev")
+        self.checkpoints = Checkpoints(self.train)
+
+    def params(self) -> RunParams:
+        text, p = _files.read_text(self.params_file), RunParams()
+        version = re.search(r"^version : (\d+)$", text, re.MULTILINE)
+        if not version:
+            raise UserError(f"{self.params_file} has no `version` line: it is not from asrkit")
+        if int(version[1]) > p.version:
+            raise UserError(f"{self.params_file} has version {version[1]}: it needs a newer asrkit")
+        registry._import_built_in_recipes()
+        return p.FromText(text, source=str(self.params_file))
+
+    def assets(self) -> Assets:
+        return {file.name: file.read_bytes() for file in self.assets_folder.glob("[!.]*")}
+
+    def replace_assets(self, assets: Assets) -> None:
+        for file in self.assets_folder.glob("*"):
+            file.unlink()
+        for name, content in assets.items():
+            with _files.writing(self.assets_folder / name) as output:
+                output.write(content)
+
+    def best_step(self) -> int:
+        """The checkpoint that the controller chose on Dev, else the newest."""
+        newest = self.newest_step()
+        best = read_values(self.best_file).get("step")
+        return int(best) if best is not None and best in self.checkpoints.steps() else newest
+
+    def newest_step(self) -> int:
+        if steps := self.checkpoints.steps():
+            return steps[-1]
+        if not self.path.exists():
+            raise UserError(f"there is no logdir {self.path}")
+        raise UserError(f"there is no checkpoint in {self.train}. Train a model there first.")
+
+    def stop_requested(self, early_stop_steps: int | None) -> bool:
+        """A stop holds only for the setting that caused it, so that raising it resumes the run."""
+        return read_values(self.stop_file).get("early_stop_steps", -1) == early_stop_steps
+
+
+class Scores:
+    """The folder of an evaler or a decoder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.claim_file = folder / "scoring.txt"  # The trainer keeps the checkpoint named here.
+
+    def file(self, step: int) -> Path:
+        return self.folder / f"score-{step:08d}.txt"
+
+    def history(self, name: str) -> dict[int, float]:
+        """One measure, by step, in order."""
+        files = self.folder.glob("score-[0-9]*[0-9].txt")
+        scores = {int(file.stem.removeprefix("score-")): read_values(file) for file in files}
+        return {step: scores[step][name] for step in sorted(scores) if name in scores[step]}
+
+
+def write_values(path: Path, values: Mapping[str, float]) -> None:
+    _files.write_text(path, "".join(f"{name}: {value}\n" for name, value in values.items()))
+
+
+def read_values(path: Path) -> dict[str, float]:
+    """The `name: value` lines of a file, or nothing if it is absent."""
+    values = {}
+    for where, line in _files.read_lines(path) if path.exists() else ():
+        name, _, value = line.rpartition(": ")
+        try:
+            values[name] = int(value) if value.isdigit() else float(value)
+        except ValueError:
+            raise UserError(f"{where}: expected `name: number`. Delete the file.") from None
+    return values
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path, job: str) -> Iterator[None]:
+    """Holds a lock that the system releases however the process ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("a")
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}. Change --logdir.") from None
+    with lock:
+        for _ in range(20):  # `has_writer` holds the lock too, for an instant.
+            if _try_lock(lock.fileno(), fcntl.LOCK_EX):
+                break
+            time.sleep(0.05)
+        else:
+            raise UserError(f"another {job} is running on {folder.parent}. Stop it first.")
+        yield
+
+
+def has_writer(folder: Path) -> bool:
+    try:
+        with (folder / ".lock").open() as lock:
+            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # Some network file systems have no locks. Go on without them.
+        pass
+    return True

@@ -1,0 +1,106 @@
+"""A task with its input: what a logdir's Params, assets and weights add up to."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import tensorflow as tf
+from tqdm import tqdm
+
+from asrkit._errors import UserError
+from asrkit.core import Batch, Input, Metric, Padded, Task
+from asrkit.core._input import Assets
+from asrkit.core._layer import named_weights
+from asrkit.core._recipe import RunParams
+from asrkit.corpus._index import Index, Rows
+from asrkit.runner._datasets import usable_rows
+from asrkit.runner._logdir import Logdir
+
+
+class Model:
+    def __init__(self, p: RunParams, assets: Assets) -> None:
+        self.input: Input = p.input.Instantiate(assets)
+        self.task: Task = p.task.Instantiate(self.input.feature_dim, len(self.input.vocabulary))
+        self.weights = named_weights(self.task)
+
+    @classmethod
+    def of(cls, logdir: Logdir, p: RunParams) -> Self:
+        """With the run's assets, but not yet its weights."""
+        try:
+            return cls(p, logdir.assets())
+        except UserError as error:
+            raise UserError(f"in {logdir.control}: {error}") from None
+
+    def load(self, logdir: Logdir, step: int) -> None:
+        logdir.checkpoints.restore(step, self.weights, logdir.checkpoints.final_weights(step))
+
+    def losses(self, corpus: Index, unusable: Mapping[int, str]) -> dict[str, float]:
+        means = Means()
+        for _, batch in self._batches(corpus, unusable, "Evaluating"):
+            means.add(self._loss(*batch))
+        return means.values()
+
+    def transcripts(self, corpus: Index, unusable: Mapping[int, str]) -> list[str]:
+        """In the corpus's order. An unusable utterance gets an empty one."""
+        texts = [""] * len(corpus)
+        for rows, batch in self._batches(corpus, unusable, "Decoding"):
+            for row, text in zip(rows, self.decode(batch.features), strict=True):
+                texts[row] = text
+        return texts
+
+    def decode(self, features: Padded) -> list[str]:
+        ids, lengths = (each.numpy().tolist() for each in self._decode(features))
+        return [self.input._text(row[:length]) for row, length in zip(ids, lengths, strict=True)]
+
+    def _batches(
+        self, corpus: Index, unusable: Mapping[int, str], doing: str
+    ) -> Iterator[tuple[Rows, Batch]]:
+        usable = usable_rows(corpus, unusable)
+        with tqdm(None, doing, len(usable), leave=False, unit="utt", disable=None, delay=1) as bar:
+            for rows, batch in self.input._evaluation_batches(corpus.take(usable)):
+                yield usable[rows], batch
+                bar.update(len(rows))
+
+    @functools.cached_property
+    def _loss(self) -> Any:
+        loss = functools.partial(self.task.loss, seed=None)
+        return compiled(lambda features, labels: loss(features, labels), *self.input._batch_spec)
+
+    @functools.cached_property
+    def _decode(self) -> Any:
+        return compiled(self.task.decode, self.input._batch_spec.features)
+
+
+def compiled(function: Any, *signature: Any) -> Any:
+    """One graph for all batch shapes. AutoGraph is off: it doubles the time to trace."""
+    return tf.function(function, input_signature=signature, autograph=False)
+
+
+class Means:
+    """Adds up Metrics."""
+
+    def __init__(self, sums: Mapping[str, list[float]] | None = None) -> None:
+        self.sums = dict(sums or {})
+
+    def add(self, metrics: Mapping[str, Metric]) -> None:
+        for name, metric in metrics.items():
+            total, weight = self.sums.get(name, (0.0, 0.0))
+            self.sums[name] = [total + float(metric.total), weight + float(metric.weight)]
+
+    def values(self) -> dict[str, float]:
+        return {name: total / weight for name, (total, weight) in self.sums.items() if weight}
+
+
+def model_analysis(weights: Mapping[str, tf.Variable]) -> str:
+    """A table of the variables and their sizes."""
+    rows = [("name", "shape", "size")]
+    rows += [
+        (name, str(w.shape.as_list()), f"{w.shape.num_elements():,}") for name, w in weights.items()
+    ]
+    rows += [("total", "", f"{count_parameters(weights):,}")]
+    name, shape, size = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "".join(f"{a:<{name}}  {b:<{shape}}  {c:>{size}}\n" for a, b, c in rows)
+
+
+def count_parameters(weights: Mapping[str, tf.Variable]) -> int:
+    return sum(each.shape.num_elements() for each in weights.values())

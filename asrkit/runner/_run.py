@@ -1,0 +1,194 @@
+"""Runs the jobs of one process. With a trainer among them, the others act after each checkpoint."""
+
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from asrkit._errors import RunError, UserError
+from asrkit.core._recipe import RunParams
+from asrkit.corpus._dataset import NotPresent
+from asrkit.runner import _settings
+from asrkit.runner._controller import control
+from asrkit.runner._datasets import Datasets
+from asrkit.runner._jobs import Jobs, ScoringJob
+from asrkit.runner._logdir import Logdir, Scores, has_writer, read_values, sole_writer, write_values
+from asrkit.runner._model import Model
+from asrkit.runner._scorers import Decoder, Evaler, Scorer
+from asrkit.runner._trainer import Trainer
+
+_log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+
+
+class Run:
+    def __init__(
+        self,
+        recipe: RunParams,
+        overrides: Sequence[_settings.Override],
+        jobs: Jobs,
+        logdir: Logdir,
+        data_dir: Path,
+    ) -> None:
+        self._jobs, self._logdir, self._data_dir = jobs, logdir, data_dir
+        self._params_for_scoring = functools.partial(
+            _settings.for_scoring, logdir, recipe, overrides
+        )
+        self._p = (
+            _settings.overridden(recipe, overrides) if jobs.trainer else self._params_for_scoring()
+        )
+        self._scorers: dict[str, Scorer] = {}
+        self._loaded_step: int | None = None
+
+    def run(self) -> None:
+        jobs, logdir = self._jobs, self._logdir
+        if jobs.trainer:
+            if logdir.checkpoints.steps():
+                _settings.refuse_changes(logdir, self._p, _settings.FREE_ON_RESUME)
+            self._index_datasets()
+        with contextlib.ExitStack() as locks:
+            folders = {"trainer": logdir.train} if jobs.trainer else {}
+            folders |= {"controller": logdir.control} if jobs.controller else {}
+            folders |= {f"{j.kind}_{j.dataset}": self._scores(j).folder for j in jobs.following}
+            for name, folder in folders.items():
+                locks.enter_context(sole_writer(folder, name))
+            if jobs.trainer:
+                Trainer(self._p, logdir, self._datasets.get("train")).run(self._catch_up)
+            if folders.keys() - {"trainer"}:
+                self._follow()
+
+        for job in jobs.following:
+            step = logdir.best_step() if job.dataset == "dev" else logdir.newest_step()
+            self._print(
+                job, step if self._scores(job).file(step).exists() else logdir.newest_step()
+            )
+        for job in jobs.once:
+            step = self._resolve(job.step)
+            self._score(job, step)
+            self._print(job, step)
+        if jobs.final_test:
+            self._final_test()
+        if jobs.trainer:
+            _log.info("The run is in %s", logdir.path)
+
+    @functools.cached_property
+    def _datasets(self) -> Datasets:
+        return Datasets(self._p, self._data_dir)
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        """Not the trainer's: scores come from what a checkpoint holds."""
+        return Model.of(self._logdir, self._p)
+
+    def _scores(self, job: ScoringJob) -> Scores:
+        return Scores(self._logdir.path / job.folder)
+
+    def _index_datasets(self) -> None:
+        """So that a fault in a dataset shows now, and not after the training."""
+        for name in ["train", *(job.dataset for job in self._jobs.following + self._jobs.once)]:
+            self._datasets.get(name)
+        if self._jobs.final_test:
+            with contextlib.suppress(NotPresent):
+                self._datasets.get("test")
+
+    def _catch_up(self) -> None:
+        """Scores the newest checkpoint wherever that is still to do."""
+        step = self._logdir.newest_step()
+        for job in self._jobs.following:
+            scores = self._scores(job)
+            if not scores.file(step).exists():
+                write_values(scores.claim_file, {"step": step})
+                if step in self._logdir.checkpoints.steps():  # Else it went before the claim.
+                    _log.info("%s", self._describe(job, step, self._score(job, step)))
+                write_values(scores.claim_file, {})
+        if self._jobs.controller:
+            control(self._p, self._logdir)
+
+    def _follow(self) -> None:
+        """Acts on new checkpoints and scores until training is over and all is scored."""
+        logdir, known, heard_at = self._logdir, list[int](), time.monotonic()
+        if not logdir.checkpoints.steps():
+            _log.info("Waiting for a checkpoint in %s", logdir.train)
+        while True:
+            # Read in this order, so that nothing is written between the last look and the end.
+            training = not self._jobs.trainer and has_writer(logdir.train)
+            decoding = self._awaits_dev_decoder()
+            steps = logdir.checkpoints.steps()
+            if training or decoding or steps != known:
+                known, heard_at = steps, time.monotonic()
+            if steps:
+                if not self._jobs.trainer:
+                    self._p = self._params_for_scoring()  # The trainer may have extended the run.
+                self._catch_up()
+                p = self._p.train
+                stopped = logdir.stop_requested(p.early_stop_steps) and not training
+                if (steps[-1] >= p.max_steps or stopped) and not decoding:
+                    return
+            if not training and time.monotonic() - heard_at > self._p.train.wait_seconds:
+                raise RunError(
+                    f"no trainer has run on {logdir.path} for {self._p.train.wait_seconds:g} s "
+                    "(train.wait_seconds), and the run is not finished"
+                )
+            time.sleep(_POLL_SECONDS)
+
+    def _awaits_dev_decoder(self) -> bool:
+        """Whether this is a controller, and a decoder elsewhere has a Dev score still to write."""
+        decoder, steps = self._logdir.dev_decoder, self._logdir.checkpoints.steps()
+        return (
+            self._jobs.controller
+            and ScoringJob("decoder", "dev") not in self._jobs.following
+            and has_writer(decoder.folder)
+            and not (steps and decoder.file(steps[-1]).exists())
+        )
+
+    def _resolve(self, step: int | str) -> int:
+        newest, steps = self._logdir.newest_step(), self._logdir.checkpoints.steps()
+        if isinstance(step, str):
+            return self._logdir.best_step() if step == "best" else newest
+        if step not in steps:
+            raise UserError(
+                f"--job: there is no checkpoint of step {step} in {self._logdir.train}. "
+                f"There are: {', '.join(map(str, steps))}."
+            )
+        return step
+
+    def _score(self, job: ScoringJob, step: int) -> dict[str, float]:
+        if job.folder not in self._scorers:
+            kind = Evaler if job.kind == "evaler" else Decoder
+            corpus = self._datasets.get(job.dataset)
+            self._scorers[job.folder] = kind(self._model, corpus, self._scores(job))
+        if self._loaded_step != step:
+            self._model.load(self._logdir, step)
+            self._loaded_step = step
+        return self._scorers[job.folder].score(step)
+
+    def _final_test(self) -> None:
+        job, step = ScoringJob("decoder", "test"), self._logdir.best_step()
+        try:
+            if not self._scores(job).file(step).exists():
+                self._score(job, step)
+            self._print(job, step)
+        except NotPresent as absence:
+            _log.info("No test set was scored: %s", absence.fact)
+
+    def _print(self, job: ScoringJob, step: int) -> None:
+        print(self._describe(job, step, read_values(self._scores(job).file(step))), flush=True)
+
+    def _describe(self, job: ScoringJob, step: int, values: Mapping[str, float]) -> str:
+        headline = "loss" if job.kind == "evaler" else self._p.task.cls.headline
+        figures = [
+            f"{name.replace('wer', 'WER', 1)} {value:.2%}"
+            if headline in ("wer", "accuracy")
+            else f"{name} {value:.4g}"
+            for name, value in values.items()
+            if name.partition("/")[0] == headline
+        ]
+        subsets = ", ".join(sorted(set(self._datasets.get(job.dataset).subsets)))
+        unusable = f", {values['unusable_samples']} unusable" if values["unusable_samples"] else ""
+        return (
+            f"{job.dataset.title()} at step {step}: {', '.join(figures) or 'no ' + headline} "
+            f"({values['total_samples']} utterances of {subsets}{unusable})"
+        )

@@ -1,0 +1,60 @@
+"""A job's Params: the recipe, the overrides, and what an existing run allows to change."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from asrkit._errors import UserError
+from asrkit.core._recipe import RunParams
+from asrkit.runner._logdir import Logdir
+
+# None of these changes what any step computes.
+FREE_ON_RESUME = (
+    "train.max_steps",
+    "train.early_stop_steps",
+    "train.save_interval_steps",
+    "train.summary_interval_steps",
+    "train.keep_checkpoints",
+    "train.wait_seconds",
+)
+# Nor do these change a Dev score.
+FREE_IN_SCORING = (*FREE_ON_RESUME, "input.batch_seconds", "input.micro_batch_seconds", "test")
+
+
+class Override(NamedTuple):
+    source: str
+    text: str
+
+
+def overridden(p: RunParams, overrides: Sequence[Override]) -> RunParams:
+    model, p = p.model, p.Copy()
+    for override in overrides:
+        p.FromText(override.text, override.source)
+    p.model = model  # Another run's params.txt can serve as overrides.
+    for key, node in p._nodes():
+        if inspect.isabstract(node.cls):
+            raise UserError(f"{key} is a bare {node.cls.__name__}: set it to one of its subclasses")
+    return p
+
+
+def for_scoring(logdir: Logdir, recipe: RunParams, overrides: Sequence[Override]) -> RunParams:
+    """Jobs that do not train start from the run's own Params, so its overrides can be left out."""
+    if not logdir.params_file.exists():
+        return overridden(recipe, overrides)
+    stored = logdir.params()
+    p = overridden(stored, overrides).Set(model=recipe.model)
+    if logdir.checkpoints.steps():
+        refuse_changes(logdir, p, FREE_IN_SCORING)
+    return p
+
+
+def refuse_changes(logdir: Logdir, p: RunParams, free: Sequence[str]) -> None:
+    allowed = re.compile(rf"[-+] ({'|'.join(map(re.escape, free))})[ .]")
+    diff = [line for line in logdir.params().TextDiff(p).splitlines() if not allowed.match(line)]
+    if diff:
+        raise UserError(
+            f"the Params (+) differ from those of the run in {logdir.path} (-):\n"
+            + "".join(f"  {line}\n" for line in diff)
+            + "Use the run's own Params, or another --logdir (train.init_from keeps the weights)."
+        )

@@ -1,0 +1,1 @@
+"""Tasks: models with their losses, searches and scores."""

@@ -1,0 +1,32 @@
+"""Connectionist temporal classification."""
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit import ops
+from asrkit.core import Padded, Seed
+from asrkit.layers import Linear
+from asrkit.tasks.asr._head import BLANK, Head, select
+
+
+class CtcHead(Head):
+    """A token or a blank for each frame. Repeats merge unless a blank parts them."""
+
+    def __init__(self, p: Head.Params, input_dim: int, vocab_size: int) -> None:
+        super().__init__(p, input_dim, vocab_size)
+        self.output = Linear(input_dim, vocab_size)
+
+    def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
+        return ops.ctc_loss(Padded(self.output(encoded.values), encoded.lengths), labels)
+
+    def decode(self, encoded: Padded) -> Padded:
+        best = tf.argmax(self.output(encoded.values), -1, tf.int32)
+        previous = tf.pad(best, [[0, 0], [1, 0]], constant_values=BLANK)[:, :-1]
+        return select(best, encoded.mask() & (best != BLANK) & (best != previous))
+
+    def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
+        ids, rows = labels.values.numpy(), labels.value_rowids().numpy()
+        repeats = (ids[1:] == ids[:-1]) & (rows[1:] == rows[:-1])
+        lengths = labels.row_lengths().numpy()
+        return np.maximum(lengths + np.bincount(rows[1:][repeats], minlength=len(lengths)), 1)

@@ -1,0 +1,42 @@
+"""What sits on the encoder."""
+
+import abc
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit.core import Padded, Seed
+from asrkit.hyperparams import Configurable, Define
+
+BLANK = 0
+
+
+class Head(Configurable, tf.Module):
+    """A loss and a search over encoded frames."""
+
+    class Params(Configurable.Params):
+        weight: float = Define(1.0, "Multiplies this head's loss.", at_least=0)
+
+    def __init__(self, p: Any, input_dim: int, vocab_size: int) -> None:
+        tf.Module.__init__(self)
+        self.p = p
+
+    @abc.abstractmethod
+    def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
+        """Each utterance's negative log likelihood."""
+
+    @abc.abstractmethod
+    def decode(self, encoded: Padded) -> Padded:
+        """Each utterance's token ids."""
+
+    def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
+        """The fewest encoded frames that can carry each utterance's labels."""
+        return np.ones(int(labels.nrows()), np.int64)
+
+
+def select(tokens: tf.Tensor, keep: tf.Tensor) -> Padded:
+    """Moves the tokens to keep to the front of each row."""
+    kept = tf.ragged.boolean_mask(tokens, keep)
+    return Padded(kept.to_tensor(), tf.cast(kept.row_lengths(), tf.int32))

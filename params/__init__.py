@@ -1,0 +1,1 @@
+"""The built-in recipes, a file for each corpus. Installed as asrkit.params."""

@@ -1,0 +1,57 @@
+"""AN4: 42 minutes of spelled names, numbers and dates."""
+
+from asrkit import registry
+from asrkit.core import Recipe, TrainParams
+from asrkit.corpus import An4
+from asrkit.inputs import LogMel, SpecAugment, SpeechInput, Words
+from asrkit.layers import Conformer as ConformerEncoder
+from asrkit.tasks.asr import AsrTask
+
+
+@registry.RegisterSingleTaskModel
+class Conformer(Recipe):
+    """A small CTC model with whole words as tokens, for a quarter of an hour on a CPU."""
+
+    def Task(self) -> AsrTask.Params:
+        return AsrTask.Params(
+            encoder=ConformerEncoder.Params(
+                dim=96,
+                num_blocks=3,
+                kernel_size=9,
+                subsampling_channels=32,
+                convolution_first=True,
+                dropout=0.0,
+            )
+        )
+
+    def Input(self) -> SpeechInput.Params:
+        return SpeechInput.Params(
+            frontend=LogMel.Params(num_bins=40),
+            tokenizer=Words.Params(),
+            spec_augment=SpecAugment.Params(
+                freq_mask_max_bins=8,
+                time_mask_count=2,
+                time_mask_max_frames=15,
+                time_mask_max_ratio=0.1,
+            ),
+            speeds=(0.9, 0.95, 1.0, 1.05, 1.1),
+            batch_seconds=28,
+        )
+
+    def Train(self) -> TrainParams:
+        return TrainParams(
+            data=An4.Params(split="train"),
+            held_out_speakers=0.1,
+            max_steps=6000,
+            learning_rate=2e-3,
+            warmup_steps=300,
+            decay="cosine",
+            cosine_steps=6000,
+            weight_decay=0.05,
+            average_decay=0.998,
+            save_interval_steps=1000,
+            summary_interval_steps=50,
+        )
+
+    def Test(self) -> An4.Params:
+        return An4.Params(split="test")

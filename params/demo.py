@@ -1,0 +1,53 @@
+"""The demo: strings of synthetic digits that ship with asrkit."""
+
+from asrkit import registry
+from asrkit.core import Recipe, TrainParams
+from asrkit.corpus import SyntheticDigits
+from asrkit.inputs import LogMel, SpecAugment, SpeechInput, Words
+from asrkit.layers import Conformer as ConformerEncoder
+from asrkit.tasks.asr import AsrTask
+
+
+@registry.RegisterSingleTaskModel
+class Conformer(Recipe):
+    """A tiny CTC model that learns synthetic digits in a minute or two, with no download."""
+
+    def Task(self) -> AsrTask.Params:
+        return AsrTask.Params(
+            encoder=ConformerEncoder.Params(
+                dim=64,
+                num_blocks=2,
+                kernel_size=9,
+                subsampling_channels=16,
+                convolution_first=True,
+                dropout=0.0,
+            )
+        )
+
+    def Input(self) -> SpeechInput.Params:
+        return SpeechInput.Params(
+            frontend=LogMel.Params(num_bins=40, energy_floor=1.0),
+            tokenizer=Words.Params(),
+            spec_augment=SpecAugment.Params(freq_mask_max_bins=6, time_mask_count=2),
+            speeds=(0.9, 1.0, 1.1),
+            batch_seconds=24,
+        )
+
+    def Train(self) -> TrainParams:
+        return TrainParams(
+            data=SyntheticDigits.Params(split="train"),
+            max_steps=1500,
+            learning_rate=3e-3,
+            warmup_steps=100,
+            decay="cosine",
+            cosine_steps=1500,
+            weight_decay=0.05,
+            average_decay=0.99,
+            save_interval_steps=300,
+        )
+
+    def Dev(self) -> SyntheticDigits.Params:
+        return SyntheticDigits.Params(split="dev")
+
+    def Test(self) -> SyntheticDigits.Params:
+        return SyntheticDigits.Params(split="test")

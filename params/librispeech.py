@@ -1,0 +1,74 @@
+"""LibriSpeech, with the sizes and settings of the Conformer paper (Gulati et al. 2020)."""
+
+from asrkit import registry
+from asrkit.core import Recipe, TrainParams
+from asrkit.corpus import LibriSpeech
+from asrkit.inputs import SentencePieces, SpeechInput
+from asrkit.layers import Conformer as ConformerEncoder
+from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead
+
+
+@registry.RegisterSingleTaskModel
+class Conformer(Recipe):
+    """The paper's medium model: 16 blocks of width 256, a transducer with auxiliary CTC."""
+
+    def Task(self) -> AsrTask.Params:
+        return AsrTask.Params(
+            encoder=ConformerEncoder.Params(dim=256, num_blocks=16, num_heads=4),
+            heads={"transducer": TransducerHead.Params(), "ctc": CtcHead.Params(weight=0.3)},
+        )
+
+    def Input(self) -> SpeechInput.Params:
+        return SpeechInput.Params(
+            tokenizer=SentencePieces.Params(vocab_size=1024),
+            batch_seconds=2000,
+            micro_batch_seconds=40,
+        )
+
+    def Train(self) -> TrainParams:
+        return TrainParams(
+            data=LibriSpeech.Params(subsets=("train-*",)),
+            held_out_speakers=0.01,
+            max_steps=150_000,
+            learning_rate=0.05 / self.Task().Get("encoder.dim") ** 0.5,
+            warmup_steps=10_000,
+            weight_decay=1e-6,
+            average_decay=0.9995,
+            save_interval_steps=2000,
+            summary_interval_steps=5,
+        )
+
+    def Dev(self) -> LibriSpeech.Params:
+        return LibriSpeech.Params(subsets=("dev-*",))
+
+    def Test(self) -> LibriSpeech.Params:
+        return LibriSpeech.Params(subsets=("test-*",))
+
+
+@registry.RegisterSingleTaskModel
+class ConformerS(Conformer):
+    """The small model: 16 blocks of width 144."""
+
+    def Task(self) -> AsrTask.Params:
+        p = super().Task()
+        p.encoder.Set(dim=144)
+        return p
+
+
+@registry.RegisterSingleTaskModel
+class ConformerL(Conformer):
+    """The large model: 17 blocks of width 512."""
+
+    def Task(self) -> AsrTask.Params:
+        p = super().Task()
+        p.encoder.Set(dim=512, num_blocks=17, num_heads=8)
+        p.heads["transducer"].Set(dim=640)
+        return p
+
+
+@registry.RegisterSingleTaskModel
+class ConformerCtc(Conformer):
+    """The medium model with a CTC head alone."""
+
+    def Task(self) -> AsrTask.Params:
+        return super().Task().Set(heads={"ctc": CtcHead.Params()})
