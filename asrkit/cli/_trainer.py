@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _process.Parser(
         prog="trainer",
         description="Trains and scores a recipe. Running the same command again resumes.",
-        epilog="example: trainer --model=demo.Conformer --model_params_override=train.max_steps:100",
+        epilog="example: trainer --model=demo.Conformer --model_params_override=train.seed:2",
     )
     parser.add_argument(
         "--model",

@@ -1,6 +1,7 @@
 """Turns a reader's utterances into an index, measuring the audio only when the files change."""
 
 import collections
+import contextlib
 import hashlib
 import logging
 import os
@@ -37,7 +38,7 @@ def clean_text(text: str) -> str:
 
 
 def cached_index(root: Path, subset: str, utterances: Sequence[Utterance]) -> Index:
-    """As `build_index`, but reused until a transcript, or a file's size or time, changes."""
+    """Built once, and reused until a transcript, or a file's size or time, changes."""
     root = root.resolve()
     key = hashlib.sha256(os.fsencode(root / subset)).hexdigest()[:24]
     path = _files.cache_folder() / "indexes" / f"{key}.index"
@@ -45,7 +46,7 @@ def cached_index(root: Path, subset: str, utterances: Sequence[Utterance]) -> In
     if (index := _index_file.load(path, fingerprint, root)) is not None:
         return index
     _log.info("Indexing %s%s", subset, " again: its files changed" if path.exists() else "")
-    index = build_index(root, subset, utterances)
+    index = _build_index(root, subset, utterances, decode_all=False)
     try:
         _index_file.save(index, fingerprint, path)
     except OSError as error:
@@ -58,14 +59,16 @@ def index_files(paths: Sequence[Path]) -> Index:
     files = {str(path): path for path in paths}
     stems = collections.Counter(path.stem for path in files.values())
     ids = ["_".join((p.stem if stems[p.stem] == 1 else name).split()) for name, p in files.items()]
-    index = build_index(
-        Path(), "files", [Utterance(*each) for each in zip(ids, files, strict=True)]
-    )
+    utterances = [Utterance(*each) for each in zip(ids, files, strict=True)]
+    index = _build_index(Path(), "files", utterances, decode_all=True)
     rows = {name: row for row, name in enumerate(files)}
     return index.take(np.array([rows[str(path)] for path in paths], np.int64))
 
 
-def build_index(root: Path, subset: str, utterances: Sequence[Utterance]) -> Index:
+def _build_index(
+    root: Path, subset: str, utterances: Sequence[Utterance], decode_all: bool
+) -> Index:
+    """`decode_all` finds damage anywhere in a file, but would take LibriSpeech many minutes."""
     num_samples = np.zeros(len(utterances), np.int64)
     sample_rates = np.full(len(utterances), 16000, np.int64)
     problems, seen = [], set()
@@ -75,7 +78,7 @@ def build_index(root: Path, subset: str, utterances: Sequence[Utterance]) -> Ind
         seen.add(utterance.id)
         if not problem:
             try:
-                num_samples[row], sample_rates[row] = _measure(root / utterance.path)
+                num_samples[row], sample_rates[row] = _measure(root / utterance.path, decode_all)
             except _Unreadable as cause:
                 problem = f"cannot read {root / utterance.path}: {cause}"
         problems.append(problem)
@@ -108,32 +111,47 @@ class _Unreadable(Exception):
     pass
 
 
-def _measure(path: Path) -> tuple[int, int]:
-    """The number of samples and the rate. Reads the last sample too, to catch a cut-off file."""
+def _measure(path: Path, decode_all: bool) -> tuple[int, int]:
+    """The number of samples and the rate."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
             raise _Unreadable("it is not a regular file")
-        with path.open("rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+        with path.open("rb") as raw, _Sequential(raw.fileno(), closefd=False) as file:
             if file.samplerate not in SAMPLE_RATES:
                 raise _Unreadable(f"its sample rate, {file.samplerate} Hz, is not plausible")
-            if file.frames == _UNKNOWN_LENGTH:
-                raise _Unreadable("its header does not give its length. Encode it again.")
-            if file.frames and not _ends_where_it_says(file):
-                raise _Unreadable("it is cut short or damaged")
+            # Only integer samples are sure to be finite, and to be as many as the header says.
+            if decode_all or file.frames == _UNKNOWN_LENGTH or not file.subtype.startswith("PCM"):
+                return _count_samples(file), file.samplerate
+            if file.frames:
+                _check_last_sample(file)
             return file.frames, file.samplerate
     except OSError as error:
         raise _Unreadable(error.strerror) from None
     except soundfile.LibsndfileError as error:
-        raise _Unreadable(
-            f"it is damaged, or not a supported format ({error.error_string})"
-        ) from None
+        cause = error.error_string.rstrip(".")
+        raise _Unreadable(f"it is damaged, or not a supported format ({cause})") from None
 
 
-def _ends_where_it_says(file: soundfile.SoundFile) -> bool:
-    if file.format != "FLAC":  # libsndfile takes other lengths from the file, or estimates them.
-        return True
-    try:
-        file.seek(-1, soundfile.SEEK_END)
-        return len(file.read(1)) == 1
-    except soundfile.LibsndfileError:
+class _Sequential(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Otherwise soundfile seeks after each read, which fails in a FLAC of unknown length."""
         return False
+
+
+def _count_samples(file: soundfile.SoundFile) -> int:
+    count = 0
+    while len(block := file.read(1 << 16, "float32")):
+        if not np.isfinite(block).all():
+            raise _Unreadable("it has samples that are NaN or infinite")
+        count += len(block)
+    if file.format == "FLAC" and count < file.frames < _UNKNOWN_LENGTH:
+        raise _Unreadable("it is cut short or damaged")
+    return count
+
+
+def _check_last_sample(file: soundfile.SoundFile) -> None:
+    with contextlib.suppress(soundfile.LibsndfileError):
+        file.seek(file.frames - 1)
+        if len(file.read(1)) == 1:
+            return
+    raise _Unreadable("it is cut short or damaged")

@@ -1,4 +1,4 @@
-"""Sphinx's layout, as in AN4: `etc/<name>_<split>.fileids` and `.transcription`, audio in `wav/`."""
+"""Sphinx's layout, as in AN4: `etc/*_<split>.fileids` and `.transcription`, audio in `wav/`."""
 
 import os
 import re

@@ -12,7 +12,7 @@ from asrkit import ops
 from asrkit._errors import RunError
 from asrkit.core import Batch, Padded
 from asrkit.corpus._index import Index
-from asrkit.ops._library import plain_message
+from asrkit.ops._library import plain_message, threads
 
 
 class Request(NamedTuple):
@@ -52,9 +52,11 @@ def load(request: Request, featurize: Featurize, ahead: int) -> Generator[Batch,
 
     bounds = np.asarray(request.bounds, np.int64)
     dataset = tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:]))
-    dataset = dataset.map(load_batch, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+    dataset = dataset.map(load_batch, num_parallel_calls=threads(), deterministic=True)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread can take many seconds to end with the iterator.
     try:
-        yield from dataset.prefetch(ahead)
+        yield from dataset.prefetch(ahead).with_options(options)
     except (tf.errors.DataLossError, tf.errors.InvalidArgumentError) as error:
         raise RunError(plain_message(error)) from None
 
@@ -65,7 +67,7 @@ def _read_as_indexed(files: tf.Tensor, lengths: tf.Tensor, rates: tf.Tensor) -> 
     same: Any = tf.cast(audio.lengths, tf.int64) == lengths
     same &= tf.cast(actual_rates, tf.int64) == rates
     culprit = files[tf.argmin(tf.cast(same, tf.int32))]
-    complaint = "asrkit: " + culprit + " has changed since it was indexed. Run the command again.\n"
+    complaint = "asrkit: " + culprit + " has changed since it was indexed. Run the command again."
     with tf.control_dependencies(
         [tf.raw_ops.Assert(condition=tf.reduce_all(same), data=[complaint])]
     ):

@@ -49,10 +49,10 @@ class BatchPlan:
         random = np.random.RandomState([self._seed, epoch % 2**32, epoch // 2**32])
         num_variants, count = self._lengths.shape
         rows = random.permutation(count)  # Parts utterances of equal length.
-        variants = random.randint(num_variants, size=count)
+        variants = np.asarray(random.randint(num_variants, size=count))
         keys = self._stretch(self._lengths[variants, rows], random.random_sample(count))
         order = np.argsort(keys, kind="stable")
-        seeds = random.randint(2**63, size=count, dtype=np.int64)
+        seeds = np.asarray(random.randint(2**63, size=count, dtype=np.int64))
         return Choice(rows[order], variants[order], seeds), random.permutation(self.steps_per_epoch)
 
 

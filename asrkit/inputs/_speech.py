@@ -52,7 +52,7 @@ class SpeechInput(Input):
         mean, stddev = (_assets.load(assets, _STATISTICS, key) for key in ("mean", "stddev"))
         self._frontend: LogMel = p.frontend.Instantiate(mean, stddev)
         self._tokenizer: Tokenizer = p.tokenizer.Instantiate(assets)
-        self._augment: SpecAugment | None = p.spec_augment and p.spec_augment.Instantiate()
+        self._augment = p.spec_augment.Instantiate() if p.spec_augment else None
         self.feature_dim = p.frontend.num_bins
         self.sample_rate = p.frontend.sample_rate
         self.vocabulary = self._tokenizer.vocabulary

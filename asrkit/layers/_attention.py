@@ -8,10 +8,11 @@ from asrkit.layers._basic import LayerNorm, Linear
 
 
 class SelfAttention(tf.Module):
-    """Each frame attends to the valid frames. The padding must be finite."""
+    """Each frame attends to the valid ones within `reach` of it. The padding must be finite."""
 
-    def __init__(self, dim: int, num_heads: int) -> None:
+    def __init__(self, dim: int, num_heads: int, reach: int | None) -> None:
         super().__init__()
+        self.reach = reach
         self.num_heads, self.head_dim = num_heads, dim // num_heads
         self.norm = LayerNorm(dim)
         self.query_key_value = Linear(dim, 3 * dim)
@@ -24,7 +25,10 @@ class SelfAttention(tf.Module):
         query, key, value = tf.unstack(tf.transpose(projected, [2, 0, 3, 1, 4]))  # [B, H, T, D]
 
         scores = tf.matmul(rotate(query) * self.head_dim**-0.5, rotate(key), transpose_b=True)
-        scores += tf.reshape(tf.where(x.mask(), 0.0, -1e9), [batch, 1, 1, time])
+        visible = tf.reshape(x.mask(), [batch, 1, 1, time])
+        if self.reach is not None:
+            visible &= tf.abs(tf.range(time) - tf.expand_dims(tf.range(time), 1)) <= self.reach
+        scores += tf.where(visible, 0.0, -1e9)
         mixed = tf.transpose(tf.matmul(tf.nn.softmax(scores), value), [0, 2, 1, 3])
         return self.output(tf.reshape(mixed, [batch, time, self.num_heads * self.head_dim]))
 

@@ -21,6 +21,9 @@ class Conformer(Layer):
         dim: int = Define(256, "The width of the blocks.", at_least=2)
         num_blocks: int = Define(16, "The depth.", at_least=0)
         num_heads: int = Define(4, "Attention heads. Each gets an even share of dim.", at_least=1)
+        attention_reach: int | None = Define(
+            None, "Frames that attention sees on each side. None is all.", at_least=0
+        )
         kernel_size: int = Define(31, "Frames that a block's convolution sees.", at_least=1)
         feed_forward_ratio: int = Define(4, "Feed-forward width, over dim.", at_least=1)
         subsampling_channels: int | None = Define(None, "None means dim.", at_least=1)
@@ -75,13 +78,15 @@ class _Block(tf.Module):
         super().__init__()
         self.p = p
         self.feed_forward_in = _FeedForward(p.dim, p.feed_forward_ratio * p.dim)
-        self.attention = SelfAttention(p.dim, p.num_heads)
+        self.attention = SelfAttention(p.dim, p.num_heads, p.attention_reach)
         self.convolution = ConvolutionModule(p.dim, p.kernel_size)
         self.feed_forward_out = _FeedForward(p.dim, p.feed_forward_ratio * p.dim)
         self.norm = LayerNorm(p.dim)
 
     def __call__(self, x: Padded, seed: Seed | None) -> Padded:
-        middle = [self.attention, self.convolution][:: -1 if self.p.convolution_first else 1]
+        middle: list[tf.Module] = [self.attention, self.convolution]
+        if self.p.convolution_first:
+            middle.reverse()
         for number, module in enumerate([self.feed_forward_in, *middle, self.feed_forward_out]):
             x = Padded(x.values + dropout(module(x), self.p.dropout, fold(seed, number)), x.lengths)
         return Padded(self.norm(x.values), x.lengths)

@@ -16,6 +16,8 @@ class Subsampling(tf.Module):
         self.kernels = [weight([3, 3, each, channels], fan_in=9 * each) for each in (1, channels)]
         self.biases = [weight([channels]) for _ in self.kernels]
         self.output = Linear(self.output_lengths(num_bins) * channels, output_dim)
+        # Without it the signal starts out far weaker than what the blocks add to it.
+        self.norm = LayerNorm(output_dim)
 
     @staticmethod
     def output_lengths(lengths: Any) -> Any:
@@ -31,7 +33,7 @@ class Subsampling(tf.Module):
             x = Padded(tf.nn.relu(tf.nn.bias_add(y, bias)), (x.lengths + 1) // 2)
         batch, time, _, _ = tf.unstack(tf.shape(x.values))
         flat = tf.reshape(x.values, [batch, time, self.output.kernel.shape[0]])
-        return Padded(self.output(flat), x.lengths)
+        return Padded(self.norm(self.output(flat)), x.lengths)
 
 
 class ConvolutionModule(tf.Module):

@@ -43,5 +43,5 @@ def threads() -> int:
 
 def plain_message(error: tf.errors.OpError) -> str:
     """A kernel's own words, without the graph nodes and stack that TensorFlow adds."""
-    ours = re.search(r"asrkit: (.*)", error.message)
+    ours = re.search(r"asrkit: (.*?)\]?$", error.message, re.MULTILINE)  # Assert adds the bracket.
     return ours[1] if ours else error.message.strip()

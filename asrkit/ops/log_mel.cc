@@ -1,6 +1,9 @@
 // Kaldi's log-mel filterbank with its default settings and no dither, then normalisation.
 //
 // Sixteen frames are transformed side by side, so each step of the FFT is a plain vector operation.
+//
+// Float rounding shows in a bin 80 dB below its frame's peak. Radix 4, with no fused multiply-add,
+// rounds most nearly as kaldi-native-fbank does.
 #include <cmath>
 
 #include "kernel.h"
@@ -37,11 +40,15 @@ struct Filterbank {
       const double hann = 0.5 - 0.5 * std::cos(2 * kPi * i / (frame_length - 1));
       window.push_back(kInt16Scale * std::pow(hann, 0.85));
     }
-    reversed.assign(half, 0);
-    for (int k = 0; k < half; ++k) {
+    for (int k = 0; k < 2 * half; ++k) {
       cosines.push_back(std::cos(kPi * k / half));
       sines.push_back(-std::sin(kPi * k / half));
-      reversed[k] = reversed[k / 2] / 2 + k % 2 * (half / 2);
+    }
+    reversed.assign(half, 0);
+    for (int k = 0; k < half; ++k) {  // The digits of k in base 4, backwards.
+      for (int rest = k, size = half; rest > 0; rest /= 4, size /= 4) {
+        reversed[k] += rest % 4 * std::max(size / 4, 1);
+      }
     }
     AddTriangles(attrs.Int("num_bins"), attrs.Int("sample_rate"), attrs.Float("low_hertz"),
                  attrs.Float("high_hertz"));
@@ -105,22 +112,41 @@ inline void LoadFrames(const Filterbank& bank, const float* samples, int count, 
   }
 }
 
-// In-place radix-2 FFT of bit-reversed input.
-inline void Transform(const Filterbank& bank, Lanes* re, Lanes* im) {
-  for (int span = 1; span < bank.half; span *= 2) {
-    for (int k = 0; k < span; ++k) {
-      const float c = bank.cosines[k * (bank.half / span)], s = bank.sines[k * (bank.half / span)];
-      for (int a = k; a < bank.half; a += 2 * span) {
-        Lanes &ar = re[a], &ai = im[a], &br = re[a + span], &bi = im[a + span];
+// Joins four transforms of length `span` at their element k. `re` and `im` point at the first's.
+inline void Butterfly(const Filterbank& bank, int span, int k, Lanes* re, Lanes* im) {
+  const int turn = k * (bank.half / (2 * span));
+  const float c1 = bank.cosines[turn], c2 = bank.cosines[2 * turn], c3 = bank.cosines[3 * turn];
+  const float s1 = bank.sines[turn], s2 = bank.sines[2 * turn], s3 = bank.sines[3 * turn];
+  float *r0 = re[0].at, *r1 = re[span].at, *r2 = re[2 * span].at, *r3 = re[3 * span].at;
+  float *i0 = im[0].at, *i1 = im[span].at, *i2 = im[2 * span].at, *i3 = im[3 * span].at;
 #pragma omp simd
-        for (int l = 0; l < kLanes; ++l) {
-          const float x = c * br.at[l] - s * bi.at[l], y = c * bi.at[l] + s * br.at[l];
-          br.at[l] = ar.at[l] - x;
-          bi.at[l] = ai.at[l] - y;
-          ar.at[l] += x;
-          ai.at[l] += y;
-        }
+  for (int l = 0; l < kLanes; ++l) {
+    const float x1 = c1 * r1[l] - s1 * i1[l], y1 = c1 * i1[l] + s1 * r1[l];
+    const float x2 = c2 * r2[l] - s2 * i2[l], y2 = c2 * i2[l] + s2 * r2[l];
+    const float x3 = c3 * r3[l] - s3 * i3[l], y3 = c3 * i3[l] + s3 * r3[l];
+    const float x0 = r0[l], y0 = i0[l];
+    r0[l] = (x0 + x2) + (x1 + x3), i0[l] = (y0 + y2) + (y1 + y3);
+    r1[l] = (x0 - x2) + (y1 - y3), i1[l] = (y0 - y2) - (x1 - x3);
+    r2[l] = (x0 + x2) - (x1 + x3), i2[l] = (y0 + y2) - (y1 + y3);
+    r3[l] = (x0 - x2) - (y1 - y3), i3[l] = (y0 - y2) + (x1 - x3);
+  }
+}
+
+// In-place radix-4 FFT, after one radix-2 pass where the size is not a power of four.
+inline void Transform(const Filterbank& bank, Lanes* re, Lanes* im) {
+  const int first_span = bank.half & 0x55555555 ? 1 : 2;
+  for (int a = 0; first_span == 2 && a < bank.half; a += 2) {
+    for (Lanes* pair : {re + a, im + a}) {
+#pragma omp simd
+      for (int l = 0; l < kLanes; ++l) {
+        const float first = pair[0].at[l], second = pair[1].at[l];
+        pair[0].at[l] = first + second, pair[1].at[l] = first - second;
       }
+    }
+  }
+  for (int span = first_span; span < bank.half; span *= 4) {
+    for (int k = 0; k < span; ++k) {
+      for (int a = k; a < bank.half; a += 4 * span) Butterfly(bank, span, k, re + a, im + a);
     }
   }
 }
@@ -133,15 +159,16 @@ inline void PowerSpectrum(const Filterbank& bank, const Lanes* re, const Lanes* 
 #pragma omp simd
     for (int l = 0; l < kLanes; ++l) {
       const float odd_re = im[k].at[l] + im[mirror].at[l], odd_im = re[mirror].at[l] - re[k].at[l];
-      const float x = re[k].at[l] + re[mirror].at[l] + c * odd_re - s * odd_im;
-      const float y = im[k].at[l] - im[mirror].at[l] + c * odd_im + s * odd_re;
+      const float x = re[k].at[l] + re[mirror].at[l] + (c * odd_re - s * odd_im);
+      const float y = im[k].at[l] - im[mirror].at[l] + (c * odd_im + s * odd_re);
       power[k].at[l] = 0.25f * (x * x + y * y);
     }
   }
 }
 
-ASRKIT_VECTORIZED void ComputeFrames(const Filterbank& bank, const float* samples, int64_t frames,
-                                     const float* mean, const float* stddev, float* out) {
+ASRKIT_VECTORIZED_UNFUSED void ComputeFrames(const Filterbank& bank, const float* samples,
+                                             int64_t frames, const float* mean, const float* stddev,
+                                             float* out) {
   const int64_t bins = bank.triangles.size();
   const float floor = bank.energy_floor;
   std::vector<Lanes> scratch(2 * bank.half), re(bank.half), im(bank.half);

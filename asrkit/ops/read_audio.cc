@@ -20,7 +20,7 @@ struct Sndfile {
     int64_t frames;
     int sample_rate, channels, format, sections, seekable;
   };
-  static constexpr int kRead = 0x10;
+  static constexpr int kRead = 0x10, kContainerMask = 0x0FFF0000, kFlac = 0x170000;
 
   explicit Sndfile(const std::string& path) {
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -72,7 +72,9 @@ Recording Read(const Sndfile& sndfile, const std::string& path) {
     }
     samples.insert(samples.end(), block.begin(), block.begin() + frames);
   }
-  if (info.frames != INT64_MAX && static_cast<int64_t>(samples.size()) < info.frames) {
+  // Other formats' lengths are taken from the size of the file, or are estimates.
+  const bool exact = (info.format & Sndfile::kContainerMask) == Sndfile::kFlac;
+  if (exact && info.frames != INT64_MAX && static_cast<int64_t>(samples.size()) < info.frames) {
     throw BadFile(path, "it is damaged after ", samples.size(), " of ", info.frames, " samples");
   }
   int broken = 0;

@@ -7,12 +7,16 @@
 #include <limits>
 
 // Compiles a function once per instruction set, and picks one when the library loads.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
-#define ASRKIT_VECTORIZED __attribute__((flatten, target_clones("arch=x86-64-v3", "default")))
-#elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define ASRKIT_VECTORIZED __attribute__((flatten, target_clones("avx2", "default")))
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define ASRKIT_ALSO_FOR(target) __attribute__((flatten, target_clones(target, "default")))
 #else
-#define ASRKIT_VECTORIZED
+#define ASRKIT_ALSO_FOR(target)
+#endif
+#define ASRKIT_VECTORIZED_UNFUSED ASRKIT_ALSO_FOR("avx2")
+#if __GNUC__ >= 12
+#define ASRKIT_VECTORIZED ASRKIT_ALSO_FOR("arch=x86-64-v3")  // AVX2 with fused multiply-add.
+#else
+#define ASRKIT_VECTORIZED ASRKIT_VECTORIZED_UNFUSED
 #endif
 
 namespace asrkit {

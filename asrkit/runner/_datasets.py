@@ -51,8 +51,10 @@ class Datasets:
 
     @functools.cached_property
     def _own_dev(self) -> Index | None:
+        if self._p.dev is None:
+            return None
         try:
-            return self._p.dev and self._p.dev.Instantiate()._index(self._data_dir)
+            return self._p.dev.Instantiate()._index(self._data_dir)
         except NotPresent:
             return None
 

@@ -39,7 +39,7 @@ def parse_jobs(flag: str | None) -> Jobs:
         )
     names = dict.fromkeys(name.strip().lower() for name in flag.split(","))
     others = ("controller", "trainer", "trainer_client")
-    following, once = [], []
+    following, once = list[ScoringJob](), list[ScoringJob]()
     for name in names:
         if name in others:
             continue

@@ -6,8 +6,7 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit.core import Padded, Seed
-from asrkit.layers import Linear
-from asrkit.tasks.asr._head import BLANK, Head, select
+from asrkit.tasks.asr._head import BLANK, Head, output_layer, select
 
 
 class CtcHead(Head):
@@ -15,7 +14,7 @@ class CtcHead(Head):
 
     def __init__(self, p: Head.Params, input_dim: int, vocab_size: int) -> None:
         super().__init__(p, input_dim, vocab_size)
-        self.output = Linear(input_dim, vocab_size)
+        self.output = output_layer(input_dim, vocab_size)
 
     def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
         return ops.ctc_loss(Padded(self.output(encoded.values), encoded.lengths), labels)

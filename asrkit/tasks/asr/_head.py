@@ -1,6 +1,7 @@
 """What sits on the encoder."""
 
 import abc
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from asrkit.core import Padded, Seed
 from asrkit.hyperparams import Configurable, Define
+from asrkit.layers import Linear
 
 BLANK = 0
 
@@ -34,6 +36,13 @@ class Head(Configurable, tf.Module):
     def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
         """The fewest encoded frames that can carry each utterance's labels."""
         return np.ones(int(labels.nrows()), np.int64)
+
+
+def output_layer(input_dim: int, vocab_size: int) -> Linear:
+    """Starts out saying blank most of the time, so that the encoder need not be bent to do so."""
+    layer = Linear(input_dim, vocab_size)
+    layer.bias.assign(tf.one_hot(BLANK, vocab_size) * math.log(5 * vocab_size))
+    return layer
 
 
 def select(tokens: tf.Tensor, keep: tf.Tensor) -> Padded:

@@ -6,7 +6,7 @@ from asrkit import ops
 from asrkit.core import Padded, Seed, weight
 from asrkit.hyperparams import Define
 from asrkit.layers import Linear, dropout
-from asrkit.tasks.asr._head import BLANK, Head, select
+from asrkit.tasks.asr._head import BLANK, Head, output_layer, select
 
 
 class TransducerHead(Head):
@@ -25,7 +25,7 @@ class TransducerHead(Head):
         self.embedding = weight([vocab_size, p.dim], fan_in=1)
         self.from_tokens = Linear(p.context * p.dim, p.dim)
         self.from_frames = Linear(input_dim, p.dim)
-        self.output = Linear(p.dim, vocab_size)
+        self.output = output_layer(p.dim, vocab_size)
 
     def _predict(self, context: tf.Tensor, seed: Seed | None = None) -> tf.Tensor:
         """[..., context] token ids, oldest first, to [..., dim]."""
