@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(wildcard asrkit/ops/*.cc asrkit/ops/*.h)
+WARNINGS := -Wall -Wextra -Wpedantic -Werror
+
+.PHONY: install demo test lint format check-install clean
+
+install: .venv/.installed
+
+demo: .venv/.installed
+	$(BIN)/trainer --model=demo.Conformer
+	@echo
+	@echo 'A synthetic voice that the model has not heard says "three one four one five nine":'
+	$(BIN)/asrkit transcribe --model=runs/demo.Conformer examples/digits.flac
+	@echo
+	@echo "The checkpoints, scores and transcripts are in runs/demo.Conformer."
+
+test: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.installed .venv/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	for file in $(filter %.cc,$(NATIVE)); do \
+	  $(CXX) -std=c++17 -O2 -fopenmp-simd $(WARNINGS) -c -o /dev/null $$file \
+	    $$($(BIN)/python -m pybind11 --includes | sed 's/-I\//-isystem \//g') || exit 1; \
+	done
+
+format: .venv/.extra-lint
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+# Installs the last commit outside the checkout, twice. It downloads two TensorFlows.
+check-install:
+	PYTHON=$(PYTHON) scripts/check_install.sh
+
+clean:
+	rm -rf .venv build asrkit.egg-info asrkit/ops/*.so
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+	  "asrkit needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+# An extra's packages alone, so that the native code is not compiled again for each.
+.venv/.extra-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	  print(*project["optional-dependencies"]["$*"], sep="\n")' > $@.txt
+	$(BIN)/pip install --quiet --requirement $@.txt
+	@touch $@

@@ -1,0 +1,50 @@
+import jiwer
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from asrkit import ops
+from asrkit._scoring import error_rates
+
+
+def by_table(reference, hypothesis):
+    row = list(range(len(hypothesis) + 1))
+    for i, said in enumerate(reference, 1):
+        above, row = row, [i]
+        for j, heard in enumerate(hypothesis):
+            row.append(min(above[j] + (said != heard), above[j + 1] + 1, row[j] + 1))
+    return row[-1]
+
+
+@pytest.mark.parametrize("length", [0, 1, 5, 63, 64, 65, 128, 129, 200])
+@pytest.mark.parametrize("other", [0, 1, 7, 64, 150])
+@pytest.mark.parametrize("alphabet", [2, 20])
+def test_the_alignment_is_valid_and_as_cheap_as_the_table_says(length, other, alphabet):
+    random = np.random.default_rng([length, other])
+    reference, hypothesis = (random.integers(alphabet, size=n).tolist() for n in (length, other))
+
+    edits = ops.align(reference, hypothesis)
+
+    expected = by_table(reference, hypothesis)
+    assert ops.edit_distance(reference, hypothesis) == len(edits) - edits.count("=") == expected
+    said, heard = iter(reference), iter(hypothesis)
+    for edit in edits:
+        pair = (None if edit == "I" else next(said), None if edit == "D" else next(heard))
+        assert (pair[0] == pair[1]) == (edit == "=")
+    assert [*said, *heard] == []
+
+
+sentences = st.lists(st.sampled_from(["a", "b", "ab", "é"]), max_size=90).map(" ".join)
+
+
+@given(st.lists(st.tuples(sentences, sentences), min_size=1, max_size=4))
+def test_error_rates_agree_with_jiwer(pairs):
+    references, hypotheses = map(list, zip(*pairs, strict=True))
+
+    ours, theirs = error_rates(references, hypotheses), jiwer.process_words(references, hypotheses)
+
+    assert ours["wer"] == pytest.approx(theirs.wer)
+    assert ours["cer"] == pytest.approx(jiwer.cer(references, hypotheses))
+    for kind in ("substitutions", "deletions", "insertions"):
+        assert ours[kind] == getattr(theirs, kind)

@@ -1,0 +1,88 @@
+"""The shape of the project: which way imports run, and that the docs cover what is public."""
+
+import ast
+import importlib
+import re
+
+import pytest
+from corpora import ROOT
+
+from asrkit import registry
+from asrkit.cli import _asrkit, _trainer
+from asrkit.core._recipe import RunParams, TrainParams
+from asrkit.hyperparams import _CLASSES
+
+BASE = {"_errors", "_files", "_params_text", "_params_types", "hyperparams"}
+CORE = BASE | {"corpus", "core"}
+MAY_IMPORT = {
+    "corpus": BASE,
+    "core": CORE,
+    "ops": CORE,
+    "registry": CORE,
+    "testing": CORE,
+    "_scoring": {"ops"},
+    "layers": CORE | {"ops"},
+    "inputs": CORE | {"ops"},
+    "tasks": CORE | {"ops", "layers", "_scoring"},
+    "params": CORE | {"registry", "layers", "inputs", "tasks"},
+    "runner": CORE | {"registry"},
+    "inference": CORE | {"runner"},
+    "cli": CORE | {"registry", "runner", "inference", "_scoring"},
+    "__init__": BASE | {"inference"},
+    **dict.fromkeys(BASE, BASE),
+}
+SOURCES = {
+    file: file.relative_to(ROOT).with_suffix("").parts[folder == "asrkit"]
+    for folder in ("asrkit", "params")
+    for file in (ROOT / folder).rglob("*.py")
+}
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+DOCS = "\n".join(page.read_text() for page in PAGES)
+
+
+def test_imports_run_one_way():
+    for file, part in SOURCES.items():
+        names = set()
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names |= {prefix + each.name for each in node.names}
+        parts = {name.split(".")[1] for name in names if name.startswith("asrkit.")}
+        assert parts <= MAY_IMPORT[part] | {part}, file
+
+
+def test_every_public_name_is_in_the_docs():
+    public = [file for file in SOURCES if file.stem == "__init__" or file.stem[0] != "_"]
+    for file in (file for file in public if SOURCES[file] != "params"):
+        path = file.relative_to(ROOT).with_suffix("").parts
+        module = importlib.import_module(".".join(path).removesuffix(".__init__"))
+        for name in getattr(module, "__all__", []):
+            assert hasattr(module, name)
+            assert re.search(rf"`[\w.@]*\b{name}\b", DOCS), f"{module.__name__}.{name}"
+
+
+def test_every_key_is_in_the_docs():
+    registry._import_built_in_recipes()
+    ours = [cls.Params for cls in _CLASSES.values() if cls.__module__.startswith("asrkit.")]
+    page = (ROOT / "docs/params.md").read_text()
+    for params in [RunParams, TrainParams, *ours]:
+        assert [key for key in params._fields if f"`{key}`" not in page] == []
+
+
+def test_every_flag_and_recipe_is_in_the_docs():
+    commands = _asrkit._parser()._subparsers._group_actions[0].choices
+    for parser in [_trainer._parser(), *commands.values()]:
+        flags = [
+            flag for flag in parser._option_string_actions if not flag.startswith(("-h", "--help"))
+        ]
+        assert [flag for flag in flags if flag not in DOCS] == []
+    assert [name for name in registry._built_in_recipes() if f"`{name}`" not in DOCS] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert not anchor or anchor in anchors
