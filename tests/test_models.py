@@ -101,7 +101,8 @@ def test_batched_transducer_search_is_greedy_on_the_lattice_that_training_sees(m
     head = with_random_weights(
         TransducerHead.Params(dim=8, max_tokens_per_frame=2).Instantiate(4, 5)
     )
-    head.output.bias.assign([0.2, 0, 0, 0, 0])
+    head.output.bias.assign(tf.zeros([5]))
+    head.from_frames.kernel.assign(5 * head.from_frames.kernel)
     encoded = testing.random_padded([14, 6, 0, 1], 4)
     found = rows_of(head.decode(testing.pad_with_nan(encoded)))
 

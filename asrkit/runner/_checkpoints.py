@@ -1,7 +1,9 @@
 """Named tensors in TensorFlow's checkpoint format. A checkpoint exists once its index does."""
 
+import contextlib
 import re
-from collections.abc import Collection, Iterable, Mapping
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +43,18 @@ class Checkpoints:
         for suffix in (_DATA, _INDEX):
             _files.publish(Path(partial + suffix), Path(self.prefix(step) + suffix))
 
-    def read(self, step: int, groups: Iterable[str] = ("",)) -> dict[str, Any]:
-        """The tensors whose names start with one of `groups`."""
+    def read(self, step: int, group: str = "") -> dict[str, Any]:
+        """The tensors whose names start with `group`."""
         try:
-            # Not tf.train.load_checkpoint, which takes brackets in a path for a pattern.
-            reader = tf.compat.v1.train.NewCheckpointReader(self.prefix(step))
-            if (version := reader.get_tensor("version")) > VERSION:
-                raise UserError(
-                    f"{self.prefix(step)} has version {version}: it needs a newer asrkit"
-                )
-            names = reader.get_variable_to_shape_map()
-            return {
-                name: reader.get_tensor(name) for name in names if name.startswith(tuple(groups))
-            }
-        except (tf.errors.OpError, RuntimeError, IndexError) as error:
+            with _without_wildcards(self._folder) as folder:
+                reader = tf.train.load_checkpoint(Checkpoints(folder).prefix(step))
+                if (version := reader.get_tensor("version")) > VERSION:
+                    raise UserError(
+                        f"{self.prefix(step)} has version {version}: it needs a newer asrkit"
+                    )
+                names = reader.get_variable_to_shape_map()
+                return {name: reader.get_tensor(name) for name in names if name.startswith(group)}
+        except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
             cause = getattr(error, "message", error)
             raise RunError(
                 f"{self.prefix(step)} is damaged ({cause}). Delete its files to use an earlier one."
@@ -62,7 +62,7 @@ class Checkpoints:
 
     def final_weights(self, step: int) -> dict[str, Any]:
         """The weights to score with: the averaged ones, if the run keeps an average."""
-        found = self.read(step, ["average/"]) or self.read(step, ["weights/"])
+        found = self.read(step, "average/") or self.read(step, "weights/")
         return {name.partition("/")[2]: value for name, value in found.items()}
 
     def restore(
@@ -86,3 +86,14 @@ class Checkpoints:
                 data.unlink()
         for partial in self._folder.glob(".*partial*"):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def _without_wildcards(folder: Path) -> Iterator[Path]:
+    """TensorFlow's reader takes a path like `runs/a[1]` for a pattern, and has no way to escape."""
+    if not re.search(r"[][*?\\]", str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "train").symlink_to(folder.absolute())
+        yield Path(scratch, "train")
