@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(wildcard asrkit/ops/*.cc asrkit/ops/*.h)
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
-.PHONY: install demo test lint format check-install clean
+.PHONY: install demo test lint format check-recipes check-install clean
 
 install: .venv/.installed
 
@@ -32,6 +32,10 @@ format: .venv/.extra-lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE)
+
+# Trains the recipes in full, and holds them to the figures in the docs. About half an hour.
+check-recipes: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP tests/check_recipes.py
 
 # Installs the last commit outside the checkout, twice. It downloads two TensorFlows.
 check-install:

@@ -1,5 +1,6 @@
 """asrkit: train speech recognisers on TensorFlow, from typed recipes."""
 
+import importlib.util
 import os
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,12 @@ if TYPE_CHECKING:
     from asrkit.inference import Recognizer
 
 __all__ = ["RunError", "UserError", "load"]
+
+if importlib.util.find_spec("asrkit.params") is None:
+    raise ImportError(
+        f"{os.path.dirname(__file__)} is asrkit's source, which is not installed here. Leave the "
+        "checkout's folder to use an installed asrkit, or run `make install` and use .venv."
+    )
 
 
 def load(model: str | os.PathLike[str]) -> "Recognizer":

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import importlib
 import importlib.resources
 import os
@@ -90,6 +91,7 @@ def _blaming(what: str) -> Iterator[None]:
         raise UserError(f"in {what}: {place}{kind}{error}") from error
 
 
+@functools.cache
 def _built_in_recipes() -> dict[str, str]:
     """Names and summaries, read from the source because importing it would load TensorFlow."""
     recipes = {}

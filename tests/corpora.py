@@ -64,9 +64,9 @@ def start(command, *arguments, **options):
     return subprocess.Popen([BIN / command, *map(str, arguments)], text=True, **options)
 
 
-def finish(process, status=0):
+def finish(process, status=0, timeout=400):
     try:
-        out, err = process.communicate(timeout=400)
+        out, err = process.communicate(timeout=timeout)
     finally:
         process.kill()
     assert process.returncode == status, err

@@ -111,7 +111,9 @@ def test_unusable_utterances_are_named_exactly(tmp_path):
     assert reasons[1] == "too short: 13 frames for 4 tokens"
     assert "input.batch_seconds is 2 s" in reasons[4]
     assert list(pipeline._unusable(corpus, task, training=False)) == [1, 2, 5]
-    assert pipeline._unusable(corpus, None, training=False) == {}
+    strict = fitted(SpeechInput.Params(max_seconds=1), corpus)
+    assert list(strict._unusable(corpus, task, training=False)) == [1, 2, 3, 4, 5]
+    assert strict._unusable(corpus, None, training=False) == {}
 
 
 @pytest.mark.parametrize("change", ["deleted", "longer"])

@@ -26,9 +26,20 @@ def with_random_weights(module):
     return module
 
 
-@pytest.mark.parametrize("changes", [{}, {"kernel_size": 4, "convolution_first": True}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"kernel_size": 4, "convolution_first": True, "attention_reach": 1}]
+)
 def test_the_conformer_keeps_the_layer_contract(changes):
     testing.check_layer(with_random_weights(small(**changes).Instantiate(11)))
+
+
+def test_attention_sees_no_further_than_its_reach():
+    encoder = small(num_blocks=1, kernel_size=1, attention_reach=2).Instantiate(8)
+    x = testing.random_padded([48], 8)
+    nudged = x.values.numpy()
+    nudged[0, 24] += 1  # Only the subsampled frame 6 sees it.
+    change = encoder(Padded(tf.constant(nudged), x.lengths)).values - encoder(x).values
+    assert np.flatnonzero(np.abs(change[0]).max(1) > 1e-6).tolist() == [4, 5, 6, 7, 8]
 
 
 def test_the_contract_check_catches_a_leak():

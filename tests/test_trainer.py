@@ -99,6 +99,15 @@ def test_real_dev_and_test_sets_are_scored_whole(run, data, logdir):
     assert run("train.max_steps:2").out == result.out
     assert scored.stat().st_mtime_ns == written
 
+    write_subset(data / "test-b", some_utterances([6], each=1))
+    assert "dataset has changed" in run("train.max_steps:2").err
+    assert score_file(scored)["total_samples"] == 4
+    (earlier,) = (logdir / "decoder_test").glob("earlier-*/score-00000002.txt")
+    assert score_file(earlier)["total_samples"] == 3
+
+    shutil.rmtree(logdir / "train")
+    assert "checkpoints are gone" in run("train.max_steps:2;train.seed:9", status=2).err
+
 
 def test_a_run_resumes_unless_its_params_changed(run, logdir, data):
     run("train.max_steps:2", "--job=trainer")

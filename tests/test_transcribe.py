@@ -1,13 +1,14 @@
 """A demo model that has really learned, through `asrkit transcribe`, `score` and `load`."""
 
 import json
+import shutil
 
 import jiwer
 import numpy as np
 import pytest
 import soundfile
 import soxr
-from corpora import ROOT, noise, score_file
+from corpora import ROOT, finish, noise, score_file, start
 
 import asrkit
 from asrkit.cli import _trainer
@@ -154,3 +155,12 @@ def test_mistakes_in_the_command(logdir, cli, tmp_path):
     assert (
         "Did you mean --format?" in cli("transcribe", "--model=m", "--fromat=x", "a", status=2).err
     )
+
+
+def test_output_is_utf_8_in_any_locale(logdir, tmp_path):
+    shutil.copy(EXAMPLE, tmp_path / "é.flac")
+    flags = [f"--model={logdir}", "--format=kaldi", tmp_path / "é.flac"]
+    process = start(
+        "asrkit", "transcribe", *flags, env={"PYTHONIOENCODING": "ascii"}, encoding="utf-8"
+    )
+    assert finish(process)[0] == f"é {SPOKEN}\n"

@@ -1,6 +1,7 @@
 """What both commands share: flag parsing, the log, TensorFlow's start, and the exit status."""
 
 import argparse
+import io
 import logging
 import os
 import re
@@ -87,6 +88,8 @@ class _AboveProgressBars(logging.Handler):
 
 def exit_status(command: Callable[[], int | None], after_interrupt: str = "") -> int:
     """Runs a command: 2 for a user's mistake, 1 for a failure. Only bugs get a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Transcripts are UTF-8 in any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     handler = _AboveProgressBars()
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)

@@ -24,7 +24,7 @@ class Task(Configurable, tf.Module):
     """A model with its loss, its search and its measure of success."""
 
     headline: ClassVar[str]
-    """The entry of `score` that picks the best checkpoint."""
+    """The entry of `score` that picks the best checkpoint: a fraction, shown as a percentage."""
 
     higher_is_better: ClassVar[bool] = False
 

@@ -37,8 +37,9 @@ class LibriSpeech(Dataset):
             if any(fnmatch.fnmatchcase(name, pattern) for pattern in self.p.subsets)
         ]
         if not wanted:
+            others = f", only {', '.join(present)}" if present else ""
             raise NotPresent(
-                f"{data_dir} has no LibriSpeech subset {' or '.join(self.p.subsets)}",
+                f"{data_dir} has no LibriSpeech subset {' or '.join(self.p.subsets)}{others}",
                 f"Point --data_dir at the corpus, or fetch it with `asrkit download librispeech "
                 f"--data_dir={shlex.quote(str(data_dir))}` (60 GB; mini-librispeech is 0.5 GB).",
             )

@@ -39,7 +39,10 @@ class SpeechInput(Input):
             (1.0,), "Each epoch plays an utterance at one of these.", at_least=0.5, at_most=2
         )
         max_seconds: float = Define(
-            40.0, "Longer utterances are not trained on.", at_least=0, at_most=LONGEST_SECONDS
+            40.0,
+            "Longer utterances get no loss, but are decoded.",
+            at_least=0,
+            at_most=LONGEST_SECONDS,
         )
         length_jitter: float = Define(
             0.05, "Lengths this close, as a share, trade places between epochs.", at_least=0
@@ -74,8 +77,10 @@ class SpeechInput(Input):
     def _unusable(self, corpus: Index, task: Task | None, training: bool) -> dict[int, str]:
         lengths = self._lengths(corpus, self.p.speeds if training else (1.0,))
         limits = {"the most that is decoded in one piece": LONGEST_SECONDS}
+        if task is not None:
+            limits["input.max_seconds"] = self.p.max_seconds
         if training:
-            limits = {f"input.{key}": self.p.Get(key) for key in ("batch_seconds", "max_seconds")}
+            limits["input.batch_seconds"] = self.p.batch_seconds
         limit = min(limits, key=limits.__getitem__)
         reasons = {}
         if task is not None:

@@ -14,7 +14,8 @@ class Subsampling(tf.Module):
     def __init__(self, num_bins: int, channels: int, output_dim: int) -> None:
         super().__init__()
         self.kernels = [weight([3, 3, each, channels], fan_in=9 * each) for each in (1, channels)]
-        self.biases = [weight([channels]) for _ in self.kernels]
+        # Not zeros: a masked frame would reach the norm as zeros, where its gradient is huge.
+        self.biases = [weight([channels], fan_in=9 * each) for each in (1, channels)]
         self.output = Linear(self.output_lengths(num_bins) * channels, output_dim)
         # Without it the signal starts out far weaker than what the blocks add to it.
         self.norm = LayerNorm(output_dim)

@@ -2,16 +2,20 @@
 
 import contextlib
 import fcntl
+import logging
 import re
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Self
 
 from asrkit import _files, registry
 from asrkit._errors import UserError
 from asrkit.core._input import Assets
 from asrkit.core._recipe import RunParams
 from asrkit.runner._checkpoints import Checkpoints
+
+_log = logging.getLogger(__name__)
 
 
 class Logdir:
@@ -74,11 +78,31 @@ class Scores:
     def file(self, step: int) -> Path:
         return self.folder / f"score-{step:08d}.txt"
 
+    def of_corpus(self, digest: str) -> Self:
+        """Sets aside any scores of other utterances, so that they are not reused or compared."""
+        if earlier := record_digest(self.folder / "corpus.txt", digest):
+            aside = self.folder / f"earlier-{earlier[:8]}"
+            aside.mkdir(exist_ok=True)
+            for pattern in ("score-*.txt", "hyps-*.txt", "refs.txt"):
+                for file in self.folder.glob(pattern):
+                    file.replace(aside / file.name)
+            _log.warning("this dataset has changed, so its scores until now are moved to %s", aside)
+        return self
+
     def history(self, name: str) -> dict[int, float]:
         """One measure, by step, in order."""
         files = self.folder.glob("score-[0-9]*[0-9].txt")
         scores = {int(file.stem.removeprefix("score-")): read_values(file) for file in files}
         return {step: scores[step][name] for step in sorted(scores) if name in scores[step]}
+
+
+def record_digest(path: Path, digest: str) -> str | None:
+    """Returns the digest that was there, if it was another."""
+    earlier = path.read_text().strip() if path.exists() else None
+    if earlier == digest:
+        return None
+    _files.write_text(path, digest + "\n")
+    return earlier
 
 
 def write_values(path: Path, values: Mapping[str, float]) -> None:

@@ -21,7 +21,7 @@ from asrkit.runner._trainer import Trainer
 
 _log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 1
 
 
 class Run:
@@ -40,6 +40,7 @@ class Run:
         self._p = (
             _settings.overridden(recipe, overrides) if jobs.trainer else self._params_for_scoring()
         )
+        self._opened: dict[str, Scores] = {}
         self._scorers: dict[str, Scorer] = {}
         self._loaded_step: int | None = None
 
@@ -52,7 +53,7 @@ class Run:
         with contextlib.ExitStack() as locks:
             folders = {"trainer": logdir.train} if jobs.trainer else {}
             folders |= {"controller": logdir.control} if jobs.controller else {}
-            folders |= {f"{j.kind}_{j.dataset}": self._scores(j).folder for j in jobs.following}
+            folders |= {f"{j.kind}_{j.dataset}": logdir.path / j.folder for j in jobs.following}
             for name, folder in folders.items():
                 locks.enter_context(sole_writer(folder, name))
             if jobs.trainer:
@@ -60,10 +61,14 @@ class Run:
             if folders.keys() - {"trainer"}:
                 self._follow()
 
+        if jobs.controller and logdir.best_file.exists():
+            _log.info(
+                "Training is over. The best checkpoint is that of step %d.", logdir.best_step()
+            )
         for job in jobs.following:
-            step = logdir.best_step() if job.dataset == "dev" else logdir.newest_step()
+            best = logdir.best_step()
             self._print(
-                job, step if self._scores(job).file(step).exists() else logdir.newest_step()
+                job, best if self._scores(job).file(best).exists() else logdir.newest_step()
             )
         for job in jobs.once:
             step = self._resolve(job.step)
@@ -84,7 +89,10 @@ class Run:
         return Model.of(self._logdir, self._p)
 
     def _scores(self, job: ScoringJob) -> Scores:
-        return Scores(self._logdir.path / job.folder)
+        if job.folder not in self._opened:
+            digest = self._datasets.get(job.dataset).digest()
+            self._opened[job.folder] = Scores(self._logdir.path / job.folder).of_corpus(digest)
+        return self._opened[job.folder]
 
     def _index_datasets(self) -> None:
         """So that a fault in a dataset shows now, and not after the training."""
@@ -115,8 +123,8 @@ class Run:
         while True:
             # Read in this order, so that nothing is written between the last look and the end.
             training = not self._jobs.trainer and has_writer(logdir.train)
-            decoding = self._awaits_dev_decoder()
             steps = logdir.checkpoints.steps()
+            decoding = bool(steps) and self._awaits_dev_decoder(steps[-1])
             if training or decoding or steps != known:
                 known, heard_at = steps, time.monotonic()
             if steps:
@@ -134,14 +142,14 @@ class Run:
                 )
             time.sleep(_POLL_SECONDS)
 
-    def _awaits_dev_decoder(self) -> bool:
-        """Whether this is a controller, and a decoder elsewhere has a Dev score still to write."""
-        decoder, steps = self._logdir.dev_decoder, self._logdir.checkpoints.steps()
+    def _awaits_dev_decoder(self, step: int) -> bool:
+        """Whether this is a controller, and a decoder elsewhere has that score still to write."""
+        decoder = self._logdir.dev_decoder
         return (
             self._jobs.controller
             and ScoringJob("decoder", "dev") not in self._jobs.following
             and has_writer(decoder.folder)
-            and not (steps and decoder.file(steps[-1]).exists())
+            and not decoder.file(step).exists()
         )
 
     def _resolve(self, step: int | str) -> int:
@@ -178,11 +186,12 @@ class Run:
         print(self._describe(job, step, read_values(self._scores(job).file(step))), flush=True)
 
     def _describe(self, job: ScoringJob, step: int, values: Mapping[str, float]) -> str:
-        headline = "loss" if job.kind == "evaler" else self._p.task.cls.headline
+        headline, style = self._p.task.cls.headline, ".2%"
+        if job.kind == "evaler":
+            headline, style = "loss", ".4g"
+        label = headline.upper() if len(headline) <= 3 else headline  # An acronym, like WER.
         figures = [
-            f"{name.replace('wer', 'WER', 1)} {value:.2%}"
-            if headline in ("wer", "accuracy")
-            else f"{name} {value:.4g}"
+            f"{name.replace(headline, label, 1)} {value:{style}}"
             for name, value in values.items()
             if name.partition("/")[0] == headline
         ]

@@ -1,10 +1,11 @@
 """Numbers over time: TensorBoard event files, `metrics.jsonl`, and the progress bar."""
 
+import contextlib
 import json
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from asrkit import _files
+from asrkit._errors import RunError
 
 _log = logging.getLogger(__name__)
 _proto = tf.compat.v1
@@ -21,8 +23,9 @@ class Events:
     """Writes scalars as Event messages, because tf.summary needs the tensorboard package."""
 
     def __init__(self, folder: Path, resumed_at: int | None = None) -> None:
-        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
-        self._writer = tf.io.TFRecordWriter(str(folder / name))
+        self._path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._path.touch()  # Fails with a plainer message than TensorFlow's.
+        self._writer = tf.io.TFRecordWriter(str(self._path))
         self._add(file_version="brain.Event:2")
         if resumed_at is not None:  # Tells TensorBoard to drop the steps that are run again.
             start = _proto.SessionLog(status=_proto.SessionLog.START)
@@ -33,11 +36,14 @@ class Events:
         self._add(step=step, summary=_proto.Summary(value=values))
 
     def _add(self, **fields: Any) -> None:
-        self._writer.write(_proto.Event(wall_time=time.time(), **fields).SerializeToString())
-        self._writer.flush()
+        try:
+            self._writer.write(_proto.Event(wall_time=time.time(), **fields).SerializeToString())
+            self._writer.flush()
+        except tf.errors.OpError as error:
+            raise RunError(f"cannot write {self._path}: {error.message}") from None
 
 
-class MetricsFile:
+class _MetricsFile:
     """A JSON line for each summary."""
 
     def __init__(self, path: Path, resumed_at: int) -> None:
@@ -60,31 +66,52 @@ def _is_whole_and_before(line: bytes, step: int) -> bool:
 
 
 class Progress:
-    """A bar on a terminal. Elsewhere, a line in the log now and then."""
+    """Reports training: to both files, and as a bar or, off a terminal, a line now and then."""
 
     _SECONDS_BETWEEN_LINES = 15
 
-    def __init__(self, start: int, end: int) -> None:
+    def __init__(self, folder: Path, steps: range) -> None:
+        self._steps = steps
+        self._metrics = _MetricsFile(folder / "metrics.jsonl", resumed_at=steps.start)
+        self._events = Events(folder, resumed_at=steps.start)
         self._bar = tqdm(
-            None, "Training", end, initial=start, unit="step", disable=None, smoothing=0
+            None,
+            "Training",
+            steps.stop,
+            initial=steps.start,
+            unit="step",
+            disable=None,
+            smoothing=0,
         )
-        self._start, self._end = start, end
-        self._began = time.monotonic()
+        self._audio_seconds = 0.0
+        self._began = self._last_summary = time.monotonic()
         self._last_line = -float("inf")
 
-    def advance(self) -> None:
+    def advance(self, audio_seconds: float) -> None:
+        self._audio_seconds += audio_seconds
         self._bar.update()
 
-    def show(self, step: int, loss: float, speed: float) -> None:
-        status, now = f"loss {loss:.4g}, {speed:.0f}x real time", time.monotonic()
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Saving and scoring do not count against the speed."""
+        start = time.monotonic()
+        yield
+        self._last_summary += time.monotonic() - start
+
+    def summarise(self, step: int, scalars: Mapping[str, float]) -> None:
+        now = time.monotonic()
+        speed = self._audio_seconds / (now - self._last_summary)
+        self._audio_seconds, self._last_summary = 0.0, now
+        for file in (self._metrics, self._events):
+            file.write(step, {**scalars, "audio_seconds_per_second": speed})
+
+        status, end = f"loss {scalars['loss']:.4g}, {speed:.0f}x real time", self._steps.stop
         if not self._bar.disable:
             self._bar.set_postfix_str(status, refresh=False)
-        elif now - self._last_line > self._SECONDS_BETWEEN_LINES or step == self._end:
+        elif now - self._last_line > self._SECONDS_BETWEEN_LINES or step == end:
             self._last_line = now
-            left = (now - self._began) / (step - self._start) * (self._end - step)
-            _log.info(
-                "Step %d of %d: %s, %s left", step, self._end, status, tqdm.format_interval(left)
-            )
+            left = (now - self._began) / (step - self._steps.start) * (end - step)
+            _log.info("Step %d of %d: %s, %s left", step, end, status, tqdm.format_interval(left))
 
     def close(self) -> None:
         self._bar.close()

@@ -3,20 +3,20 @@
 import contextlib
 import json
 import logging
-import time
 from collections.abc import Callable
 
 import tensorflow as tf
 
 from asrkit import _files
+from asrkit._errors import UserError
 from asrkit.core._input import Assets
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
 from asrkit.runner import _controller, _datasets
-from asrkit.runner._logdir import Logdir, Scores, read_values
+from asrkit.runner._logdir import Logdir, Scores, read_values, record_digest
 from asrkit.runner._model import Means, Model, count_parameters, model_analysis
 from asrkit.runner._optimizer import Optimizer, learning_rate
-from asrkit.runner._summaries import Events, MetricsFile, Progress
+from asrkit.runner._summaries import Progress
 from asrkit.runner._warm_start import warm_start
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,9 @@ class Trainer:
         """The caller holds the lock on `logdir.train`, and has compared the Params."""
         self._p, self._logdir = p, logdir
         self._step = max(logdir.checkpoints.steps(), default=0)
-        self._model = self._open_run(corpus) if self._step else self._new_run(corpus)
+        self._model = Model.of(logdir, p) if self._step else self._new_run(corpus)
+        if record_digest(logdir.control / "corpus.txt", corpus.digest()) and self._step:
+            _log.warning("the training set has changed, so the batches differ from here on")
         self._corpus = self._usable(corpus)
         _files.write_text(logdir.params_file, p.ToText())
         self._optimizer = Optimizer(p.train, self._model)
@@ -45,9 +47,9 @@ class Trainer:
 
     def run(self, after_checkpoint: Callable[[], None]) -> None:
         p = self._p.train
-        if self._step:
-            after_checkpoint()  # The last process may have died before scoring it.
-        metrics_file = MetricsFile(self._logdir.train / "metrics.jsonl", resumed_at=self._step)
+        if self._step:  # The last process may have died before it got this far.
+            after_checkpoint()
+            self._delete_old_checkpoints()
         if self._is_over():
             _log.info("Step %d is saved already. %s", self._step, self._how_to_go_on())
             return
@@ -55,41 +57,32 @@ class Trainer:
             _log.info("Resuming from step %d", self._step)
         if p.decay == "cosine" and p.max_steps > p.cosine_steps:
             _log.info("From step %d (train.cosine_steps), the learning rate is low", p.cosine_steps)
-        events = Events(self._logdir.train, resumed_at=self._step)
-        steps = self._model.input._training_steps(
-            self._corpus, p.seed, range(self._step, p.max_steps)
-        )
 
+        numbers = range(self._step, p.max_steps)
         with (
-            contextlib.closing(steps),
-            contextlib.closing(Progress(self._step, p.max_steps)) as bar,
+            contextlib.closing(
+                self._model.input._training_steps(self._corpus, p.seed, numbers)
+            ) as steps,
+            contextlib.closing(Progress(self._logdir.train, numbers)) as progress,
         ):
-            audio_seconds, clock = 0.0, time.monotonic()
             for step in steps:
                 self._step += 1
                 self._window.add(self._optimizer.step(step.batches, self._step))
-                audio_seconds += step.audio_seconds
-                bar.advance()
+                progress.advance(step.audio_seconds)
                 last, due = self._is_over(), self._step % p.summary_interval_steps == 0
                 if last or due:
-                    speed = audio_seconds / (time.monotonic() - clock)
-                    scalars = self._window.values() | {
+                    schedule = {
                         "learning_rate": learning_rate(p, self._step),
-                        "audio_seconds_per_second": speed,
                         "epochs": step.epochs,
                     }
-                    metrics_file.write(self._step, scalars)
-                    events.write(self._step, scalars)
-                    bar.show(self._step, scalars["loss"], speed)
-                    audio_seconds, clock = 0.0, time.monotonic()
+                    progress.summarise(self._step, self._window.values() | schedule)
                 if due:
                     self._window = Means()
                 if last or self._step % p.save_interval_steps == 0:
-                    paused = time.monotonic()
-                    self._save()
-                    after_checkpoint()
-                    self._delete_old_checkpoints()
-                    clock += time.monotonic() - paused
+                    with progress.paused():
+                        self._save()
+                        after_checkpoint()
+                        self._delete_old_checkpoints()
                     if last or self._is_over():
                         break
         if self._step < p.max_steps:
@@ -98,6 +91,11 @@ class Trainer:
     def _new_run(self, corpus: Index) -> Model:
         """Until there is a checkpoint nothing can be lost, so the Params may still change."""
         p, logdir = self._p, self._logdir
+        if any(logdir.path.glob("*/score-*.txt")):
+            raise UserError(
+                f"{logdir.path} has the scores of a run whose checkpoints are gone. Delete it, or "
+                "choose another --logdir."
+            )
         assets = fit_assets(p, corpus)
         tf.random.set_seed(p.train.seed)
         model = Model(p, assets)
@@ -105,18 +103,9 @@ class Trainer:
             warm_start(model, p.train.init_from)
         logdir.replace_assets(assets)
         _files.write_text(logdir.control / "model_analysis.txt", model_analysis(model.weights))
-        _files.write_text(logdir.control / "corpus.txt", corpus.digest() + "\n")
         parameters, tokens = count_parameters(model.weights), len(model.input.vocabulary)
         _log.info("%s: %s parameters, %d tokens", p.model, f"{parameters:,}", tokens)
         return model
-
-    def _open_run(self, corpus: Index) -> Model:
-        digest = self._logdir.control / "corpus.txt"
-        if digest.exists() and digest.read_text().strip() != corpus.digest():
-            _log.warning(
-                "the training set has changed since this run began, so its batches will too"
-            )
-        return Model.of(self._logdir, self._p)
 
     def _usable(self, corpus: Index) -> Index:
         reasons = self._model.input._unusable(corpus, self._model.task, training=True)
