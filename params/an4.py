@@ -17,10 +17,10 @@ class Conformer(Recipe):
             encoder=ConformerEncoder.Params(
                 dim=96,
                 num_blocks=3,
+                attention_reach=8,
                 kernel_size=9,
                 subsampling_channels=32,
                 convolution_first=True,
-                dropout=0.0,
             )
         )
 
@@ -30,25 +30,26 @@ class Conformer(Recipe):
             tokenizer=Words.Params(),
             spec_augment=SpecAugment.Params(
                 freq_mask_max_bins=8,
-                time_mask_count=2,
-                time_mask_max_frames=15,
+                time_mask_count=4,
+                time_mask_max_frames=8,
                 time_mask_max_ratio=0.1,
+                time_warp_max_frames=10,
             ),
-            speeds=(0.9, 0.95, 1.0, 1.05, 1.1),
-            batch_seconds=28,
+            speeds=(0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15),
+            batch_seconds=22,
         )
 
     def Train(self) -> TrainParams:
         return TrainParams(
             data=An4.Params(split="train"),
             held_out_speakers=0.1,
-            max_steps=6000,
+            max_steps=10_000,
             learning_rate=2e-3,
             warmup_steps=300,
             decay="cosine",
-            cosine_steps=6000,
-            weight_decay=0.05,
-            average_decay=0.998,
+            cosine_steps=10_000,
+            weight_decay=0.1,
+            average_decay=0.999,
             save_interval_steps=1000,
             summary_interval_steps=50,
         )

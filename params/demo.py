@@ -10,7 +10,7 @@ from asrkit.tasks.asr import AsrTask
 
 @registry.RegisterSingleTaskModel
 class Conformer(Recipe):
-    """A tiny CTC model that learns synthetic digits in a minute or two, with no download."""
+    """A tiny CTC model that learns synthetic digits in about a minute, with no download."""
 
     def Task(self) -> AsrTask.Params:
         return AsrTask.Params(
@@ -36,11 +36,11 @@ class Conformer(Recipe):
     def Train(self) -> TrainParams:
         return TrainParams(
             data=SyntheticDigits.Params(split="train"),
-            max_steps=1500,
+            max_steps=1200,
             learning_rate=3e-3,
             warmup_steps=100,
             decay="cosine",
-            cosine_steps=1500,
+            cosine_steps=1200,
             weight_decay=0.05,
             average_decay=0.99,
             save_interval_steps=300,

@@ -30,7 +30,9 @@ class LibriSpeech(Dataset):
         present = find_subsets(data_dir)
         for name in self.p.subsets:
             if "*" not in name and present and name not in present:
-                raise UserError(f"{data_dir} has no subset {name}. It has: {', '.join(present)}.")
+                raise UserError(
+                    f"the folder {data_dir} has no subset {name}. It has: {', '.join(present)}."
+                )
         wanted = [
             folder
             for name, folder in present.items()
@@ -39,7 +41,7 @@ class LibriSpeech(Dataset):
         if not wanted:
             others = f", only {', '.join(present)}" if present else ""
             raise NotPresent(
-                f"{data_dir} has no LibriSpeech subset {' or '.join(self.p.subsets)}{others}",
+                f"the folder {data_dir} has no LibriSpeech subset {' or '.join(self.p.subsets)}{others}",
                 f"Point --data_dir at the corpus, or fetch it with `asrkit download librispeech "
                 f"--data_dir={shlex.quote(str(data_dir))}` (60 GB; mini-librispeech is 0.5 GB).",
             )

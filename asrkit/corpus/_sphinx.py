@@ -27,7 +27,7 @@ class An4(Dataset):
             if lists := sorted(root.glob(f"etc/*_{self.p.split}.fileids")):
                 return index_lists(lists)
         raise NotPresent(
-            f"{data_dir} has no etc/an4_{self.p.split}.fileids",
+            f"the folder {data_dir} has no etc/an4_{self.p.split}.fileids",
             "Point --data_dir at AN4, or fetch it with "
             f"`asrkit download an4 --data_dir={shlex.quote(str(data_dir))}`.",
         )

@@ -31,7 +31,8 @@ def overridden(p: RunParams, overrides: Sequence[Override]) -> RunParams:
     model, p = p.model, p.Copy()
     for override in overrides:
         p.FromText(override.text, override.source)
-    p.model = model  # Another run's params.txt can serve as overrides.
+    if p.model != model:
+        raise UserError(f"the overrides are for the model {p.model}, but --model is {model}")
     for key, node in p._nodes():
         if inspect.isabstract(node.cls):
             raise UserError(f"{key} is a bare {node.cls.__name__}: set it to one of its subclasses")
