@@ -39,9 +39,10 @@ class LibriSpeech(Dataset):
             if any(fnmatch.fnmatchcase(name, pattern) for pattern in self.p.subsets)
         ]
         if not wanted:
+            patterns = " or ".join(self.p.subsets)
             others = f", only {', '.join(present)}" if present else ""
             raise NotPresent(
-                f"the folder {data_dir} has no LibriSpeech subset {' or '.join(self.p.subsets)}{others}",
+                f"the folder {data_dir} has no LibriSpeech subset {patterns}{others}",
                 f"Point --data_dir at the corpus, or fetch it with `asrkit download librispeech "
                 f"--data_dir={shlex.quote(str(data_dir))}` (60 GB; mini-librispeech is 0.5 GB).",
             )
