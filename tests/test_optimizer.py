@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 from asrkit import RunError
-from asrkit.core import Batch, Metric, Padded, TrainParams
+from asrkit.core import Metric, Padded, TrainParams
+from asrkit.core._input import Batch
 from asrkit.runner._optimizer import Optimizer, learning_rate
 
 X = np.random.default_rng(0).normal(size=[6, 3]).astype(np.float32)

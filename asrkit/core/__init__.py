@@ -1,6 +1,6 @@
 """The types and interfaces that layers, inputs, tasks and the runner meet on."""
 
-from asrkit.core._input import Batch, Input
+from asrkit.core._input import Input
 from asrkit.core._layer import Layer, weight
 from asrkit.core._padded import Padded
 from asrkit.core._recipe import Recipe, TrainParams
@@ -8,7 +8,6 @@ from asrkit.core._seed import Seed
 from asrkit.core._task import Metric, Task
 
 __all__ = [
-    "Batch",
     "Input",
     "Layer",
     "Metric",

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit._errors import RunError
-from asrkit.core import Batch, Padded
+from asrkit.core import Padded
+from asrkit.core._input import Batch
 from asrkit.corpus._index import Index
 from asrkit.ops._library import plain_message, threads
 

@@ -11,8 +11,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._errors import UserError
-from asrkit.core import Batch, Input, Padded, Task
-from asrkit.core._input import LONGEST_SECONDS, Assets, Step
+from asrkit.core import Input, Padded, Task
+from asrkit.core._input import LONGEST_SECONDS, Assets, Batch, Step
 from asrkit.corpus._index import Index, Rows
 from asrkit.corpus._indexing import SAMPLE_RATES
 from asrkit.hyperparams import Define

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from asrkit._errors import UserError
-from asrkit.core import Batch, Input, Metric, Padded, Task
-from asrkit.core._input import Assets
+from asrkit.core import Input, Metric, Padded, Task
+from asrkit.core._input import Assets, Batch
 from asrkit.core._layer import named_weights
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index, Rows

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from asrkit._errors import RunError
-from asrkit.core import Batch, Metric, Seed, TrainParams
+from asrkit.core import Metric, Seed, TrainParams
+from asrkit.core._input import Batch
 from asrkit.runner._model import Means, Model, compiled
 
 
