@@ -29,9 +29,9 @@ lint: .venv/.installed .venv/.extra-lint
 	done
 
 format: .venv/.extra-lint
-	$(BIN)/ruff check --fix .
-	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
 
 # Trains the recipes in full, and holds them to the figures in the docs. About half an hour.
 check-recipes: .venv/.installed .venv/.extra-test
@@ -42,7 +42,7 @@ check-install:
 	PYTHON=$(PYTHON) scripts/check_install.sh
 
 clean:
-	rm -rf .venv build asrkit.egg-info asrkit/ops/*.so
+	rm -rf .venv build asrkit.egg-info asrkit/*/*.so
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

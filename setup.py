@@ -19,10 +19,11 @@ FLAGS = [
     "-fno-trapping-math",
 ]
 EDIT_DISTANCE = "asrkit/ops/edit_distance.cc"
+CORPUS_MODULE = "asrkit/ops/corpus_module.cc"
 
 kernels = Extension(
     "asrkit.ops._kernels",
-    sorted(set(glob("asrkit/ops/*.cc")) - {EDIT_DISTANCE}),
+    sorted(set(glob("asrkit/ops/*.cc")) - {EDIT_DISTANCE, CORPUS_MODULE}),
     depends=glob("asrkit/ops/*.h"),
     extra_compile_args=FLAGS,
     extra_link_args=["-pthread"],
@@ -30,6 +31,14 @@ kernels = Extension(
 )
 levenshtein = Pybind11Extension(
     "asrkit.ops._levenshtein", [EDIT_DISTANCE], extra_compile_args=FLAGS, cxx_std=17
+)
+readers = Pybind11Extension(
+    "asrkit.corpus._native",
+    [CORPUS_MODULE, "asrkit/ops/audio_file.cc", "asrkit/ops/record.cc"],
+    depends=glob("asrkit/ops/*.h"),
+    extra_compile_args=FLAGS,
+    extra_link_args=["-pthread", "-ldl"],
+    cxx_std=17,
 )
 
 
@@ -54,4 +63,4 @@ class BuildAgainstStub(build_ext):
 
 
 with ParallelCompile():
-    setup(ext_modules=[kernels, levenshtein], cmdclass={"build_ext": BuildAgainstStub})
+    setup(ext_modules=[kernels, levenshtein, readers], cmdclass={"build_ext": BuildAgainstStub})

@@ -1,26 +1,43 @@
-"""Files that are whole or absent, and text files with errors that say where."""
+"""Local and remote paths, and files that are whole or absent."""
 
-import codecs
 import contextlib
 import os
-import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from asrkit._errors import UserError
+from asrkit._remote import SCHEME, RemotePath
+
+AnyPath = Path | RemotePath
 
 
-def publish(partial: Path, path: Path) -> None:
+def as_path(text: str | os.PathLike[str] | RemotePath) -> AnyPath:
+    """Expands ~ too, because the shell does not in --flag=~/x."""
+    text = str(text) if isinstance(text, RemotePath) else os.fspath(text)
+    return RemotePath.of(text) if SCHEME.match(text) else Path(os.path.expanduser(text))
+
+
+def absolute(path: AnyPath) -> AnyPath:
+    return Path(os.path.abspath(path)) if isinstance(path, Path) else path
+
+
+def matches(folder: AnyPath, pattern: str) -> list[AnyPath]:
+    """In order, and without hidden files."""
+    found: Iterable[AnyPath] = folder.glob(pattern)
+    return sorted((each for each in found if not each.name.startswith(".")), key=str)
+
+
+def publish(partial: AnyPath, path: AnyPath) -> None:
     """Renames a finished file into place, once its bytes are on the disk."""
-    with partial.open("rb") as file:
-        os.fsync(file.fileno())
-    partial.replace(path)
+    if isinstance(partial, Path):
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
+    partial.replace(str(path))
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
+def writing(path: AnyPath) -> Iterator[BinaryIO]:
     """Opens a file that appears at `path` only if the block completes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
@@ -32,34 +49,14 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: AnyPath, text: str) -> None:
     with writing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def read_text(path: Path) -> str:
-    """Reads a user's text file: UTF-8, or UTF-16 with a byte order mark. Lines end in "\\n"."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-        fault = text.find("\0")
-    except UnicodeDecodeError as error:
-        text, fault = data.decode("latin-1"), error.start
-    if fault >= 0:
-        line = text.count("\n", 0, fault) + 1
-        raise UserError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.")
-    return re.sub("\r\n?", "\n", text)
-
-
-def read_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Yields ("file:number", line) for each line that is not blank, stripped."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line := line.strip():
-            yield f"{path}:{number}", line
+def append_text(path: AnyPath, text: str) -> None:
+    with path.open("ab") as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def cache_folder() -> Path:

@@ -30,13 +30,17 @@ def RegisterSingleTaskModel(recipe: _Class) -> _Class:
 
 def get_params(name: str) -> Any:
     """The whole tree of Params of the recipe `module.Class`, importing its module if need be."""
+    return _params_for(name, None)
+
+
+def _params_for(name: str, facts: Any) -> Any:
     recipe = _find(name)
     from asrkit.core._recipe import Recipe, assemble  # Late, because it imports TensorFlow.
 
     if not issubclass(recipe, Recipe):
         raise UserError(f"{name} must be a subclass of asrkit.core.Recipe")
     with _blaming(f"the recipe {name}"):
-        return assemble(name, recipe())
+        return assemble(name, recipe(), facts)
 
 
 def _find(name: str) -> type:

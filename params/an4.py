@@ -42,7 +42,7 @@ class Conformer(Recipe):
     def Train(self) -> TrainParams:
         return TrainParams(
             data=An4.Params(split="train"),
-            held_out_speakers=0.1,
+            hold_out_share=0.1,
             max_steps=10_000,
             learning_rate=2e-3,
             warmup_steps=300,

@@ -28,7 +28,7 @@ class Conformer(Recipe):
     def Train(self) -> TrainParams:
         return TrainParams(
             data=LibriSpeech.Params(subsets=("train-*",)),
-            held_out_speakers=0.01,
+            hold_out_share=0.01,
             max_steps=150_000,
             learning_rate=0.05 / self.Task().Get("encoder.dim") ** 0.5,
             warmup_steps=10_000,

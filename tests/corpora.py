@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from asrkit.corpus import _detect
+
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 
@@ -17,6 +19,24 @@ TINY = (
     "task.encoder.dim:16;task.encoder.num_blocks:1;task.encoder.num_heads:2;"
     "task.encoder.subsampling_channels:4;input.batch_seconds:6"
 )
+
+
+def open_corpus(path, **options):
+    return _detect.open_corpus(str(path), **options)
+
+
+def never_lost(row, reason):
+    raise AssertionError(reason)
+
+
+def fitted(p, material):
+    return p.Instantiate(p.cls._fit(p, material))
+
+
+def age(folder):
+    """Only files that are not brand new are trusted to be unchanged."""
+    for path in [folder, *folder.rglob("*")]:
+        os.utime(path, (1e9, 1e9))
 
 
 def noise(seconds, seed=0, rate=16000):

@@ -1,19 +1,13 @@
 import numpy as np
 import pytest
-import soundfile
 import tensorflow as tf
-from corpora import noise, some_utterances, write_subset
+from corpora import fitted, never_lost, open_corpus, some_utterances, write_subset
 
-from asrkit import RunError, UserError
-from asrkit.corpus._detect import open_corpus
+from asrkit import UserError
 from asrkit.inputs import Characters, SentencePieces, SpeechInput, Words, _speech
 from asrkit.tasks.asr import AsrTask
 
 TEXTS = ["THE CAT'S HAT", "a naïve ﬁsh", "日本 語", "THE THEME OF THE CAT"]
-
-
-def fitted(p, material):
-    return p.Instantiate(p.cls._fit(p, material))
 
 
 @pytest.mark.parametrize(
@@ -31,6 +25,8 @@ def test_tokens_give_the_text_back_and_leave_0_for_the_blank(p):
     for text in [*TEXTS, ""]:
         assert tokenizer.decode(tokenizer.encode(text)) == text
         assert min(tokenizer.encode(text), default=2) >= 2
+    texts = [*TEXTS, "", "THE Z"]
+    assert tokenizer._labels(texts).to_list() == [tokenizer.encode(text) for text in texts]
     assert 1 in tokenizer.encode("THE Z")
     assert 0 not in tokenizer.encode("<blank>")
 
@@ -55,8 +51,8 @@ def test_steps_are_the_same_wherever_the_pipeline_starts(corpus, monkeypatch):
     pipeline = fitted(p, corpus)
     monkeypatch.setattr(_speech, "_STEPS_PER_REQUEST", 4)
 
-    unbroken = list(pipeline._training_steps(corpus, 1, range(11)))
-    resumed = list(pipeline._training_steps(corpus, 1, range(6, 11)))
+    unbroken = list(pipeline._training_steps(corpus, 1, range(11), never_lost))
+    resumed = list(pipeline._training_steps(corpus, 1, range(6, 11), never_lost))
 
     assert (len(unbroken), len(resumed)) == (11, 5)
     np.testing.assert_equal(as_arrays(resumed), as_arrays(unbroken[6:]))
@@ -72,7 +68,7 @@ def test_training_batches_pair_each_recording_with_its_labels(tmp_path):
     utterances = {f"1-1-{n}": (0.5 + n / 10, "A" * n) for n in range(1, 9)}
     corpus = open_corpus(write_subset(tmp_path / "train", utterances))
     pipeline = fitted(SpeechInput.Params(batch_seconds=4, micro_batch_seconds=2), corpus)
-    for step in pipeline._training_steps(corpus, 1, range(6)):
+    for step in pipeline._training_steps(corpus, 1, range(6), never_lost):
         for features, labels in step.batches:
             np.testing.assert_array_equal(features.lengths, 48 + 10 * labels.lengths)
 
@@ -80,7 +76,7 @@ def test_training_batches_pair_each_recording_with_its_labels(tmp_path):
 def test_evaluation_sees_each_utterance_once_with_normalised_features(corpus):
     pipeline = fitted(SpeechInput.Params(batch_seconds=3), corpus)
     seen, frames = [], []
-    for rows, (features, labels) in pipeline._evaluation_batches(corpus):
+    for rows, (features, labels) in pipeline._evaluation_batches(corpus, never_lost):
         seen += rows.tolist()
         frames.append(features.values[features.mask()])
         for row, ids, count in zip(rows, *labels, strict=True):
@@ -114,14 +110,3 @@ def test_unusable_utterances_are_named_exactly(tmp_path):
     strict = fitted(SpeechInput.Params(max_seconds=1), corpus)
     assert list(strict._unusable(corpus, task, training=False)) == [1, 2, 3, 4, 5]
     assert strict._unusable(corpus, None, training=False) == {}
-
-
-@pytest.mark.parametrize("change", ["deleted", "longer"])
-def test_a_file_that_changes_in_mid_run_is_named(corpus, change):
-    pipeline = fitted(SpeechInput.Params(), corpus)
-    file = corpus.root / corpus.paths[5]
-    file.unlink()
-    if change == "longer":
-        soundfile.write(file, noise(3), 16000)
-    with pytest.raises(RunError, match=rf"^[^\n]*{file.name}[^\n\[\]]*$"):
-        list(pipeline._training_steps(corpus, 1, range(2)))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrkit.inputs._plan import BatchPlan, partition
+from asrkit.inputs._plan import BatchPlan, BucketPlan, MixedPlan, partition
 
 some_lengths = st.lists(st.integers(1, 1000), min_size=1, max_size=60).map(np.array)
 
@@ -66,3 +66,46 @@ def test_utterances_of_equal_length_mix_too():
     assert not {frozenset(b.rows) for b in epoch(plan, 0)} & {
         frozenset(b.rows) for b in epoch(plan, 1)
     }
+
+
+@given(some_lengths, st.integers(0, 99))
+def test_sorted_epochs_go_from_short_to_long(lengths, seed):
+    plan = BatchPlan(lengths[np.newaxis], 1000, 0.0, seed, sorted_epochs=2)
+    for number in (0, 1):
+        order = np.concatenate([lengths[batch.rows] for batch in epoch(plan, number)])
+        assert order.tolist() == sorted(lengths)
+
+
+def test_later_epochs_are_shuffled():
+    lengths = np.arange(1, 200)
+    plan = BatchPlan(lengths[np.newaxis], 200, 0.0, seed=1, sorted_epochs=1)
+    assert np.concatenate([lengths[b.rows] for b in epoch(plan, 1)]).tolist() != lengths.tolist()
+
+
+@given(some_lengths, st.lists(st.integers(1, 9), min_size=3, max_size=3), st.integers(0, 99))
+def test_a_bucket_is_batched_alone_and_in_the_fewest_steps(lengths, limits, number):
+    buckets = np.searchsorted([100, 500, 1000], lengths)
+
+    batches = epoch(BucketPlan(lengths[np.newaxis], buckets, limits, seed=1), number)
+
+    assert sorted(np.concatenate([batch.rows for batch in batches])) == list(range(len(lengths)))
+    assert len(batches) == sum(-(-np.sum(buckets == k) // limits[k]) for k in range(3))
+    for batch in batches:
+        (bucket,) = set(buckets[batch.rows])
+        assert len(batch.rows) <= limits[bucket]
+
+
+@given(st.lists(st.floats(0.05, 20), min_size=1, max_size=4), st.sampled_from([0, 10**12]))
+def test_a_mixture_keeps_to_its_weights_and_repeats_nothing_early(weights, first):
+    parts = [
+        (np.arange(5) + 5 * k, BatchPlan(np.ones([1, 5], int), 1, 0.0, k), weight)
+        for k, weight in enumerate(weights)
+    ]
+    plan = MixedPlan(parts)
+
+    counts = np.bincount([plan[first + step].rows[0] for step in range(200)], minlength=20)
+
+    for k, weight in enumerate(weights):
+        own = counts[5 * k : 5 * k + 5]
+        assert abs(own.sum() - 200 * weight / sum(weights)) < len(weights)
+        assert np.ptp(own) <= (2 if first else 1)

@@ -12,7 +12,8 @@ from asrkit.cli import _asrkit, _trainer
 from asrkit.core._recipe import RunParams, TrainParams
 from asrkit.hyperparams import _CLASSES
 
-BASE = {"_errors", "_files", "_params_text", "_params_types", "hyperparams"}
+BASE = {"_errors", "_params_text", "_params_types", "hyperparams", "_parallel", "_writing_systems"}
+BASE |= {"_files", "_remote", "_tensorflow", "_text_files"}
 CORE = BASE | {"corpus", "core"}
 MAY_IMPORT = {
     "corpus": BASE,

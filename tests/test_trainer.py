@@ -78,7 +78,7 @@ def test_real_dev_and_test_sets_are_scored_whole(run, data, logdir):
     result = run("train.max_steps:2")
 
     assert "held out" not in result.err
-    assert "2 of 14 utterances are not trained on" in result.err
+    assert "2 of 14 utterances (14.3%) are not trained on" in result.err
     skipped = (logdir / "train/skipped.txt").read_text().splitlines()
     assert [line.split(": ")[:2] for line in skipped] == [
         ["9-1-1", "too long"],

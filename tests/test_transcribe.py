@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import jiwer
 import numpy as np
@@ -38,7 +39,7 @@ def recognizer(logdir):
 @pytest.fixture(scope="module")
 def test_set():
     corpus = SyntheticDigits.Params(split="test").Instantiate()._index(None)
-    return corpus.root / corpus.subsets[0]
+    return Path(corpus.paths[0]).parents[2]
 
 
 def texts(path):

@@ -6,8 +6,11 @@ import math
 from collections.abc import Sequence
 
 from asrkit import registry
-from asrkit.cli import _process, _score, _transcribe
-from asrkit.corpus import _download
+from asrkit._errors import UserError
+from asrkit.cli import _inspect, _process, _score, _transcribe
+from asrkit.corpus import _download, _pack
+from asrkit.corpus._detect import open_corpus
+from asrkit.corpus._index import NO_TRANSCRIPT
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,13 +35,40 @@ def _parser() -> argparse.ArgumentParser:
 
     download = command("download", _fetch, "fetch a public corpus; run it again to resume")
     download.add_argument("name", metavar="NAME", help=", ".join(_download.CATALOG))
-    _process.add_data_dir(download, "the folder to put it in")
+    download.add_argument(
+        "--data_dir",
+        type=_process.local_path,
+        metavar="DIR",
+        default=_process.default_data_dir(),
+        help="the folder to put it in (default: $ASRKIT_DATA, else data/)",
+    )
     download.add_argument("--mirror", metavar="URL", help="another folder with the same archives")
+
+    inspect = command("inspect", _inspect.run, "describe a corpus, and say what would be skipped")
+    form = inspect.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the whole report as JSON")
+    form.add_argument("--list", action="store_true", help="print a JSON line for each utterance")
+
+    pack = command("pack", _write_shards, "write a corpus as TFRecord shards of compressed audio")
+    pack.add_argument(
+        "--out", type=_process.path, required=True, metavar="DIR", help="a new folder"
+    )
+    pack.add_argument(
+        "--shard_megabytes", type=_positive, default=256, metavar="N", help="default: %(default)s"
+    )
+    for each in (inspect, pack):
+        each.add_argument(
+            "corpus", type=_process.location, metavar="CORPUS", help="a folder or a manifest"
+        )
 
     transcribe = command("transcribe", _transcribe.run, "write down the words in audio")
     transcribe.add_argument("--model", type=_process.path, required=True, help="a logdir")
     transcribe.add_argument(
-        "inputs", type=_process.path, nargs="+", metavar="INPUT", help="an audio file or a corpus"
+        "inputs",
+        type=_process.location,
+        nargs="+",
+        metavar="INPUT",
+        help="an audio file or a corpus",
     )
     transcribe.add_argument(
         "--format",
@@ -47,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a line for each utterance: its text (default), `id text`, or JSON",
     )
     transcribe.add_argument(
-        "--batch_seconds", type=_seconds, metavar="S", help="the most padded audio at once"
+        "--batch_seconds", type=_positive, metavar="S", help="the most padded audio at once"
     )
     transcribe.add_argument(
         "--import",
@@ -59,25 +89,44 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     score = command("score", _score.run, "compare transcripts with references")
-    score.add_argument("ref", type=_process.path, metavar="REF", help="`id text` lines or a corpus")
+    score.add_argument(
+        "ref", type=_process.location, metavar="REF", help="`id text` lines or a corpus"
+    )
     score.add_argument("hyp", type=_process.path, metavar="HYP", help="`id text` lines")
     score.add_argument("--json", action="store_true", help="print the figures as JSON")
+    score.add_argument("--normalize", action="store_true", help="ignore case and punctuation")
+    for each in (inspect, pack, transcribe, score):
+        _process.add_allow_shell_commands(each)
     return parser
 
 
-def _seconds(text: str) -> float:
+def _positive(text: str) -> float:
     try:
         if 0.001 <= float(text) < math.inf:
             return float(text)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
 def _list_models(_: argparse.Namespace) -> None:
     recipes = registry._built_in_recipes()
     for name, summary in recipes.items():
         print(f"{name:<{max(map(len, recipes))}}  {summary}")
+
+
+def _write_shards(flags: argparse.Namespace) -> None:
+    corpus = open_corpus(flags.corpus, flags.allow_shell_commands)
+    problems = corpus.known_problems()
+    if len(problems) == len(corpus):
+        raise UserError(f"no utterance can be used. The first is {corpus.describe(0, problems[0])}")
+    unreadable = {row: reason for row, reason in problems.items() if reason != NO_TRANSCRIPT}
+    _inspect.warn_of(corpus, unreadable, "cannot be packed")
+    packed = _pack.pack(corpus, flags.out, round(flags.shard_megabytes * 1e6))
+    print(
+        f"{flags.out}: {packed.utterances:,} utterances in {packed.shards:,} shards, "
+        f"{packed.size_in_bytes / 1e6:,.1f} MB"
+    )
 
 
 def _fetch(flags: argparse.Namespace) -> None:

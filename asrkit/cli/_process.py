@@ -15,6 +15,7 @@ from absl.flags import argparse_flags
 from tqdm import tqdm
 
 from asrkit._errors import RunError, UserError, suggest
+from asrkit._files import AnyPath, as_path
 
 _log = logging.getLogger("asrkit")
 
@@ -43,41 +44,38 @@ class Parser(argparse_flags.ArgumentParser):
         raise UserError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
 
 
-def add_data_dir(parser: argparse.ArgumentParser, meaning: str) -> None:
+def default_data_dir() -> str:
+    return os.environ.get("ASRKIT_DATA") or "data"
+
+
+def add_allow_shell_commands(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--data_dir",
-        type=path,
-        metavar="DIR",
-        default=os.environ.get("ASRKIT_DATA") or "data",
-        help=f"{meaning} (default: $ASRKIT_DATA, else data/)",
+        "--allow_shell_commands",
+        action="store_true",
+        help="run the commands in a wav.scp or a Lhotse manifest; only for files that you trust",
     )
 
 
-def path(text: str) -> Path:
-    """A path flag. The shell does not expand the ~ in --flag=~/x."""
-    if not text or "://" in text:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a local path")
-    return Path(os.path.expanduser(text))
-
-
-def import_tensorflow_quietly() -> None:
-    """A user who sets TF_CPP_MIN_LOG_LEVEL gets TensorFlow's messages back."""
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
-        return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    # Some notices are printed before TensorFlow reads that setting.
-    sys.stderr.flush()
-    saved = os.dup(2)
+def location(text: str) -> str:
+    """A path, a URL for tf.io.gfile, or `tfrecord:GLOB`."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
     try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        import tensorflow as tf
+        if not isinstance(found := as_path(text), Path):
+            found.exists()
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot reach {text}: {error.strerror}") from None
+    return text
 
-        tf.config.list_physical_devices()
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-    tf.get_logger().setLevel(logging.ERROR)
+
+def path(text: str) -> AnyPath:
+    return as_path(location(text))
+
+
+def local_path(text: str) -> Path:
+    if not text or not isinstance(found := as_path(text), Path):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a local path")
+    return found
 
 
 class _AboveProgressBars(logging.Handler):

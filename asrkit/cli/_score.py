@@ -4,22 +4,24 @@ import argparse
 import json
 import logging
 from collections.abc import Collection
-from pathlib import Path
 
-from asrkit import _files
+from asrkit import _text_files
 from asrkit._errors import UserError
+from asrkit._files import AnyPath, as_path
 from asrkit._scoring import error_rates
-from asrkit.corpus._detect import open_corpus
-from asrkit.corpus._indexing import clean_text
+from asrkit._writing_systems import clean, is_unspaced, normalize
+from asrkit.cli._inspect import warn_of
+from asrkit.corpus._detect import is_corpus, open_corpus
+from asrkit.corpus._index import NO_TRANSCRIPT, Index
 
 _log = logging.getLogger(__name__)
 
 
 def run(flags: argparse.Namespace) -> None:
-    if (corpus := open_corpus(flags.ref)) is None:
-        references = _read_transcripts(flags.ref)
+    if is_corpus(flags.ref):
+        references = _transcripts_of(open_corpus(flags.ref, flags.allow_shell_commands))
     else:
-        references = dict(zip(corpus.ids, corpus.texts, strict=True))
+        references = _read_transcripts(as_path(flags.ref))
     hypotheses = _read_transcripts(flags.hyp)
     if not references:
         raise UserError(f"{flags.ref} has no `id text` lines")
@@ -34,21 +36,40 @@ def run(flags: argparse.Namespace) -> None:
     _warn(missing, f"are not in {flags.hyp}, and count as deletions")
     _warn(extra, f"are not in {flags.ref}, and are not scored")
 
-    score = error_rates(list(references.values()), [hypotheses.get(id, "") for id in references])
+    said, heard = list(references.values()), [hypotheses.get(id, "") for id in references]
+    if flags.normalize:
+        said, heard = (list(map(normalize, texts)) for texts in (said, heard))
+    score = error_rates(said, heard)
     if flags.json:
         counts = {"utterances": len(references), "missing": len(missing), "extra": len(extra)}
         print(json.dumps(score | counts))
     else:
-        print(
+        lines = [
             "WER {wer:.2%} ({substitutions} substitutions, {deletions} deletions and "
-            "{insertions} insertions in {words} words)\nCER {cer:.2%}".format(**score)
-        )
+            "{insertions} insertions in {words} words)",
+            "CER {cer:.2%}",
+        ]
+        print("\n".join(reversed(lines) if is_unspaced(said) else lines).format(**score))
 
 
-def _read_transcripts(path: Path) -> dict[str, str]:
+def _transcripts_of(corpus: Index) -> dict[str, str]:
+    """The audio does not matter here, so a row counts as long as it has a transcript."""
+    transcripts: dict[str, str] = {}
+    unscored = {}
+    for row, (id, text) in enumerate(zip(corpus.ids, corpus.texts, strict=True)):
+        problem = corpus.problems[row]
+        if problem == NO_TRANSCRIPT or (problem and not text) or id in transcripts:
+            unscored[row] = problem or "its id is used twice"
+        else:
+            transcripts[id] = text
+    warn_of(corpus, unscored, "are not scored")
+    return transcripts
+
+
+def _read_transcripts(path: AnyPath) -> dict[str, str]:
     transcripts = {}
-    for where, line in _files.read_lines(path):
-        id, _, text = clean_text(line).partition(" ")
+    for where, line in _text_files.read_lines(path):
+        id, _, text = clean(line).partition(" ")
         if id in transcripts:
             raise UserError(f"{where}: the id {id} is used twice. Lines must be `id text`.")
         transcripts[id] = text

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asrkit import _files, registry
+from asrkit import _tensorflow, _text_files, registry
 from asrkit._errors import UserError
 from asrkit.cli import _process
+from asrkit.corpus._dataset import Data
 from asrkit.runner._jobs import parse_jobs
 
 if TYPE_CHECKING:
     from asrkit.core._recipe import RunParams
+    from asrkit.runner._settings import Override
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +44,15 @@ def _parser() -> argparse.ArgumentParser:
         default="sync",
         help="sync runs the jobs (default); the others print the Params or the variables",
     )
-    _process.add_data_dir(parser, "the corpus, or a folder that holds it; never written to")
+    parser.add_argument(
+        "--data_dir",
+        type=_process.location,
+        metavar="PATH",
+        default=_process.default_data_dir(),
+        help="the corpus (a folder or a manifest), or a folder that holds it; never written to "
+        "(default: $ASRKIT_DATA, else data/)",
+    )
+    _process.add_allow_shell_commands(parser)
     parser.add_argument(
         "--logdir", type=_process.path, metavar="DIR", help="the run (default: runs/<model>)"
     )
@@ -78,27 +88,42 @@ def _run(flags: argparse.Namespace) -> None:
     if not flags.model:
         raise UserError("--model is required. `asrkit models` lists the recipes.")
     jobs = parse_jobs(flags.job)
-    texts = [(str(file), _files.read_text(file)) for file in flags.model_params_file_override]
+    texts = [(str(file), _text_files.read_text(file)) for file in flags.model_params_file_override]
     texts += [("--model_params_override", text) for text in flags.model_params_override]
 
-    _process.import_tensorflow_quietly()
+    _tensorflow.import_quietly()
     from asrkit.runner._logdir import Logdir
     from asrkit.runner._run import Run
-    from asrkit.runner._settings import Override, overridden
+    from asrkit.runner._settings import Override
 
     device = _choose_device(flags.run_locally)
     recipe = registry.get_params(flags.model)
     registry._import_built_in_recipes()
     overrides = [Override(*each) for each in texts]
+    data = Data(flags.data_dir, flags.allow_shell_commands)
     if flags.mode == "inspect_params":
-        print(overridden(recipe, overrides).ToText(), end="")
+        print(_params_to_inspect(recipe, overrides, data).ToText(), end="")
     elif flags.mode == "inspect_model":
-        print(_inspect_model(overridden(recipe, overrides), flags.data_dir), end="")
+        print(_inspect_model(_params_to_inspect(recipe, overrides, data), data), end="")
     else:
         logdir = Logdir(flags.logdir or Path("runs", flags.model))
-        run = Run(recipe, overrides, jobs, logdir, flags.data_dir)
         _log.info("Running %s on %s", flags.model, device)
-        run.run()
+        Run(recipe, overrides, jobs, logdir, data).run()
+
+
+def _params_to_inspect(
+    recipe: "RunParams", overrides: Sequence["Override"], data: Data
+) -> "RunParams":
+    from asrkit.runner import _choices, _settings
+
+    if _choices.chosen_keys(recipe.model):
+        try:
+            facts = _choices.measure(recipe, overrides, data)
+        except UserError as error:
+            _log.warning("these are the choices for 100 hours, since %s", error)
+        else:
+            return _choices.fitted(recipe, overrides, facts)
+    return _settings.overridden(recipe, overrides)
 
 
 def _choose_device(wanted: str | None) -> str:
@@ -113,7 +138,7 @@ def _choose_device(wanted: str | None) -> str:
     return "the CPU" if wanted == "cpu" else f"GPU 0 of {len(gpus)}"
 
 
-def _inspect_model(p: "RunParams", data_dir: Path) -> str:
+def _inspect_model(p: "RunParams", data: Data) -> str:
     from asrkit.core._layer import named_weights
     from asrkit.runner._datasets import Datasets
     from asrkit.runner._model import Model, model_analysis
@@ -121,4 +146,4 @@ def _inspect_model(p: "RunParams", data_dir: Path) -> str:
 
     if sizes := p.input.cls._planned_sizes(p.input):
         return model_analysis(named_weights(p.task.Instantiate(*sizes)))
-    return model_analysis(Model(p, fit_assets(p, Datasets(p, data_dir).get("train"))).weights)
+    return model_analysis(Model(p, fit_assets(p, Datasets(p, data).get("train"))).weights)

@@ -5,12 +5,11 @@ import itertools
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
-from asrkit import registry
+from asrkit import _tensorflow, registry
 from asrkit._errors import UserError
-from asrkit.cli import _process
-from asrkit.corpus._detect import open_corpus
+from asrkit._files import as_path
+from asrkit.corpus import _detect
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_files
 
@@ -24,17 +23,17 @@ FORMATS: dict[str, Callable[[str, str], str]] = {
 def run(flags: argparse.Namespace) -> int:
     """An unreadable utterance keeps its line, with no text, so that lines still match inputs."""
     for path in flags.inputs:
-        if not path.exists():
+        if not _detect.exists(path):
             raise UserError(f"there is no file or folder {path}")
-    corpora = list(_corpora(flags.inputs))
+    corpora = list(_corpora(flags.inputs, flags.allow_shell_commands))
 
-    _process.import_tensorflow_quietly()
+    _tensorflow.import_quietly()
     from asrkit.inference import Recognizer
 
     for module in flags.modules:
         if not registry._import_user_module(module):
             raise UserError(f"--import: there is no module {module} on the Python path or here")
-    recognizer = Recognizer(flags.model, flags.batch_seconds)
+    recognizer = Recognizer(str(flags.model), flags.batch_seconds)
     status = 0
     for corpus in corpora:
         texts, problems = recognizer._transcribe_corpus(corpus)
@@ -46,9 +45,10 @@ def run(flags: argparse.Namespace) -> int:
     return status
 
 
-def _corpora(inputs: Sequence[Path]) -> Iterator[Index]:
+def _corpora(inputs: Sequence[str], allow_commands: bool) -> Iterator[Index]:
     """In the order given. Neighbouring files make one corpus, so that they are batched."""
-    opened = [(path, open_corpus(path)) for path in inputs]
-    for are_files, group in itertools.groupby(opened, key=lambda each: each[1] is None):
-        paths, corpora = zip(*group, strict=True)
-        yield from [index_files(paths)] if are_files else corpora
+    for are_corpora, group in itertools.groupby(inputs, _detect.is_corpus):
+        if are_corpora:
+            yield from (_detect.open_corpus(each, allow_commands) for each in group)
+        else:
+            yield index_files([as_path(each) for each in group])

@@ -1,18 +1,19 @@
 """What the runner needs from an input pipeline."""
 
 import abc
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from asrkit.core._padded import Padded
 from asrkit.core._task import Task
-from asrkit.corpus._index import Index, Rows
+from asrkit.corpus._index import Index
+from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Configurable, Define
 
-LONGEST_SECONDS = 300.0
-"""Attention needs memory for the square of the length, so longer audio is refused."""
+Lost = Callable[[int, str], None]
+"""Is told the row and the reason, when an utterance that was sound can no longer be read."""
 
 Assets = Mapping[str, bytes]
 """What an input learns from the training set, as files: the tokenizer, feature statistics."""
@@ -26,7 +27,7 @@ class Batch(NamedTuple):
 
 
 class Step(NamedTuple):
-    batches: list[Batch]
+    batches: list[Batch]  # Empty if all of the step's audio was lost.
     audio_seconds: float
     epochs: float  # Finished by the end of this step.
 
@@ -65,12 +66,14 @@ class Input(Configurable):
 
     @abc.abstractmethod
     def _training_steps(
-        self, corpus: Index, seed: int, steps: range
+        self, corpus: Index, seed: int, steps: range, lost: Lost
     ) -> Generator[Step, None, None]:
         """Each step is a function of the corpus, the seed and its number alone."""
 
     @abc.abstractmethod
-    def _evaluation_batches(self, corpus: Index) -> Generator[tuple[Rows, Batch], None, None]:
+    def _evaluation_batches(
+        self, corpus: Index, lost: Lost
+    ) -> Generator[tuple[Rows, Batch], None, None]:
         """Each utterance once, without augmentation."""
 
     @abc.abstractmethod
@@ -79,6 +82,10 @@ class Input(Configurable):
 
     @abc.abstractmethod
     def _text(self, ids: Sequence[int]) -> str: ...
+
+    @abc.abstractmethod
+    def _references(self, corpus: Index) -> list[str]:
+        """The transcripts that a perfect model would give."""
 
     @property
     def _batch_spec(self) -> Batch:

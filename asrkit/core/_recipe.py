@@ -1,11 +1,12 @@
 """Recipes, and the one tree of Params that describes a run."""
 
 import abc
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from asrkit._errors import UserError
 from asrkit.core import _input, _task
 from asrkit.corpus import Dataset
+from asrkit.corpus._facts import Facts
 from asrkit.hyperparams import Define, Params
 
 
@@ -13,9 +14,13 @@ class TrainParams(Params):
     """What to train on, how, and for how long."""
 
     data: Dataset.Params = Define(Dataset.Params(), "The training set.")
-    held_out_speakers: float = Define(
-        0.1, "Where there is no Dev set, the share of speakers to make it.", at_least=0, at_most=1
+    max_skipped: float = Define(
+        0.05, "The largest share of bad rows that a run goes on with.", at_least=0, at_most=1
     )
+    hold_out: Literal["speakers", "utterances"] = Define(
+        "speakers", "Where there is no Dev set, what to make it of."
+    )
+    hold_out_share: float = Define(0.1, "How many of them.", at_least=0, at_most=1)
     max_steps: int = Define(1000, "Optimizer steps. Raise it to extend a run.", at_least=1)
     seed: int = Define(
         1, "Decides weights, batches, augmentation and dropout.", at_least=0, at_most=2**31 - 1
@@ -69,6 +74,11 @@ class RunParams(Params):
 class Recipe(abc.ABC):
     """A whole experiment. Each method gives the keys that start with its name."""
 
+    _chosen_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that follow from `_facts`. With any, the trainer looks at the corpus first."""
+
+    _facts = Facts()
+
     @abc.abstractmethod
     def Task(self) -> _task.Task.Params:
         """The model."""
@@ -89,7 +99,8 @@ class Recipe(abc.ABC):
         return None
 
 
-def assemble(name: str, recipe: Recipe) -> RunParams:
+def assemble(name: str, recipe: Recipe, facts: Facts | None) -> RunParams:
+    recipe._facts = facts or Facts()
     parts: dict[str, Any] = {}
     for method in (recipe.Task, recipe.Input, recipe.Train, recipe.Dev, recipe.Test):
         key = method.__name__.lower()

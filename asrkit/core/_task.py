@@ -35,6 +35,10 @@ class Task(Configurable, tf.Module):
         tf.Module.__init__(self)
         self.p = p
 
+    @classmethod
+    def _headline(cls, p: Any) -> str:
+        return cls.headline
+
     @abc.abstractmethod
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
         """Training lowers the entry "loss". Other entries are only reported."""

@@ -1,8 +1,8 @@
-"""Corpora where they lie, as one kind of index. Nothing here imports TensorFlow."""
+"""Corpora where they lie, as one kind of index. Only a remote path makes TensorFlow load."""
 
+from asrkit.corpus._custom import Corpus, Mixture
 from asrkit.corpus._dataset import Dataset
-from asrkit.corpus._librispeech import LibriSpeech
-from asrkit.corpus._sphinx import An4
+from asrkit.corpus._public import An4, LibriSpeech
 from asrkit.corpus._synthetic import SyntheticDigits
 
-__all__ = ["An4", "Dataset", "LibriSpeech", "SyntheticDigits"]
+__all__ = ["An4", "Corpus", "Dataset", "LibriSpeech", "Mixture", "SyntheticDigits"]

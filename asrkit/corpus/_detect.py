@@ -1,21 +1,129 @@
-"""Recognises a corpus by what it holds."""
+"""Recognises a corpus by what it holds, and its splits by their names."""
 
+import logging
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from asrkit._errors import UserError
-from asrkit.corpus import _librispeech, _sphinx
+from asrkit._files import AnyPath, absolute, as_path
+from asrkit.corpus._audio import is_audio_name
 from asrkit.corpus._index import Index
+from asrkit.corpus._indexing import index_parts
+from asrkit.corpus._listing import Part, entries
+from asrkit.corpus._readers import folder, kaldi, librispeech, lingvo, manifests, packed, sphinx
+
+_log = logging.getLogger(__name__)
+
+_SPLITS = {
+    "test": {"test", "testing", "eval"},
+    "dev": {"dev", "devel", "development", "val", "valid", "validation"},
+    "train": {"train", "training"},
+}
 
 
-def open_corpus(path: Path) -> Index | None:
-    """The whole corpus at `path`. None for a file that is not a corpus's list of utterances."""
-    if lists := _sphinx.find_lists(path):
-        return _sphinx.index_lists(lists)
-    if not path.is_dir():
-        return None
-    if folders := _librispeech.find_folders(path):
-        return _librispeech.index_folders(folders)
-    raise UserError(
-        f"{path} is not a corpus: it has neither LibriSpeech's *.trans.txt nor Sphinx's "
-        "etc/*.fileids."
-    )
+def split_of(name: str) -> str | None:
+    """Of several such words the last has the say, as in `train_dev`."""
+    words = reversed(re.findall("[a-z]+", name.lower()))
+    return next((split for word in words for split in _SPLITS if word in _SPLITS[split]), None)
+
+
+def open_corpus(location: str, allow_commands: bool = False) -> Index:
+    """All the splits at `location`: a folder, a manifest, or `tfrecord:GLOB`."""
+    return index_parts(find_parts(location), allow_commands)
+
+
+def is_corpus(location: str) -> bool:
+    """False for any other file: audio, or `id text` lines."""
+    if location.startswith(lingvo.PREFIX) or (path := as_path(location)).is_dir():
+        return True
+    try:
+        return bool(_in_file(absolute(path)))
+    except UserError:  # Whoever reads it as something else will say what is wrong.
+        return False
+
+
+def exists(location: str) -> bool:
+    return location.startswith(lingvo.PREFIX) or as_path(location).exists()
+
+
+def find_parts(location: str) -> list[Part]:
+    if location.startswith(lingvo.PREFIX):
+        return lingvo.from_pattern(location.removeprefix(lingvo.PREFIX))
+    path = absolute(as_path(location))
+    if not path.exists():
+        raise UserError(f"there is no file or folder {location}")
+    if path.is_dir():
+        if parts := _in_folder(path, depth=0) or _plain_folders(path):
+            return parts
+        raise UserError(
+            f"{location} is not a corpus: it has no manifest, no shards and no audio files. "
+            "docs/corpora.md lists the formats."
+        )
+    if is_audio_name(path.name) or not _is_regular(path):
+        raise UserError(f"{location} is not a corpus. Give a folder or a manifest.")
+    if parts := _in_file(path):
+        return parts
+    raise manifests.refuse(path)
+
+
+def _is_regular(path: AnyPath) -> bool:
+    """A pipe can be read only once, and opening it may wait for ever."""
+    return path.is_file() if isinstance(path, Path) else path.exists()
+
+
+def _in_file(path: AnyPath) -> list[Part]:
+    if is_audio_name(path.name) or not _is_regular(path):
+        return []
+    if path.suffix in sphinx.SUFFIXES:
+        return [sphinx.part(path)]
+    if path.name == "wav.scp":
+        return kaldi.find(path.parent)
+    if path.name == packed.INDEX:
+        return packed.find(path.parent)
+    if "tfrec" in path.name or lingvo.is_shard(path):
+        return lingvo.from_file(path)
+    return manifests.from_file(path)
+
+
+def _in_folder(path: AnyPath, depth: int) -> list[Part]:
+    """Any format but a plain folder, here or in the folders within."""
+    for find in (packed.find, kaldi.find, sphinx.find):
+        if parts := find(path):
+            return parts
+    if parts := manifests.find(path) or lingvo.find(path):
+        return _without_repeats(parts, path)
+    children = entries(path)[0]
+    if depth == 0 and (parts := _librispeech(path, children)):
+        return parts
+    parts = []
+    for name in children if depth < 2 else ():
+        for part in _in_folder(path / name, depth + 1):
+            is_named = part.name == name or (split_of(part.name) and not split_of(name))
+            parts.append(part._replace(name=part.name if is_named else f"{part.name}-{name}"))
+    return _without_repeats(parts, path)
+
+
+def _plain_folders(path: AnyPath) -> list[Part]:
+    children, files = entries(path)
+    for name in manifests.likely(files)[:3]:
+        _log.warning("%s is not read: it has no columns of audio and of text", path / name)
+    if "train" not in map(split_of, children) or any(map(is_audio_name, files)):
+        return folder.find(path)
+    return _without_repeats([part for name in children for part in folder.find(path / name)], path)
+
+
+def _librispeech(path: AnyPath, children: Sequence[str]) -> list[Part]:
+    """A folder that holds LibriSpeech among other things is not LibriSpeech."""
+    if "LibriSpeech" in children and len(children) > 1:
+        raise UserError(f"{path} holds LibriSpeech and other folders. Name the one that you mean.")
+    return librispeech.find(path)
+
+
+def _without_repeats(parts: list[Part], path: AnyPath) -> list[Part]:
+    """Beside a training set, a list with no split's name tends to repeat it, as validated.tsv."""
+    if not any(split_of(part.name) == "train" for part in parts):
+        return parts
+    if others := [part.name for part in parts if not split_of(part.name)]:
+        _log.info("Not read in %s, being no train, dev or test set: %s", path, ", ".join(others))
+    return [part for part in parts if split_of(part.name)]

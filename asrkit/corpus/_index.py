@@ -1,109 +1,132 @@
 """The corpus index: a column for each fact about the utterances."""
 
-import dataclasses
+import enum
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Rows = NDArray[np.int64]
+from asrkit.corpus._strings import Rows, Strings
+
+LONGEST_SECONDS = 300.0
+"""Attention needs memory for the square of the length, so longer audio is refused."""
+
+NO_TRANSCRIPT = "it has no transcript"
+"""The problem of an utterance that can still be transcribed."""
+
+_Values = TypeVar("_Values")
 
 
-@dataclasses.dataclass(frozen=True)
-class Strings:
-    """A column of text as spans of one buffer: a Python string each would triple the memory."""
+class Kind(enum.IntFlag):
+    """How an utterance is read. With no flag, it is local and libsndfile decodes it."""
 
-    data: NDArray[np.uint8]
-    starts: NDArray[np.int64]
-    ends: NDArray[np.int64]
-
-    @classmethod
-    def of(cls, strings: Iterable[str]) -> Self:
-        encoded = [string.encode(errors="surrogateescape") for string in strings]
-        sizes = np.array([len(each) for each in encoded], np.int64)
-        ends = np.cumsum(sizes)
-        return cls(np.frombuffer(b"".join(encoded), np.uint8), ends - sizes, ends)
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        shifts = np.cumsum([0] + [len(part.data) for part in parts])
-        return cls(
-            np.concatenate([part.data for part in parts]),
-            np.concatenate([part.starts + shifts[i] for i, part in enumerate(parts)]),
-            np.concatenate([part.ends + shifts[i] for i, part in enumerate(parts)]),
-        )
-
-    def take(self, rows: Rows) -> Self:
-        return type(self)(self.data, self.starts[rows], self.ends[rows])
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    def __getitem__(self, row: int) -> str:
-        return str(self.data.data[self.starts[row] : self.ends[row]], "utf-8", "surrogateescape")
-
-    def __iter__(self) -> Iterator[str]:
-        data = self.data.data
-        for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True):
-            yield str(data[start:end], "utf-8", "surrogateescape")
+    REMOTE = 1
+    CONTAINER = 2  # PyAV decodes it.
+    FEATURES = 4  # Lingvo's: its "samples" are 80 values for each frame, 8,000 a second.
 
 
-@dataclasses.dataclass(frozen=True)
+class _Column(Generic[_Values]):
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, index: "Index", _: type) -> _Values:
+        return index._column(self._name)
+
+
 class Index:
-    """Every utterance of a corpus, including those that cannot be read."""
+    """Every utterance of a corpus, including those that cannot be read.
 
-    root: Path
-    ids: Strings
-    paths: Strings  # Under `root`, unless absolute.
-    texts: Strings  # NFC, with single spaces.
-    speakers: Strings
-    subsets: Strings
-    problems: Strings  # Why the utterance cannot be used, or "".
-    num_samples: NDArray[np.int64]
-    sample_rates: NDArray[np.int64]
+    The columns are memory-mapped, and a part of an index copies only the columns that are used.
+    """
+
+    ids = _Column[Strings]()
+    texts = _Column[Strings]()  # NFC, with single spaces.
+    speakers = _Column[Strings]()  # "" where unknown.
+    subsets = _Column[Strings]()
+    wheres = _Column[Strings]()  # The file and line that list the utterance.
+    problems = _Column[Strings]()  # Why the utterance cannot be used, or "".
+    hashes = _Column[NDArray[np.uint32]]()  # Of the id and the text.
+    weights = _Column[NDArray[np.float32]]()  # Of the subset in a mixture, or 0.
+
+    paths = _Column[Strings]()
+    kinds = _Column[NDArray[np.uint8]]()
+    records = _Column[NDArray[np.int64]]()  # The offset in a shard, or -1.
+    starts = _Column[NDArray[np.int64]]()  # A segment's first sample, or -1 for a whole file.
+    channels = _Column[NDArray[np.int16]]()  # -1 for the mean of all.
+    num_samples = _Column[NDArray[np.int64]]()
+    sample_rates = _Column[NDArray[np.int64]]()
+
+    def __init__(self, columns: Mapping[str, Any], rows: Rows | None = None) -> None:
+        self._columns, self._rows = columns, rows
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """Joins indexes that share a root."""
         if len(parts) == 1:
             return parts[0]
         columns: dict[str, Any] = {}
-        for name, column in parts[0].columns().items():
+        for name, column in parts[0]._columns.items():
             join: Any = Strings.concatenate if isinstance(column, Strings) else np.concatenate
-            columns[name] = join([getattr(part, name) for part in parts])
-        return cls(parts[0].root, **columns)
+            columns[name] = join([part._column(name) for part in parts])
+        return cls(columns)
+
+    def _column(self, name: str) -> Any:
+        """Becomes an attribute, so that it is taken only once."""
+        column = self._columns[name]
+        return vars(self).setdefault(
+            name, column if self._rows is None else column.take(self._rows)
+        )
 
     def columns(self) -> dict[str, Any]:
-        return {name: column for name, column in vars(self).items() if name != "root"}
+        return {name: self._column(name) for name in self._columns}
+
+    def replace(self, **columns: Any) -> Self:
+        return type(self)(self.columns() | columns)
 
     def take(self, rows: Rows) -> Self:
-        taken = {name: column.take(rows) for name, column in self.columns().items()}
-        return type(self)(self.root, **taken)
+        return type(self)(self._columns, rows if self._rows is None else self._rows[rows])
+
+    def rows_except(self, rows: Iterable[int]) -> Rows:
+        return np.delete(np.arange(len(self)), list(rows))
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self._columns["ids"] if self._rows is None else self._rows)
 
     @property
     def seconds(self) -> NDArray[np.float64]:
         return self.num_samples / self.sample_rates
 
+    def has(self, kind: Kind) -> NDArray[np.bool_]:
+        return (self.kinds & int(kind)) != 0
+
     def known_problems(self) -> dict[int, str]:
         rows = np.flatnonzero(self.problems.ends > self.problems.starts).tolist()
         return {row: self.problems[row] for row in rows}
 
+    def bad_rows(self) -> dict[int, str]:
+        """What no recipe can train on, with the reasons."""
+        seconds, limit = self.seconds, f"the limit is {LONGEST_SECONDS:g} s: list it in segments"
+        reasons = {
+            row: f"too long: {seconds[row]:.2f} s, and {limit}" if seconds[row] else "no samples"
+            for row in np.flatnonzero((seconds > LONGEST_SECONDS) | (seconds == 0)).tolist()
+        }
+        return dict(sorted((reasons | self.known_problems()).items()))
+
+    def describe(self, row: int, reason: str) -> str:
+        return f"{self.ids[row]}: {reason} ({self.wheres[row]})"
+
     def summary(self) -> str:
-        seconds = self.seconds.sum()
+        speakers = len(set(self.speakers.coded()[0]) - {""})
         return (
-            f"{len(self):,} utterances, {seconds / 3600:,.2f} hours, "
-            f"{len(set(self.speakers)):,} speakers, from {', '.join(sorted(set(self.subsets)))}"
+            f"{len(self):,} utterances, {self.seconds.sum() / 3600:,.2f} hours, "
+            f"{f'{speakers:,} speakers' if speakers else 'no speaker names'}, "
+            f"from {', '.join(sorted(self.subsets.coded()[0]))}"
         )
 
     def digest(self) -> str:
-        """Changes with anything that changes the batches, but not with where the corpus is."""
-        digest = hashlib.sha256(self.num_samples.tobytes() + self.sample_rates.tobytes())
-        for name, text in zip(self.ids, self.texts, strict=True):
-            digest.update(f"{name} {text}\n".encode(errors="surrogateescape"))
+        """Changes with the utterances, but not with where or how the corpus is stored."""
+        digest = hashlib.sha256()
+        for column in (self.hashes, self.num_samples, self.sample_rates):
+            digest.update(column.tobytes())
         return digest.hexdigest()

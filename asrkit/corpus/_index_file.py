@@ -1,81 +1,92 @@
-"""An index on disk: a protobuf header, then the columns as raw arrays that are memory-mapped.
+"""Columns on disk: a protobuf header, raw arrays that are memory-mapped, and a CRC-32 of it all.
 
-One message for all of it would be copied three times on loading, and could not pass 2 GB.
+One message for everything would be copied three times on loading, and could not pass 2 GB.
 """
 
+import os
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
+from google.protobuf import message
 
 from asrkit import _files
-from asrkit.corpus._index import Index, Strings
+from asrkit._errors import UserError
+from asrkit._files import AnyPath
+from asrkit.corpus._protos import IndexHeader
+from asrkit.corpus._strings import Strings
 
 VERSION = 1
 _MAGIC = b"asrkit-index"
 
-# Built at run time, so that no generated code ties asrkit to one protobuf release.
-_SCHEMA = """
-name: "asrkit/index.proto" package: "asrkit" syntax: "proto3"
-message_type {
-  name: "IndexHeader"
-  field { name: "version" number: 1 type: TYPE_UINT32 }
-  field { name: "fingerprint" number: 2 type: TYPE_STRING }
-  field { name: "arrays" number: 3 label: LABEL_REPEATED type_name: "Array" }
-  field { name: "crc32" number: 4 type: TYPE_UINT32 }
-}
-message_type {
-  name: "Array"
-  field { name: "column" number: 1 type: TYPE_STRING }
-  field { name: "dtype" number: 2 type: TYPE_STRING }
-  field { name: "size_in_bytes" number: 3 type: TYPE_UINT64 }
-}
-"""
-_pool = descriptor_pool.DescriptorPool()
-_pool.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
-_Header = message_factory.GetMessageClass(_pool.FindMessageTypeByName("asrkit.IndexHeader"))
+
+class Stored(NamedTuple):
+    fingerprint: str
+    columns: dict[str, Any]
+
+    def table(self, name: str) -> dict[str, Any]:
+        """The columns that are called `name.column`."""
+        named = (key.partition(".") for key in self.columns)
+        return {key: self.columns[f"{name}.{key}"] for table, _, key in named if table == name}
 
 
 def _padding(size: int) -> bytes:
     return bytes(-size % 8)
 
 
-def save(index: Index, fingerprint: str, path: Path) -> None:
-    header, blocks = _Header(version=VERSION, fingerprint=fingerprint), []
-    for name, column in index.columns().items():
-        for array in vars(column).values() if isinstance(column, Strings) else [column]:
-            header.arrays.add(column=name, dtype=array.dtype.str, size_in_bytes=array.nbytes)
-            blocks += [array.data, _padding(array.nbytes)]
-    for block in blocks:
-        header.crc32 = zlib.crc32(block, header.crc32)
-    encoded = header.SerializeToString()
+def save(tables: Mapping[str, Mapping[str, Any]], fingerprint: str, path: AnyPath) -> None:
+    header, blocks = IndexHeader(version=VERSION, fingerprint=fingerprint), list[Any]()
+    for table, columns in tables.items():
+        for name, column in columns.items():
+            for array in vars(column).values() if isinstance(column, Strings) else [column]:
+                header.arrays.add(
+                    column=f"{table}.{name}", dtype=array.dtype.str, size_in_bytes=array.nbytes
+                )
+                blocks += [np.ascontiguousarray(array).data, _padding(array.nbytes)]
+    encoded, crc = header.SerializeToString(), 0
+    start = _MAGIC + len(encoded).to_bytes(4, "little") + encoded + _padding(len(encoded))
     with _files.writing(path) as file:
-        file.write(_MAGIC + len(encoded).to_bytes(4, "little") + encoded + _padding(len(encoded)))
-        file.writelines(blocks)
+        for block in (start, *blocks):
+            crc = zlib.crc32(block, crc)
+            file.write(block)
+        file.write(crc.to_bytes(4, "little"))
 
 
-def load(path: Path, fingerprint: str, root: Path) -> Index | None:
-    """None if the file is missing, damaged, of another version, or about other files."""
+def load(path: AnyPath) -> Stored:
     try:
-        data = np.asarray(np.memmap(path, np.uint8, "r"))
-        start = len(_MAGIC) + 4
-        size = int.from_bytes(data[len(_MAGIC) : start].tobytes(), "little")
-        header = _Header.FromString(data[start : start + size].tobytes())
+        with path.open("rb") as file:
+            data: Any
+            if isinstance(path, Path):
+                data = np.asarray(np.memmap(file, np.uint8, "r"))
+            else:
+                data = np.frombuffer(file.read(), np.uint8)
+            start = len(_MAGIC) + 4
+            size = int.from_bytes(data[len(_MAGIC) : start].tobytes(), "little")
+            header = IndexHeader.FromString(data[start : start + size].tobytes())
+            if header.version > VERSION:
+                raise UserError(f"{path} has version {header.version}: it needs a newer asrkit")
+            _check_crc(file, len(data) - 4)
         body = data[start + size + len(_padding(size)) :]
-        found = (header.version, header.fingerprint, header.crc32)
-        if found != (VERSION, fingerprint, zlib.crc32(body.data)):
-            return None
         arrays: dict[str, list[Any]] = {}
         for array in header.arrays:
-            arrays.setdefault(array.column, []).append(
-                body[: array.size_in_bytes].view(array.dtype)
-            )
-            body = body[array.size_in_bytes + len(_padding(array.size_in_bytes)) :]
-        columns: dict[str, Any] = {
-            name: Strings(*parts) if len(parts) > 1 else parts[0] for name, parts in arrays.items()
-        }
-        return Index(root, **columns)
-    except (OSError, ValueError, TypeError, message.DecodeError):
-        return None
+            size = array.size_in_bytes
+            arrays.setdefault(array.column, []).append(body[:size].view(array.dtype))
+            body = body[size + len(_padding(size)) :]
+        columns = {k: Strings(*parts) if parts[1:] else parts[0] for k, parts in arrays.items()}
+        return Stored(header.fingerprint, columns)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, TypeError, message.DecodeError):
+        raise UserError(f"{path} is damaged or cut short: it fails its checksum") from None
+
+
+def _check_crc(file: Any, size: int) -> None:
+    """From the file and not its mapping, which would bring every column into memory."""
+    file.seek(0, os.SEEK_SET)
+    crc = 0
+    for start in range(0, size, 1 << 20):
+        crc = zlib.crc32(file.read(min(1 << 20, size - start)), crc)
+    if file.read() != crc.to_bytes(4, "little"):
+        raise ValueError

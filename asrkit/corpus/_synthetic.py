@@ -14,9 +14,10 @@ from tqdm import tqdm
 
 from asrkit import _files
 from asrkit._errors import UserError
-from asrkit.corpus import _librispeech
-from asrkit.corpus._dataset import Dataset
+from asrkit.corpus._dataset import Data, Dataset
 from asrkit.corpus._index import Index
+from asrkit.corpus._indexing import index_parts
+from asrkit.corpus._readers import librispeech
 from asrkit.hyperparams import Define
 
 _log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class SyntheticDigits(Dataset):
 
     p: Params
 
-    def _index(self, data_dir: Path) -> Index:
+    def _index(self, data: Data) -> Index:
         listing = (FOLDER / "voices.tsv").read_text()
         key = hashlib.sha256(f"{_VERSION} {self.p.strings_per_voice} {listing}".encode())
         cache = _files.cache_folder() / "digits" / key.hexdigest()[:16]
@@ -48,7 +49,7 @@ class SyntheticDigits(Dataset):
                 self._write([voice for voice in voices if voice["split"] == self.p.split], subset)
             except OSError as error:
                 raise UserError(f"{error}. Set ASRKIT_CACHE to a writable folder.") from None
-        return _librispeech.index_folders([subset])
+        return index_parts([librispeech.part(subset)])
 
     def _write(self, voices: list[dict[str, str]], subset: Path) -> None:
         subset.parent.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,12 @@ import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
 from asrkit._errors import UserError
+from asrkit._files import as_path
 from asrkit.core import Padded
-from asrkit.core._input import LONGEST_SECONDS
-from asrkit.corpus._index import Index
-from asrkit.corpus._indexing import SAMPLE_RATES, index_files
+from asrkit.corpus._audio import SAMPLE_RATES
+from asrkit.corpus._index import LONGEST_SECONDS, NO_TRANSCRIPT, Index
+from asrkit.corpus._indexing import index_files
+from asrkit.corpus._strings import Strings
 from asrkit.runner._logdir import Logdir
 from asrkit.runner._model import Model
 
@@ -24,9 +25,11 @@ class Recognizer:
     """What `asrkit.load` returns."""
 
     def __init__(self, model: str | os.PathLike[str], _batch_seconds: float | None = None) -> None:
-        logdir = Logdir(Path(model).expanduser())
+        logdir = Logdir(as_path(model))
         step = logdir.best_step()
         p = logdir.params()
+        if "cache" in p.input._fields:  # Nothing is read twice.
+            p.input.Set(cache=None)
         if _batch_seconds is not None:
             p.input.Set(batch_seconds=_batch_seconds, micro_batch_seconds=_batch_seconds)
         self._model = Model.of(logdir, p)
@@ -48,7 +51,7 @@ class Recognizer:
         if isinstance(audio, str | os.PathLike):
             if sample_rate is not None:
                 raise UserError("sample_rate is for samples: a file says what its own rate is")
-            (text,), problems = self._transcribe_corpus(index_files([Path(audio)]))
+            (text,), problems = self._transcribe_corpus(index_files([as_path(audio)]))
             if problems:
                 raise UserError(problems[0])
             return text
@@ -66,8 +69,10 @@ class Recognizer:
 
     def _transcribe_corpus(self, corpus: Index) -> tuple[list[str], dict[int, str]]:
         """The transcripts in order, and the rows that have none, with the reasons."""
+        known = Strings.shared("" if each == NO_TRANSCRIPT else each for each in corpus.problems)
+        corpus = corpus.replace(problems=known)
         problems = self._model.input._unusable(corpus, None, training=False)
-        return self._model.transcripts(corpus, problems), problems
+        return self._model.transcripts(corpus, problems, problems.__setitem__), problems
 
 
 def _mono_floats(samples: NDArray[Any]) -> NDArray[np.float32]:

@@ -1,15 +1,23 @@
 """From a corpus to batches: features, tokens, augmentation and the batch plan."""
 
-from asrkit.inputs._features import LogMel, SpecAugment
+from asrkit.inputs._cache import AudioCache
+from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment
+from asrkit.inputs._noise import Noise
 from asrkit.inputs._speech import SpeechInput
+from asrkit.inputs._text import TextNormalizer
 from asrkit.inputs._tokenizers import Characters, SentencePieces, Tokenizer, Words
 
 __all__ = [
+    "AudioCache",
     "Characters",
+    "Frontend",
+    "LingvoLogMel",
     "LogMel",
+    "Noise",
     "SentencePieces",
     "SpecAugment",
     "SpeechInput",
+    "TextNormalizer",
     "Tokenizer",
     "Words",
 ]

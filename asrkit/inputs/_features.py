@@ -1,5 +1,6 @@
-"""The settings of the front end and of SpecAugment, bound to their ops."""
+"""The settings of the front ends and of SpecAugment, bound to their ops."""
 
+import abc
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,48 @@ from asrkit import ops
 from asrkit._errors import UserError
 from asrkit.core import Padded
 from asrkit.hyperparams import Configurable, Define
-from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR
+from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR, lingvo_log_mel
 
 
-class LogMel(Configurable):
-    """Kaldi's log-mel filterbank, normalised with the training set's mean and deviation."""
+class Frontend(Configurable):
+    """From audio at any rate to features, less `mean` and over `stddev`."""
 
-    class Params(Configurable.Params):
+    _sample_rate: int
+    _num_bins: int
+    _frame_length: int
+    _frame_step: int
+
+    def __init__(self, p: Any, mean: Any = None, stddev: Any = None) -> None:
+        self.p = p
+        self._mean = tf.zeros([self._num_bins]) if mean is None else tf.constant(mean, tf.float32)
+        self._stddev = (
+            tf.ones_like(self._mean) if stddev is None else tf.constant(stddev, tf.float32)
+        )
+
+    def _num_frames(self, num_samples: Any) -> Any:
+        return np.maximum((num_samples - self._frame_length) // self._frame_step + 1, 0)
+
+    def __call__(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
+        return self._compute(ops.resample(audio, sample_rates, self._sample_rate))
+
+    @abc.abstractmethod
+    def _compute(self, audio: Padded) -> Padded:
+        """Of audio at `_sample_rate`. The padding comes out as zeros."""
+
+
+class LingvoLogMel(Frontend):
+    """The features that Lingvo's records hold, for models that are trained on them."""
+
+    _sample_rate, _num_bins, _frame_length, _frame_step = 16000, 80, 401, 160
+
+    def _compute(self, audio: Padded) -> Padded:
+        return lingvo_log_mel(audio, self._mean, self._stddev)
+
+
+class LogMel(Frontend):
+    """Kaldi's log-mel filterbank."""
+
+    class Params(Frontend.Params):
         sample_rate: int = Define(
             16000, "Audio is resampled to this rate.", at_least=1000, at_most=768000
         )
@@ -36,17 +72,15 @@ class LogMel(Configurable):
                 f"input.frontend needs low_hertz ({p.low_hertz:g}) < high_hertz ({high:g}) <= "
                 f"half of sample_rate ({p.sample_rate})"
             )
-        self.p, self._mean, self._stddev = p, mean, stddev
+        self._sample_rate, self._num_bins = p.sample_rate, p.num_bins
         self._frame_length = int(p.sample_rate * p.frame_length_ms / 1000)
         self._frame_step = int(p.sample_rate * p.frame_step_ms / 1000)
+        super().__init__(p, mean, stddev)
 
-    def _num_frames(self, num_samples: Any) -> Any:
-        return np.maximum((num_samples - self._frame_length) // self._frame_step + 1, 0)
-
-    def __call__(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
+    def _compute(self, audio: Padded) -> Padded:
         p = self.p
         return ops.log_mel(
-            ops.resample(audio, sample_rates, p.sample_rate),
+            audio,
             sample_rate=p.sample_rate,
             num_bins=p.num_bins,
             frame_length=self._frame_length,

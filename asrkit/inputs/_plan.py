@@ -1,11 +1,15 @@
 """Which utterances make each batch: a pure function of their lengths, a seed and the step."""
 
+import abc
+import math
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit.corpus._index import Rows
+from asrkit.corpus._strings import Rows
 
 
 class Choice(NamedTuple):
@@ -16,20 +20,19 @@ class Choice(NamedTuple):
     seeds: NDArray[np.int64]  # For each utterance's augmentation.
 
 
-class BatchPlan:
-    """Batches whose count times their longest length never passes `budget`.
+class Plan(abc.ABC):
+    """Sorts the utterances anew in each epoch, and deals them into batches of fixed sizes.
 
-    The batch sizes are fixed once, for lengths that are stretched by `jitter`. Each epoch sorts
-    the utterances by a randomly stretched length, and deals them into batches of those sizes. The
-    i-th of them is then no longer than the i-th was when the sizes were fixed, so the budget
-    holds. All epochs have the same number of steps, so any step is found without replaying others.
+    All epochs have the same number of steps, so any step is found without replaying others.
     """
 
-    def __init__(self, lengths: NDArray[np.int64], budget: int, jitter: float, seed: int) -> None:
-        """`lengths` is [variants, utterances], at most `budget`. A variant is, say, a speed."""
-        self._lengths, self._budget, self._jitter, self._seed = lengths, budget, jitter, seed
-        self._bounds = partition(np.sort(self._stretch(lengths.max(axis=0), 1.0)), budget)
-        self.steps_per_epoch = len(self._bounds) - 1
+    def __init__(
+        self, lengths: NDArray[np.int64], bounds: Rows, seed: int, sorted_epochs: int
+    ) -> None:
+        """`lengths` is [variants, utterances]. A variant is, say, a speed."""
+        self._lengths, self._bounds, self._seed = lengths, bounds, seed
+        self._sorted_epochs = sorted_epochs
+        self.steps_per_epoch = len(bounds) - 1
         self._cached: tuple[int, Choice, Rows] | None = None
 
     def __getitem__(self, step: int) -> Choice:
@@ -41,8 +44,9 @@ class BatchPlan:
         order = np.argsort(self._lengths[dealt.variants[span], dealt.rows[span]], kind="stable")
         return Choice(*(column[span][order] for column in dealt))
 
-    def _stretch(self, lengths: NDArray[np.int64], share: float | NDArray[np.float64]) -> Rows:
-        return np.minimum(lengths * (1 + self._jitter * share), self._budget).astype(np.int64)
+    @abc.abstractmethod
+    def _keys(self, rows: Rows, variants: Rows, shares: NDArray[np.float64]) -> Rows:
+        """What an epoch is sorted by. `shares` are random, from 0 to 1."""
 
     def _deal(self, epoch: int) -> tuple[Choice, Rows]:
         # RandomState, because NumPy promises that its stream never changes.
@@ -50,10 +54,82 @@ class BatchPlan:
         num_variants, count = self._lengths.shape
         rows = random.permutation(count)  # Parts utterances of equal length.
         variants = np.asarray(random.randint(num_variants, size=count))
-        keys = self._stretch(self._lengths[variants, rows], random.random_sample(count))
+        keys = self._keys(rows, variants, np.asarray(random.random_sample(count)))
         order = np.argsort(keys, kind="stable")
         seeds = np.asarray(random.randint(2**63, size=count, dtype=np.int64))
-        return Choice(rows[order], variants[order], seeds), random.permutation(self.steps_per_epoch)
+        batch_order = random.permutation(self.steps_per_epoch)
+        if epoch < self._sorted_epochs:
+            batch_order.sort()
+        return Choice(rows[order], variants[order], seeds), batch_order
+
+
+class BatchPlan(Plan):
+    """Batches whose count times their longest length never passes `budget`.
+
+    The batch sizes are fixed for lengths that are stretched by `jitter`. Each epoch sorts the
+    utterances by a randomly stretched length. The i-th of them is then no longer than the i-th was
+    when the sizes were fixed, so the budget holds.
+    """
+
+    def __init__(
+        self,
+        lengths: NDArray[np.int64],
+        budget: int,
+        jitter: float,
+        seed: int,
+        sorted_epochs: int = 0,
+    ) -> None:
+        """No length may pass `budget`."""
+        self._budget, self._jitter = budget, jitter
+        bounds = partition(np.sort(self._stretch(lengths.max(axis=0), 1.0)), budget)
+        super().__init__(lengths, bounds, seed, sorted_epochs)
+
+    def _keys(self, rows: Rows, variants: Rows, shares: NDArray[np.float64]) -> Rows:
+        return self._stretch(self._lengths[variants, rows], shares)
+
+    def _stretch(self, lengths: NDArray[np.int64], share: float | NDArray[np.float64]) -> Rows:
+        return np.minimum(lengths * (1 + self._jitter * share), self._budget).astype(np.int64)
+
+
+class BucketPlan(Plan):
+    """Lingvo's batches: up to `limits[k]` utterances, drawn at random from those of bucket k."""
+
+    def __init__(
+        self,
+        lengths: NDArray[np.int64],
+        buckets: Rows,
+        limits: Sequence[int],
+        seed: int,
+        sorted_epochs: int = 0,
+    ) -> None:
+        self._buckets = buckets
+        edges = np.searchsorted(np.sort(buckets), np.arange(len(limits) + 1))
+        starts = [np.arange(edges[k], edges[k + 1], limit) for k, limit in enumerate(limits)]
+        super().__init__(lengths, np.concatenate([*starts, edges[-1:]]), seed, sorted_epochs)
+
+    def _keys(self, rows: Rows, variants: Rows, shares: NDArray[np.float64]) -> Rows:
+        return self._buckets[rows]
+
+
+class MixedPlan:
+    """Gives the steps to several plans in turn, each as evenly as its weight allows."""
+
+    def __init__(self, parts: Sequence[tuple[Rows, Plan, float]]) -> None:
+        """A part has the rows that its plan is about, the plan, and its weight."""
+        self._parts = parts
+        weights = [Fraction(weight) for _, _, weight in parts]
+        self._shares = [weight / sum(weights[k:]) for k, weight in enumerate(weights)]
+        self.steps_per_epoch = sum(plan.steps_per_epoch for _, plan, _ in parts)
+
+    def __getitem__(self, step: int) -> Choice:
+        """The first plan takes its share of all steps, and the next its share of the rest."""
+        for (rows, plan, _), share in zip(self._parts, self._shares, strict=True):
+            taken = math.floor(step * share)
+            if math.floor((step + 1) * share) > taken:
+                choice = plan[taken]
+                return choice._replace(rows=rows[choice.rows])
+            step -= taken
+        raise AssertionError("the last share is 1")
 
 
 def partition(ascending: NDArray[np.int64], budget: int) -> Rows:

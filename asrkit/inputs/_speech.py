@@ -1,10 +1,9 @@
 """The input pipeline for audio with transcripts."""
 
-import array
 import itertools
 import logging
-from collections.abc import Generator, Iterable, Sequence
-from typing import Any
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -12,19 +11,24 @@ from numpy.typing import NDArray
 
 from asrkit._errors import UserError
 from asrkit.core import Input, Padded, Task
-from asrkit.core._input import LONGEST_SECONDS, Assets, Batch, Step
-from asrkit.corpus._index import Index, Rows
-from asrkit.corpus._indexing import SAMPLE_RATES
+from asrkit.core._input import Assets, Batch, Lost, Step
+from asrkit.corpus._audio import SAMPLE_RATES
+from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
+from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Define
-from asrkit.inputs import _assets, _loader
-from asrkit.inputs._features import LogMel, SpecAugment
-from asrkit.inputs._plan import BatchPlan, partition
+from asrkit.inputs import _assets, _selection, _statistics
+from asrkit.inputs._cache import AudioCache
+from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment
+from asrkit.inputs._loader import Loader, Request
+from asrkit.inputs._noise import Noise
+from asrkit.inputs._normalization import by_utterance
+from asrkit.inputs._plan import BatchPlan, BucketPlan, MixedPlan, Plan, partition
+from asrkit.inputs._text import TextNormalizer
 from asrkit.inputs._tokenizers import Characters, Tokenizer
 
 _log = logging.getLogger(__name__)
 
 _STATISTICS = "statistics.json"
-_STATISTICS_UTTERANCES = 2000
 _STEPS_PER_REQUEST = 500  # Python plans this many steps, and tf.data then loads them alone.
 
 
@@ -32,74 +36,83 @@ class SpeechInput(Input):
     """Reads audio where it lies, and computes and augments its features on the fly."""
 
     class Params(Input.Params):
-        frontend: LogMel.Params = Define(LogMel.Params(), "From audio to features.")
+        frontend: Frontend.Params = Define(LogMel.Params(), "From audio to features.")
+        normalization: Literal["global", "speaker", "utterance"] = Define(
+            "global", "Over what the features have mean 0 and deviation 1."
+        )
+        text: TextNormalizer.Params | None = Define(None, "None leaves transcripts as written.")
         tokenizer: Tokenizer.Params = Define(Characters.Params(), "From text to labels.")
+        cache: AudioCache.Params | None = Define(None, "None decodes the audio in every epoch.")
+
         spec_augment: SpecAugment.Params | None = Define(SpecAugment.Params(), "None is off.")
+        noise: Noise.Params | None = Define(None, "None is off.")
         speeds: tuple[float, ...] = Define(
             (1.0,), "Each epoch plays an utterance at one of these.", at_least=0.5, at_most=2
         )
+
+        min_seconds: float = Define(0.0, "Shorter utterances are not trained on.", at_least=0)
         max_seconds: float = Define(
             40.0,
             "Longer utterances get no loss, but are decoded.",
             at_least=0,
             at_most=LONGEST_SECONDS,
         )
+        min_characters: int = Define(0, "Shorter transcripts are not trained on.", at_least=0)
+        max_characters: int | None = Define(None, "Nor are longer ones.", at_least=0)
+        drop_unknown: bool = Define(False, "Do not train on a transcript with an unknown token.")
+
         length_jitter: float = Define(
             0.05, "Lengths this close, as a share, trade places between epochs.", at_least=0
         )
+        sorted_epochs: int = Define(0, "The first epochs go from short to long.", at_least=0)
+        bucket_upper_bound: tuple[int, ...] = Define(
+            (), "Each bucket's most frames. Buckets take the place of batch_seconds.", at_least=1
+        )
+        bucket_batch_limit: tuple[int, ...] = Define(
+            (), "Each bucket's utterances in a step.", at_least=1
+        )
 
     def __init__(self, p: Params, assets: Assets) -> None:
-        if not p.speeds:
-            raise UserError("input.speeds needs at least one speed: (1.0,) leaves audio as it is")
+        _check(p)
         self.p = p
         mean, stddev = (_assets.load(assets, _STATISTICS, key) for key in ("mean", "stddev"))
-        self._frontend: LogMel = p.frontend.Instantiate(mean, stddev)
+        self._frontend: Frontend = p.frontend.Instantiate(mean, stddev)
         self._tokenizer: Tokenizer = p.tokenizer.Instantiate(assets)
         self._augment = p.spec_augment.Instantiate() if p.spec_augment else None
-        self.feature_dim = p.frontend.num_bins
-        self.sample_rate = p.frontend.sample_rate
+        self._noise = p.noise.Instantiate() if p.noise else None
+        self._cache = p.cache.Instantiate() if p.cache else None
+        self.feature_dim = self._frontend._num_bins
+        self.sample_rate = self._frontend._sample_rate
         self.vocabulary = self._tokenizer.vocabulary
 
     @classmethod
     def _planned_sizes(cls, p: Params) -> tuple[int, int] | None:
         vocab_size = p.tokenizer.cls._planned_size(p.tokenizer)
-        return vocab_size and (p.frontend.num_bins, vocab_size)
+        return vocab_size and (p.frontend.Instantiate()._num_bins, vocab_size)
 
     @classmethod
     def _fit(cls, p: Params, corpus: Index) -> Assets:
+        _check(p)
         frontend = p.frontend.Instantiate()
-        if not any(corpus.texts):
+        _check_stored_features(p, corpus, training=True)
+        if not any(_normalized(p, corpus)):
             raise UserError("every transcript in the training set is empty")
         _log.info("Learning the tokens and the feature statistics")
-        tokens = p.tokenizer.cls._fit(p.tokenizer, corpus.texts)
-        return {**tokens, _STATISTICS: _feature_statistics(frontend, corpus)}
+        tokens = p.tokenizer.cls._fit(p.tokenizer, _normalized(p, corpus))
+        (mean,), (stddev,) = _statistics.of_corpus(frontend, corpus)
+        return {**tokens, _STATISTICS: _assets.dump(mean=mean.tolist(), stddev=stddev.tolist())}
 
     def _unusable(self, corpus: Index, task: Task | None, training: bool) -> dict[int, str]:
-        lengths = self._lengths(corpus, self.p.speeds if training else (1.0,))
-        limits = {"the most that is decoded in one piece": LONGEST_SECONDS}
-        if task is not None:
-            limits["input.max_seconds"] = self.p.max_seconds
-        if training:
-            limits["input.batch_seconds"] = self.p.batch_seconds
-        limit = min(limits, key=limits.__getitem__)
-        reasons = {}
-        if task is not None:
-            labels = self._labels(corpus.texts)
-            counts = labels.row_lengths().numpy()
-            frames = self._frontend._num_frames(lengths.min(axis=0))
-            for row in np.flatnonzero(~task.can_learn(frames, labels)).tolist():
-                reasons[row] = f"too short: {frames[row]} frames for {counts[row]} tokens"
-        longest = lengths.max(axis=0)
-        for row in np.flatnonzero(longest > self._samples(limits[limit])).tolist():
-            seconds = longest[row] / self.sample_rate
-            reasons[row] = f"too long: {seconds:.2f} s, and {limit} is {limits[limit]:g} s"
-        return dict(sorted((reasons | corpus.known_problems()).items()))
+        _check_stored_features(self.p, corpus, training)
+        return _selection.unusable(self, corpus, task, training)
 
     def _training_steps(
-        self, corpus: Index, seed: int, steps: range
+        self, corpus: Index, seed: int, steps: range, lost: Lost
     ) -> Generator[Step, None, None]:
         lengths = self._lengths(corpus, self.p.speeds)
-        plan = BatchPlan(lengths, self._samples(self.p.batch_seconds), self.p.length_jitter, seed)
+        plan = self._plan(corpus, lengths, seed)
+        loader = self._loader(corpus, lost)
+        loader.noise, loader.spec_augment = self._noise, self._augment
         micro_budget = self._samples(self.p.micro_batch_seconds)
         for first in steps[::_STEPS_PER_REQUEST]:
             numbers = range(first, min(first + _STEPS_PER_REQUEST, steps.stop))
@@ -108,75 +121,111 @@ class SpeechInput(Input):
             sizes = [np.diff(partition(each, micro_budget)) for each in chosen_lengths]
             rows, variants, seeds = (np.concatenate(each) for each in zip(*choices, strict=True))
             chosen = corpus.take(rows)
-            rates = _rates_at_speed(chosen.sample_rates, np.array(self.p.speeds)[variants])
+            rates = _rates_at_speed(chosen, np.array(self.p.speeds)[variants])
             bounds = np.cumsum(np.concatenate([[0], *sizes]))
-            request = _loader.Request(chosen, self._labels(chosen.texts), rates, seeds, bounds)
-            batches = _loader.load(request, self._augmented, ahead=2 * max(map(len, sizes)))
+            request = Request(rows, bounds, self._labels(chosen), rates, seeds)
+            loaded = loader.load(request, ahead=2 * max(map(len, sizes)))
             for number, micro_sizes, samples in zip(numbers, sizes, chosen_lengths, strict=True):
+                own = itertools.islice(loaded, len(micro_sizes))
                 yield Step(
-                    list(itertools.islice(batches, len(micro_sizes))),
+                    [batch for kept, batch in own if len(kept)],
                     audio_seconds=samples.sum() / self.sample_rate,
                     epochs=(number + 1) / plan.steps_per_epoch,
                 )
 
-    def _evaluation_batches(self, corpus: Index) -> Generator[tuple[Rows, Batch], None, None]:
+    def _evaluation_batches(
+        self, corpus: Index, lost: Lost
+    ) -> Generator[tuple[Rows, Batch], None, None]:
         lengths = self._lengths(corpus, (1.0,))[0]
         order = np.argsort(lengths, kind="stable")
         budget = self._samples(min(self.p.batch_seconds, self.p.micro_batch_seconds))
-        bounds, chosen = partition(lengths[order], budget), corpus.take(order)
-        labels = self._labels(chosen.texts)
-        request = _loader.Request(chosen, labels, chosen.sample_rates, np.zeros_like(order), bounds)
-        batches = _loader.load(request, lambda audio, rates, _: self._features(audio, rates), 2)
-        for (start, end), batch in zip(itertools.pairwise(bounds), batches, strict=True):
-            yield order[start:end], batch
+        request = Request(
+            order, partition(lengths[order], budget), self._labels(corpus.take(order))
+        )
+        yield from (each for each in self._loader(corpus, lost).load(request) if len(each[0]))
 
     def _features(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
-        return self._frontend(audio, sample_rates)
+        features = self._frontend(audio, sample_rates)
+        return features if self.p.normalization == "global" else by_utterance(features)
 
     def _text(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids)
 
-    def _augmented(self, audio: Padded, sample_rates: tf.Tensor, seeds: tf.Tensor) -> Padded:
-        features = self._features(audio, sample_rates)
-        return self._augment(features, seeds) if self._augment else features
+    def _references(self, corpus: Index) -> list[str]:
+        return list(_normalized(self.p, corpus))
+
+    def _loader(self, corpus: Index, lost: Lost) -> Loader:
+        loader = Loader(corpus, self._frontend, lost, self._cache)
+        if self.p.normalization == "speaker":
+            loader.normalizer = _statistics.speaker_normalizer(self._frontend, corpus)
+        elif self.p.normalization == "utterance":
+            loader.normalizer = lambda features, rows: by_utterance(features)
+        return loader
+
+    def _plan(self, corpus: Index, lengths: NDArray[np.int64], seed: int) -> Plan | MixedPlan:
+        if not corpus.weights.any():
+            return self._plain_plan(corpus, lengths, seed)
+        names, codes = corpus.subsets.coded()
+        parts = []
+        for code in range(len(names)):
+            rows = np.flatnonzero(codes == code)
+            plan = self._plain_plan(corpus.take(rows), lengths[:, rows], seed + code)
+            parts.append((rows, plan, float(corpus.weights[rows[0]])))
+        return MixedPlan(parts)
+
+    def _plain_plan(self, corpus: Index, lengths: NDArray[np.int64], seed: int) -> Plan:
+        p = self.p
+        if p.bucket_upper_bound:
+            frames = self._frames(corpus, lengths.max(axis=0))
+            buckets = np.searchsorted(p.bucket_upper_bound, frames)
+            return BucketPlan(lengths, buckets, p.bucket_batch_limit, seed, p.sorted_epochs)
+        budget = self._samples(p.batch_seconds)
+        return BatchPlan(lengths, budget, p.length_jitter, seed, p.sorted_epochs)
 
     def _samples(self, seconds: float) -> int:
         return int(min(seconds * self.sample_rate, 2**53))
 
     def _lengths(self, corpus: Index, speeds: Sequence[float]) -> NDArray[np.int64]:
         """[speeds, utterances]: the number of samples after resampling."""
-        rates = _rates_at_speed(corpus.sample_rates, np.reshape(speeds, [-1, 1]))
-        return corpus.num_samples * self.sample_rate // rates
+        samples = corpus.num_samples * self.sample_rate
+        return np.stack([samples // _rates_at_speed(corpus, speed) for speed in speeds])
 
-    def _labels(self, texts: Iterable[str]) -> tf.RaggedTensor:
-        ids, splits = array.array("i"), [0]
-        for text in texts:
-            ids.extend(self._tokenizer.encode(text))
-            splits.append(len(ids))
-        return tf.RaggedTensor.from_row_splits(np.array(ids, np.int32), splits, validate=False)
+    def _frames(self, corpus: Index, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+        stored = corpus.num_samples // self.feature_dim
+        return np.where(corpus.has(Kind.FEATURES), stored, self._frontend._num_frames(lengths))
 
-
-def _rates_at_speed(sample_rates: NDArray[np.int64], speeds: Any) -> NDArray[np.int64]:
-    rates = np.rint(sample_rates * speeds).astype(np.int64)
-    return np.clip(rates, SAMPLE_RATES[0], SAMPLE_RATES[-1])
+    def _labels(self, corpus: Index) -> tf.RaggedTensor:
+        return self._tokenizer._labels(self._references(corpus))
 
 
-def _feature_statistics(frontend: LogMel, corpus: Index) -> bytes:
-    """Each bin's mean and deviation, over utterances from all through the corpus."""
-    rows = np.flatnonzero(corpus.seconds <= LONGEST_SECONDS)
-    sample = corpus.take(rows[:: len(rows) // _STATISTICS_UTTERANCES + 1])
-    no_labels = tf.RaggedTensor.from_row_lengths(np.zeros(0, np.int32), np.zeros(len(sample), int))
-    bounds = np.append(np.arange(0, len(sample), 8), len(sample))
-    request = _loader.Request(sample, no_labels, sample.sample_rates, sample.num_samples, bounds)
-    count, sums, squares = 0, 0.0, 0.0
-    for batch in _loader.load(request, lambda audio, rates, _: frontend(audio, rates), ahead=2):
-        values = batch.features.values.numpy().astype(np.float64)  # Its padding is zeros.
-        count += int(batch.features.lengths.numpy().sum())
-        sums += values.sum(axis=(0, 1))
-        squares += np.square(values).sum(axis=(0, 1))
-    if count == 0:
-        raise UserError("no training utterance is between one frame and five minutes long")
-    mean = np.divide(sums, count)
-    # The floor keeps a bin that never varies from blowing up when it does.
-    stddev = np.sqrt(np.maximum(squares / count - mean**2, 1e-2))
-    return _assets.dump(mean=mean.tolist(), stddev=stddev.tolist())
+def _normalized(p: SpeechInput.Params, corpus: Index) -> Iterator[str]:
+    return map(p.text.Instantiate(), corpus.texts) if p.text else iter(corpus.texts)
+
+
+def _rates_at_speed(corpus: Index, speeds: Any) -> NDArray[np.int64]:
+    rates = np.rint(corpus.sample_rates * np.where(corpus.has(Kind.FEATURES), 1, speeds))
+    return np.clip(rates.astype(np.int64), SAMPLE_RATES[0], SAMPLE_RATES[-1])
+
+
+def _check(p: SpeechInput.Params) -> None:
+    if not p.speeds:
+        raise UserError("input.speeds needs at least one speed: (1.0,) leaves audio as it is")
+    bounds = p.bucket_upper_bound
+    if len(bounds) != len(p.bucket_batch_limit) or list(bounds) != sorted(set(bounds)):
+        raise UserError(
+            f"input.bucket_upper_bound {bounds} must rise, and input.bucket_batch_limit "
+            f"{p.bucket_batch_limit} must have a number for each"
+        )
+
+
+def _check_stored_features(p: SpeechInput.Params, corpus: Index, training: bool) -> None:
+    stored = corpus.has(Kind.FEATURES)
+    if stored.any() and not issubclass(p.frontend.cls, LingvoLogMel):
+        raise UserError(
+            "Lingvo's records hold its features, so they need a model that is trained with "
+            "input.frontend:LingvoLogMel"
+        )
+    if training and stored.all() and (p.speeds != (1.0,) or p.noise):
+        raise UserError(
+            "Lingvo's records hold no audio to change: set input.speeds:(1.0,) and input.noise:None"
+        )

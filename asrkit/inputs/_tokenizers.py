@@ -1,19 +1,25 @@
 """Text to token ids and back. Id 0 is the blank, and id 1 stands for anything unknown."""
 
 import abc
+import collections
 import io
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import sentencepiece
+import tensorflow as tf
 
 from asrkit._errors import UserError
+from asrkit._parallel import cores
 from asrkit.core._input import Assets
 from asrkit.hyperparams import Configurable, Define
 from asrkit.inputs import _assets
 
 _RESERVED = ("<blank>", "<unk>")
-_UNKNOWN = 1
+UNKNOWN = 1
+_MOST_SENTENCES = 1_000_000  # SentencePiece holds them all in memory, many times over.
 
 
 class Tokenizer(Configurable):
@@ -36,27 +42,36 @@ class Tokenizer(Configurable):
     @abc.abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    def _labels(self, texts: list[str]) -> tf.RaggedTensor:
+        return _ragged([self.encode(text) for text in texts])
+
 
 class _Units(Tokenizer):
     """Every unit that occurs in the training transcripts."""
+
+    class Params(Tokenizer.Params):
+        min_count: int = Define(1, "A unit that occurs less often is unknown.", at_least=1)
 
     _separator: str
 
     def __init__(self, p: Tokenizer.Params, assets: Assets) -> None:
         self.vocabulary = _assets.load(assets, "tokens.json", "tokens")
-        self._ids = {token: id for id, token in enumerate(self.vocabulary) if id >= _UNKNOWN}
+        self._ids = {token: id for id, token in enumerate(self.vocabulary) if id >= UNKNOWN}
 
     @staticmethod
     @abc.abstractmethod
     def _split(text: str) -> Iterable[str]: ...
 
     @classmethod
-    def _fit(cls, p: Tokenizer.Params, texts: Iterable[str]) -> Assets:
-        units = {unit for text in texts for unit in cls._split(text)} - {_RESERVED[_UNKNOWN]}
+    def _fit(cls, p: Params, texts: Iterable[str]) -> Assets:
+        counts = collections.Counter(itertools.chain.from_iterable(map(cls._split, texts)))
+        units = {unit for unit, n in counts.items() if n >= p.min_count} - {_RESERVED[UNKNOWN]}
+        if not units:
+            raise UserError(f"no token occurs {p.min_count} times (input.tokenizer.min_count)")
         return {"tokens.json": _assets.dump(tokens=[*_RESERVED, *sorted(units)])}
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(unit, _UNKNOWN) for unit in self._split(text)]
+        return [self._ids.get(unit, UNKNOWN) for unit in self._split(text)]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._separator.join(self.vocabulary[id] for id in ids).split())
@@ -70,6 +85,14 @@ class Characters(_Units):
     @staticmethod
     def _split(text: str) -> Iterable[str]:
         return text
+
+    def _labels(self, texts: list[str]) -> tf.RaggedTensor:
+        """As `encode` for each, but quick enough for millions."""
+        points = np.frombuffer("".join(texts).encode("utf-32-le"), np.uint32)
+        ids = np.full(0x110000, UNKNOWN, np.int32)
+        ids[[ord(unit) for unit in self.vocabulary[2:]]] = range(2, len(self.vocabulary))
+        lengths = np.fromiter(map(len, texts), np.int64)
+        return tf.RaggedTensor.from_row_lengths(ids[points], lengths, validate=False)
 
 
 class Words(_Units):
@@ -88,6 +111,9 @@ class SentencePieces(Tokenizer):
     class Params(Tokenizer.Params):
         vocab_size: int = Define(1024, "The most tokens; a small corpus gives fewer.", at_least=3)
         algorithm: Literal["unigram", "bpe"] = Define("unigram", "How pieces are chosen.")
+        character_coverage: float = Define(
+            1.0, "The rarest characters past this share are unknown.", at_least=0.98, at_most=1
+        )
 
     def __init__(self, p: Params, assets: Assets) -> None:
         try:
@@ -103,8 +129,20 @@ class SentencePieces(Tokenizer):
 
     @classmethod
     def _fit(cls, p: Params, texts: Iterable[str]) -> Assets:
-        texts = list(texts)
-        needed = len(_RESERVED) + len({" "}.union(*texts))
+        sample: list[str] = []
+        stride = 1  # Doubles as the corpus goes on, so that the sample is spread through it.
+        for number, text in enumerate(texts):
+            if number % stride == 0:
+                sample.append(text)
+            if len(sample) == _MOST_SENTENCES:
+                sample, stride = sample[::2], 2 * stride
+        counts = collections.Counter(itertools.chain.from_iterable(sample))
+        kept, covered, total = {" "}, 0, counts.total()
+        for character, count in counts.most_common():
+            if covered < p.character_coverage * total:
+                kept.add(character)
+            covered += count
+        needed = len(_RESERVED) + len(kept)
         if p.vocab_size < needed:
             raise UserError(
                 f"input.tokenizer.vocab_size is {p.vocab_size}, but the transcripts' characters "
@@ -112,19 +150,19 @@ class SentencePieces(Tokenizer):
             )
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.Train(
-            sentence_iterator=iter(texts),
+            sentence_iterator=iter(sample),
             model_writer=model,
             model_type=p.algorithm,
             vocab_size=p.vocab_size,
             hard_vocab_limit=False,
-            # Every character is kept as written, so that decoding gives the transcript back.
-            character_coverage=1.0,
+            character_coverage=p.character_coverage,
+            # Characters are kept as written, so that decoding gives the transcript back.
             normalization_rule_name="identity",
             max_sentence_length=1 << 20,
             pad_id=0,
             pad_piece=_RESERVED[0],
-            unk_id=_UNKNOWN,
-            unk_surface=_RESERVED[_UNKNOWN],
+            unk_id=UNKNOWN,
+            unk_surface=_RESERVED[UNKNOWN],
             bos_id=-1,
             eos_id=-1,
             num_threads=1,  # The pieces depend on the number of threads.
@@ -137,3 +175,12 @@ class SentencePieces(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._model.DecodeIds(list(ids)).split())
+
+    def _labels(self, texts: list[str]) -> tf.RaggedTensor:
+        return _ragged(self._model.Encode(texts, num_threads=cores()) if texts else [])
+
+
+def _ragged(rows: list[list[int]]) -> tf.RaggedTensor:
+    ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+    lengths = np.fromiter(map(len, rows), np.int64)
+    return tf.RaggedTensor.from_row_lengths(ids, lengths, validate=False)

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit.core._padded import Padded, checked, to_int32, with_shape
-from asrkit.ops._library import kernels, libsndfile, threads
+from asrkit.corpus._audio import libsndfile
+from asrkit.ops._library import kernels, threads
 
 KALDI_ENERGY_FLOOR = float(np.finfo(np.float32).eps)
 
@@ -15,7 +16,14 @@ KALDI_ENERGY_FLOOR = float(np.finfo(np.float32).eps)
 def read_audio(paths: tf.Tensor) -> tuple[Padded, tf.Tensor]:
     """Decodes files to mono samples in [-1, 1], padded with zeros. Also gives their rates."""
     paths = with_shape(tf.convert_to_tensor(paths, tf.string), "paths", ["batch"])
-    samples, lengths, rates = kernels().asrkit_read_audio(paths, libsndfile=libsndfile())
+    return read_clips(paths, tf.fill([tf.size(paths), 4], np.int64(-1)), tolerant=False)
+
+
+def read_clips(paths: tf.Tensor, clips: tf.Tensor, tolerant: bool) -> tuple[Padded, tf.Tensor]:
+    """A row of `clips` is a Clip of audio_file.h. If `tolerant`, a fault gives the rate 0."""
+    samples, lengths, rates = kernels().asrkit_read_audio(
+        paths, clips, libsndfile=libsndfile(), tolerant=int(tolerant)
+    )
     return Padded(samples, lengths), rates
 
 
@@ -54,6 +62,25 @@ def log_mel(
         high_hertz=sample_rate / 2 if high_hertz is None else high_hertz,
         preemphasis=preemphasis,
         energy_floor=energy_floor,
+    )
+    return Padded(features, lengths)
+
+
+def lingvo_log_mel(audio: Padded, mean: tf.Tensor, stddev: tf.Tensor) -> Padded:
+    """The features in Lingvo's records, of samples at 16 kHz."""
+    features, lengths = kernels().asrkit_log_mel(
+        *_floats(audio, "audio"),
+        mean,
+        stddev,
+        sample_rate=16000,
+        num_bins=80,
+        frame_length=401,
+        frame_step=160,
+        low_hertz=125,
+        high_hertz=7600,
+        preemphasis=0.97,
+        energy_floor=1,
+        lingvo=1,
     )
     return Padded(features, lengths)
 

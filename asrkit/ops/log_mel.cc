@@ -1,4 +1,5 @@
-// Kaldi's log-mel filterbank with its default settings and no dither, then normalisation.
+// Kaldi's log-mel filterbank with its default settings and no dither, or Lingvo's, then
+// normalisation. Lingvo's keeps the DC, and takes the magnitude from an FFT of twice the size.
 //
 // Sixteen frames are transformed side by side, so each step of the FFT is a plain vector operation.
 //
@@ -32,13 +33,16 @@ struct Filterbank {
       : frame_length(attrs.Int("frame_length")),
         frame_step(attrs.Int("frame_step")),
         preemphasis(attrs.Float("preemphasis")),
-        energy_floor(attrs.Float("energy_floor")) {
+        energy_floor(attrs.Float("energy_floor")),
+        lingvo(attrs.Int("lingvo")) {
     Require(2 < frame_length && frame_length <= 1 << 16, "frame_length must be 3 to 65536 samples");
     Require(std::isnormal(energy_floor) && energy_floor > 0, "energy_floor must be positive");
-    while (2 * half < frame_length) half *= 2;
-    for (int i = 0; i < frame_length; ++i) {  // Povey's window.
-      const double hann = 0.5 - 0.5 * std::cos(2 * kPi * i / (frame_length - 1));
-      window.push_back(kInt16Scale * std::pow(hann, 0.85));
+    while ((lingvo ? half : 2 * half) < frame_length) half *= 2;
+    for (int i = 0; i < frame_length; ++i) {
+      // Povey's window. Lingvo's is Hann's, and starts after the sample that pre-emphasis uses up.
+      const int phase = lingvo ? std::max(i - 1, 0) : i;
+      const double hann = 0.5 - 0.5 * std::cos(2 * kPi * phase / (frame_length - 1));
+      window.push_back(kInt16Scale * std::pow(hann, lingvo ? 1 : 0.85));
     }
     for (int k = 0; k < 2 * half; ++k) {
       cosines.push_back(std::cos(kPi * k / half));
@@ -77,6 +81,7 @@ struct Filterbank {
 
   const int64_t frame_length, frame_step;
   const float preemphasis, energy_floor;
+  const bool lingvo;
   int half = 2;  // Of the FFT size. N real samples are transformed as N / 2 complex ones.
   std::vector<float> window, cosines, sines;
   std::vector<int> reversed;
@@ -95,7 +100,7 @@ inline void LoadFrames(const Filterbank& bank, const float* samples, int count, 
 #pragma omp simd
     for (int l = 0; l < kLanes; ++l) mean.at[l] += frames[i].at[l];
   }
-  for (float& sum : mean.at) sum /= bank.frame_length;
+  for (float& sum : mean.at) sum = bank.lingvo ? 0 : sum / bank.frame_length;
   const float preemphasis = bank.preemphasis;
   for (int i = 0; i < 2 * bank.half; ++i) {
     Lanes& out = (i % 2 ? im : re)[bank.reversed[i / 2]];
@@ -163,6 +168,9 @@ inline void PowerSpectrum(const Filterbank& bank, const Lanes* re, const Lanes* 
       const float y = im[k].at[l] - im[mirror].at[l] + (c * odd_im + s * odd_re);
       power[k].at[l] = 0.25f * (x * x + y * y);
     }
+    if (bank.lingvo) {
+      for (float& value : power[k].at) value = std::sqrt(value);
+    }
   }
 }
 
@@ -198,15 +206,15 @@ ASRKIT_VECTORIZED_UNFUSED void ComputeFrames(const Filterbank& bank, const float
 class LogMel {
  public:
   static Signature Describe() {
-    return {
-        "AsrkitLogMel",
-        {{"samples", "float", "BN"},
-         {"lengths", "int32", "B"},
-         {"mean", "float", "F"},
-         {"stddev", "float", "F"}},
-        {{"features", "float", "BTF"}, {"frame_lengths", "int32", "B"}},
-        {"sample_rate: int >= 1", "num_bins: int >= 1", "frame_length: int", "frame_step: int >= 1",
-         "low_hertz: float", "high_hertz: float", "preemphasis: float", "energy_floor: float"}};
+    return {"AsrkitLogMel",
+            {{"samples", "float", "BN"},
+             {"lengths", "int32", "B"},
+             {"mean", "float", "F"},
+             {"stddev", "float", "F"}},
+            {{"features", "float", "BTF"}, {"frame_lengths", "int32", "B"}},
+            {"sample_rate: int >= 1", "num_bins: int >= 1", "frame_length: int",
+             "frame_step: int >= 1", "low_hertz: float", "high_hertz: float", "preemphasis: float",
+             "energy_floor: float", "lingvo: int = 0"}};
   }
 
   explicit LogMel(const Attrs& attrs) : bank_(attrs) {}

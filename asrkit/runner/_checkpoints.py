@@ -11,20 +11,24 @@ import tensorflow as tf
 
 from asrkit import _files
 from asrkit._errors import RunError, UserError
+from asrkit._files import AnyPath, as_path, matches
 
 VERSION = 1
 _DATA, _INDEX = ".data-00000-of-00001", ".index"
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self._folder = folder
 
     def prefix(self, step: int) -> str:
         return str(self._folder / f"ckpt-{step:08d}")
 
     def steps(self) -> list[int]:
-        names = (re.fullmatch(r"ckpt-(\d+)\.index", file.name) for file in self._folder.glob("*"))
+        names = (
+            re.fullmatch(r"ckpt-(\d+)\.index", file.name)
+            for file in matches(self._folder, "ckpt-*")
+        )
         return sorted(int(name[1]) for name in names if name)
 
     def save(self, step: int, tensors: Mapping[str, Any]) -> None:
@@ -41,13 +45,13 @@ class Checkpoints:
         except tf.errors.OpError as error:
             raise RunError(f"cannot save {self.prefix(step)}: {error.message}") from None
         for suffix in (_DATA, _INDEX):
-            _files.publish(Path(partial + suffix), Path(self.prefix(step) + suffix))
+            _files.publish(as_path(partial + suffix), as_path(self.prefix(step) + suffix))
 
     def read(self, step: int, group: str = "") -> dict[str, Any]:
         """The tensors whose names start with `group`."""
         try:
             with _without_wildcards(self._folder) as folder:
-                reader = tf.train.load_checkpoint(Checkpoints(folder).prefix(step))
+                reader = tf.compat.v1.train.NewCheckpointReader(Checkpoints(folder).prefix(step))
                 if (version := reader.get_tensor("version")) > VERSION:
                     raise UserError(
                         f"{self.prefix(step)} has version {version}: it needs a newer asrkit"
@@ -80,18 +84,18 @@ class Checkpoints:
     def keep_only(self, steps: Collection[int]) -> None:
         """Also clears away whatever a killed trainer left half written."""
         for step in set(self.steps()) - set(steps):
-            Path(self.prefix(step) + _INDEX).unlink()
-        for data in self._folder.glob(f"ckpt-*{_DATA}"):
+            as_path(self.prefix(step) + _INDEX).unlink()
+        for data in matches(self._folder, f"ckpt-*{_DATA}"):
             if not data.with_suffix(_INDEX).exists():
                 data.unlink()
-        for partial in self._folder.glob(".*partial*"):
-            partial.unlink()
+        for partial in list(map(str, self._folder.glob(".*partial*"))):
+            as_path(partial).unlink()
 
 
 @contextlib.contextmanager
-def _without_wildcards(folder: Path) -> Iterator[Path]:
+def _without_wildcards(folder: AnyPath) -> Iterator[AnyPath]:
     """TensorFlow's reader takes a path like `runs/a[1]` for a pattern, and has no way to escape."""
-    if not re.search(r"[][*?\\]", str(folder)):
+    if not isinstance(folder, Path) or not re.search(r"[][*?\\]", str(folder)):
         yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:

@@ -2,25 +2,18 @@
 
 import functools
 import logging
-from collections.abc import Mapping
-from pathlib import Path
 
-import numpy as np
-
-from asrkit import _files
-from asrkit._errors import UserError
 from asrkit.core._recipe import RunParams
-from asrkit.corpus._dataset import NotPresent, hold_out_speakers
+from asrkit.corpus._dataset import Data, NotPresent, hold_out
 from asrkit.corpus._index import Index
+from asrkit.runner import _skipped
 
 _log = logging.getLogger(__name__)
 
-_NAMED_IN_LOG = 3
-
 
 class Datasets:
-    def __init__(self, p: RunParams, data_dir: Path) -> None:
-        self._p, self._data_dir = p, data_dir
+    def __init__(self, p: RunParams, data: Data) -> None:
+        self._p, self._data = p, data
         self._announced: set[str] = set()
 
     def get(self, name: str) -> Index:
@@ -28,12 +21,13 @@ class Datasets:
         index = getattr(self, f"_{name}")
         if name not in self._announced:
             self._announced.add(name)
+            _skipped.require_some(index, index.known_problems(), f"in {name.title()}")
             _log.info("%s: %s", name.title(), index.summary())
         return index
 
     @property
     def _train(self) -> Index:
-        return self._held_out[0] if self._own_dev is None else self._all_training
+        return self._held_out[0] if self._own_dev is None else self.all_training
 
     @property
     def _dev(self) -> Index:
@@ -43,52 +37,34 @@ class Datasets:
     def _test(self) -> Index:
         if self._p.test is None:
             raise NotPresent(f"{self._p.model} has no Test set", "Give its recipe a Test method.")
-        return self._p.test.Instantiate()._index(self._data_dir)
+        return self._p.test.Instantiate()._index(self._data)
 
     @functools.cached_property
-    def _all_training(self) -> Index:
-        return self._p.train.data.Instantiate()._index(self._data_dir)
+    def all_training(self) -> Index:
+        corpus = self._p.train.data.Instantiate()._index(self._data)
+        _skipped.require_few_bad_rows(corpus, self._p.train.max_skipped)
+        return corpus
 
     @functools.cached_property
     def _own_dev(self) -> Index | None:
         if self._p.dev is None:
             return None
         try:
-            return self._p.dev.Instantiate()._index(self._data_dir)
+            return self._p.dev.Instantiate()._index(self._data)
         except NotPresent:
             return None
 
     @functools.cached_property
     def _held_out(self) -> tuple[Index, Index]:
-        train, dev = hold_out_speakers(self._all_training, self._p.train.held_out_speakers)
-        speakers = sorted(set(dev.speakers))
+        p = self._p.train
+        train, dev = hold_out(self.all_training, p.hold_out_share, p.hold_out == "speakers")
+        speakers = sorted(dev.speakers.coded()[0])
+        what, which = "speakers", ", ".join(speakers) if len(speakers) <= 10 else len(speakers)
+        others = train.take(train.rows_except(train.bad_rows())).speakers.coded()[0]
+        if p.hold_out == "utterances" or not set(speakers).isdisjoint(others):
+            what, which = "utterances", len(dev)
         _log.info(
-            "There is no Dev set, so speakers are held out of the %.2f hours for training: %s",
-            self._all_training.seconds.sum() / 3600,
-            ", ".join(speakers) if len(speakers) <= 10 else f"{len(speakers)} of them",
+            "There is no Dev set, so %s are held out of the %.2f hours for training: %s",
+            *(what, self.all_training.seconds.sum() / 3600, which),
         )
         return train, dev
-
-
-def usable_rows(corpus: Index, reasons: Mapping[int, str]) -> np.ndarray:
-    return np.delete(np.arange(len(corpus)), list(reasons))
-
-
-def report_unusable(corpus: Index, reasons: Mapping[int, str], fate: str, file: Path) -> None:
-    """Names a few in the log, and all of them in `file`."""
-    if not reasons:
-        file.unlink(missing_ok=True)
-        return
-    lines = [f"{corpus.ids[row]}: {reason}\n" for row, reason in reasons.items()]
-    _files.write_text(file, "".join(lines))
-    examples = "".join("  " + line for line in lines[:_NAMED_IN_LOG])
-    _log.warning(
-        "%d of %d utterances %s. They are listed in %s:\n%s",
-        *(len(reasons), len(corpus), fate, file, examples.rstrip()),
-    )
-
-
-def require_some(corpus: Index, reasons: Mapping[int, str], purpose: str) -> None:
-    if len(reasons) == len(corpus):
-        first = f" The first is {corpus.ids[0]}: {reasons[0]}" if reasons else ""
-        raise UserError(f"none of the {len(corpus)} utterances can be used {purpose}.{first}")

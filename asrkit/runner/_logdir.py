@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
-from asrkit import _files, registry
+from asrkit import _files, _text_files, registry
 from asrkit._errors import UserError
+from asrkit._files import AnyPath, matches
 from asrkit.core._input import Assets
 from asrkit.core._recipe import RunParams
 from asrkit.runner._checkpoints import Checkpoints
@@ -19,19 +20,20 @@ _log = logging.getLogger(__name__)
 
 
 class Logdir:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = path
         self.control = path / "control"
         self.train = path / "train"
         self.params_file = self.control / "params.txt"
         self.assets_folder = self.control / "assets"
+        self.facts_file = self.control / "facts.json"
         self.best_file = self.control / "best.txt"
         self.stop_file = self.control / "stop.txt"
         self.dev_decoder = Scores(path / "decoder_dev")
         self.checkpoints = Checkpoints(self.train)
 
     def params(self) -> RunParams:
-        text, p = _files.read_text(self.params_file), RunParams()
+        text, p = _text_files.read_text(self.params_file), RunParams()
         version = re.search(r"^version : (\d+)$", text, re.MULTILINE)
         if not version:
             raise UserError(f"{self.params_file} has no `version` line: it is not from asrkit")
@@ -41,10 +43,10 @@ class Logdir:
         return p.FromText(text, source=str(self.params_file))
 
     def assets(self) -> Assets:
-        return {file.name: file.read_bytes() for file in self.assets_folder.glob("[!.]*")}
+        return {file.name: file.read_bytes() for file in matches(self.assets_folder, "*")}
 
     def replace_assets(self, assets: Assets) -> None:
-        for file in self.assets_folder.glob("*"):
+        for file in matches(self.assets_folder, "*"):
             file.unlink()
         for name, content in assets.items():
             with _files.writing(self.assets_folder / name) as output:
@@ -71,11 +73,11 @@ class Logdir:
 class Scores:
     """The folder of an evaler or a decoder."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self.folder = folder
         self.claim_file = folder / "scoring.txt"  # The trainer keeps the checkpoint named here.
 
-    def file(self, step: int) -> Path:
+    def file(self, step: int) -> AnyPath:
         return self.folder / f"score-{step:08d}.txt"
 
     def of_corpus(self, digest: str) -> Self:
@@ -84,35 +86,35 @@ class Scores:
             aside = self.folder / f"earlier-{earlier[:8]}"
             aside.mkdir(exist_ok=True)
             for pattern in ("score-*.txt", "hyps-*.txt", "refs.txt"):
-                for file in self.folder.glob(pattern):
-                    file.replace(aside / file.name)
+                for file in matches(self.folder, pattern):
+                    file.replace(str(aside / file.name))
             _log.warning("this dataset has changed, so its scores until now are moved to %s", aside)
         return self
 
     def history(self, name: str) -> dict[int, float]:
         """One measure, by step, in order."""
-        files = self.folder.glob("score-[0-9]*[0-9].txt")
+        files = matches(self.folder, "score-[0-9]*[0-9].txt")
         scores = {int(file.stem.removeprefix("score-")): read_values(file) for file in files}
         return {step: scores[step][name] for step in sorted(scores) if name in scores[step]}
 
 
-def record_digest(path: Path, digest: str) -> str | None:
+def record_digest(path: AnyPath, digest: str) -> str | None:
     """Returns the digest that was there, if it was another."""
-    earlier = path.read_text().strip() if path.exists() else None
+    earlier = _text_files.read_text(path).strip() if path.exists() else None
     if earlier == digest:
         return None
     _files.write_text(path, digest + "\n")
     return earlier
 
 
-def write_values(path: Path, values: Mapping[str, float]) -> None:
+def write_values(path: AnyPath, values: Mapping[str, float]) -> None:
     _files.write_text(path, "".join(f"{name}: {value}\n" for name, value in values.items()))
 
 
-def read_values(path: Path) -> dict[str, float]:
+def read_values(path: AnyPath) -> dict[str, float]:
     """The `name: value` lines of a file, or nothing if it is absent."""
     values = {}
-    for where, line in _files.read_lines(path) if path.exists() else ():
+    for where, line in _text_files.read_lines(path) if path.exists() else ():
         name, _, value = line.rpartition(": ")
         try:
             values[name] = int(value) if value.isdigit() else float(value)
@@ -122,13 +124,17 @@ def read_values(path: Path) -> dict[str, float]:
 
 
 @contextlib.contextmanager
-def sole_writer(folder: Path, job: str) -> Iterator[None]:
-    """Holds a lock that the system releases however the process ends."""
+def sole_writer(folder: AnyPath, job: str) -> Iterator[None]:
+    """Holds a lock that the system releases however the process ends. Object stores have none."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / ".lock").open("a")
+        lock = (folder / ".lock").open("ab")
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}. Change --logdir.") from None
+    if not isinstance(folder, Path):
+        lock.close()
+        yield
+        return
     with lock:
         for _ in range(20):  # `has_writer` holds the lock too, for an instant.
             if _try_lock(lock.fileno(), fcntl.LOCK_EX):
@@ -139,7 +145,9 @@ def sole_writer(folder: Path, job: str) -> Iterator[None]:
         yield
 
 
-def has_writer(folder: Path) -> bool:
+def has_writer(folder: AnyPath) -> bool:
+    if not isinstance(folder, Path):
+        return False
     try:
         with (folder / ".lock").open() as lock:
             return not _try_lock(lock.fileno(), fcntl.LOCK_SH)

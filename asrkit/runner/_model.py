@@ -9,11 +9,11 @@ from tqdm import tqdm
 
 from asrkit._errors import UserError
 from asrkit.core import Input, Metric, Padded, Task
-from asrkit.core._input import Assets, Batch
+from asrkit.core._input import Assets, Batch, Lost
 from asrkit.core._layer import named_weights
 from asrkit.core._recipe import RunParams
-from asrkit.corpus._index import Index, Rows
-from asrkit.runner._datasets import usable_rows
+from asrkit.corpus._index import Index
+from asrkit.corpus._strings import Rows
 from asrkit.runner._logdir import Logdir
 
 
@@ -21,6 +21,7 @@ class Model:
     def __init__(self, p: RunParams, assets: Assets) -> None:
         self.input: Input = p.input.Instantiate(assets)
         self.task: Task = p.task.Instantiate(self.input.feature_dim, len(self.input.vocabulary))
+        self.headline = self.task._headline(p.task)
         self.weights = named_weights(self.task)
 
     @classmethod
@@ -34,16 +35,16 @@ class Model:
     def load(self, logdir: Logdir, step: int) -> None:
         logdir.checkpoints.restore(step, self.weights, logdir.checkpoints.final_weights(step))
 
-    def losses(self, corpus: Index, unusable: Mapping[int, str]) -> dict[str, float]:
+    def losses(self, corpus: Index, unusable: Mapping[int, str], lost: Lost) -> dict[str, float]:
         means = Means()
-        for _, batch in self._batches(corpus, unusable, "Evaluating"):
+        for _, batch in self._batches(corpus, unusable, lost, "Evaluating"):
             means.add(self._loss(*batch))
         return means.values()
 
-    def transcripts(self, corpus: Index, unusable: Mapping[int, str]) -> list[str]:
+    def transcripts(self, corpus: Index, unusable: Mapping[int, str], lost: Lost) -> list[str]:
         """In the corpus's order. An unusable utterance gets an empty one."""
         texts = [""] * len(corpus)
-        for rows, batch in self._batches(corpus, unusable, "Decoding"):
+        for rows, batch in self._batches(corpus, unusable, lost, "Decoding"):
             for row, text in zip(rows, self.decode(batch.features), strict=True):
                 texts[row] = text
         return texts
@@ -53,11 +54,14 @@ class Model:
         return [self.input._text(row[:length]) for row, length in zip(ids, lengths, strict=True)]
 
     def _batches(
-        self, corpus: Index, unusable: Mapping[int, str], doing: str
+        self, corpus: Index, unusable: Mapping[int, str], lost: Lost, doing: str
     ) -> Iterator[tuple[Rows, Batch]]:
-        usable = usable_rows(corpus, unusable)
+        usable = corpus.rows_except(unusable)
+        batches = self.input._evaluation_batches(
+            corpus.take(usable), lambda row, reason: lost(int(usable[row]), reason)
+        )
         with tqdm(None, doing, len(usable), leave=False, unit="utt", disable=None, delay=1) as bar:
-            for rows, batch in self.input._evaluation_batches(corpus.take(usable)):
+            for rows, batch in batches:
                 yield usable[rows], batch
                 bar.update(len(rows))
 

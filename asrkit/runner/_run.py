@@ -5,12 +5,11 @@ import functools
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from asrkit._errors import RunError, UserError
 from asrkit.core._recipe import RunParams
-from asrkit.corpus._dataset import NotPresent
-from asrkit.runner import _settings
+from asrkit.corpus._dataset import Data, NotPresent
+from asrkit.runner import _choices, _settings
 from asrkit.runner._controller import control
 from asrkit.runner._datasets import Datasets
 from asrkit.runner._jobs import Jobs, ScoringJob
@@ -31,15 +30,20 @@ class Run:
         overrides: Sequence[_settings.Override],
         jobs: Jobs,
         logdir: Logdir,
-        data_dir: Path,
+        data: Data,
     ) -> None:
-        self._jobs, self._logdir, self._data_dir = jobs, logdir, data_dir
+        self._jobs, self._logdir, self._data = jobs, logdir, data
         self._params_for_scoring = functools.partial(
             _settings.for_scoring, logdir, recipe, overrides
         )
-        self._p = (
-            _settings.overridden(recipe, overrides) if jobs.trainer else self._params_for_scoring()
-        )
+        self._facts = None
+        if not jobs.trainer:
+            self._p = self._params_for_scoring()
+        elif _choices.chosen_keys(recipe.model):
+            self._facts = _choices.stored(logdir) or _choices.measure(recipe, overrides, data)
+            self._p = _choices.fitted(recipe, overrides, self._facts)
+        else:
+            self._p = _settings.overridden(recipe, overrides)
         self._opened: dict[str, Scores] = {}
         self._scorers: dict[str, Scorer] = {}
         self._loaded_step: int | None = None
@@ -56,6 +60,8 @@ class Run:
             folders |= {f"{j.kind}_{j.dataset}": logdir.path / j.folder for j in jobs.following}
             for name, folder in folders.items():
                 locks.enter_context(sole_writer(folder, name))
+            if self._facts:
+                _choices.store(self._facts, logdir)
             if jobs.trainer:
                 Trainer(self._p, logdir, self._datasets.get("train")).run(self._catch_up)
             if folders.keys() - {"trainer"}:
@@ -81,7 +87,7 @@ class Run:
 
     @functools.cached_property
     def _datasets(self) -> Datasets:
-        return Datasets(self._p, self._data_dir)
+        return Datasets(self._p, self._data)
 
     @functools.cached_property
     def _model(self) -> Model:
@@ -186,7 +192,7 @@ class Run:
         print(self._describe(job, step, read_values(self._scores(job).file(step))), flush=True)
 
     def _describe(self, job: ScoringJob, step: int, values: Mapping[str, float]) -> str:
-        headline, style = self._p.task.cls.headline, ".2%"
+        headline, style = self._p.task.cls._headline(self._p.task), ".2%"
         if job.kind == "evaler":
             headline, style = "loss", ".4g"
         label = headline.upper() if len(headline) <= 3 else headline  # An acronym, like WER.
@@ -195,7 +201,7 @@ class Run:
             for name, value in values.items()
             if name.partition("/")[0] == headline
         ]
-        subsets = ", ".join(sorted(set(self._datasets.get(job.dataset).subsets)))
+        subsets = ", ".join(sorted(self._datasets.get(job.dataset).subsets.coded()[0]))
         unusable = f", {values['unusable_samples']} unusable" if values["unusable_samples"] else ""
         return (
             f"{job.dataset.title()} at step {step}: {', '.join(figures) or 'no ' + headline} "

@@ -2,13 +2,13 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from asrkit import _files
+from asrkit._files import AnyPath
 from asrkit.corpus._index import Index
-from asrkit.runner._datasets import report_unusable
 from asrkit.runner._logdir import Scores, write_values
 from asrkit.runner._model import Model
+from asrkit.runner._skipped import Skipped
 from asrkit.runner._summaries import Events
 
 
@@ -18,16 +18,23 @@ class Scorer(abc.ABC):
     def __init__(self, model: Model, corpus: Index, scores: Scores) -> None:
         self._model, self._corpus, self._scores = model, corpus, scores
         scores.folder.mkdir(parents=True, exist_ok=True)
-        self._unusable, fate = self._screen()
-        report_unusable(corpus, self._unusable, fate, scores.folder / "skipped.txt")
+        self._skipped = Skipped(corpus, *self._screen(), scores.folder / "skipped.txt")
+        self._unusable = dict(self._skipped.reasons)
+        self._lost: set[int] = set()  # In this pass. The next one tries them again.
         self._events = Events(scores.folder)
 
     def score(self, step: int) -> dict[str, float]:
+        self._lost.clear()
         values = self._measure(step)
-        values |= {"total_samples": len(self._corpus), "unusable_samples": len(self._unusable)}
+        unusable = len(self._unusable) + len(self._lost)
+        values |= {"total_samples": len(self._corpus), "unusable_samples": unusable}
         self._events.write(step, values)
         write_values(self._scores.file(step), values)  # Last: it marks the step as done.
         return values
+
+    def _lose(self, row: int, reason: str) -> None:
+        self._lost.add(row)
+        self._skipped.add(row, reason)
 
     @abc.abstractmethod
     def _screen(self) -> tuple[Mapping[int, str], str]:
@@ -43,7 +50,7 @@ class Evaler(Scorer):
         return reasons, "are left out of the loss"
 
     def _measure(self, step: int) -> dict[str, float]:
-        return self._model.losses(self._corpus, self._unusable)
+        return self._model.losses(self._corpus, self._unusable, self._lose)
 
 
 class Decoder(Scorer):
@@ -52,8 +59,8 @@ class Decoder(Scorer):
         return reasons, "are scored as empty transcripts"
 
     def _measure(self, step: int) -> dict[str, float]:
-        task, references = self._model.task, list(self._corpus.texts)
-        hypotheses = self._model.transcripts(self._corpus, self._unusable)
+        task, references = self._model.task, self._model.input._references(self._corpus)
+        hypotheses = self._model.transcripts(self._corpus, self._unusable, self._lose)
         self._write(self._scores.folder / "refs.txt", references)
         self._write(self._scores.folder / f"hyps-{step:08d}.txt", hypotheses)
         values = task.score(references, hypotheses)
@@ -61,9 +68,9 @@ class Decoder(Scorer):
         for subset in sorted(set(subsets)) if len(set(subsets)) > 1 else ():
             rows = [row for row, each in enumerate(subsets) if each == subset]
             part = task.score([references[row] for row in rows], [hypotheses[row] for row in rows])
-            values[f"{task.headline}/{subset}"] = part[task.headline]
+            values[f"{self._model.headline}/{subset}"] = part[self._model.headline]
         return values
 
-    def _write(self, path: Path, texts: Sequence[str]) -> None:
+    def _write(self, path: AnyPath, texts: Sequence[str]) -> None:
         lines = (f"{id} {text}".rstrip() for id, text in zip(self._corpus.ids, texts, strict=True))
         _files.write_text(path, "".join(line + "\n" for line in lines))

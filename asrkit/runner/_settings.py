@@ -1,10 +1,12 @@
 """A job's Params: the recipe, the overrides, and what an existing run allows to change."""
 
+import contextlib
 import inspect
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from asrkit import _params_text
 from asrkit._errors import UserError
 from asrkit.core._recipe import RunParams
 from asrkit.runner._logdir import Logdir
@@ -17,6 +19,8 @@ FREE_ON_RESUME = (
     "train.summary_interval_steps",
     "train.keep_checkpoints",
     "train.wait_seconds",
+    "train.max_skipped",
+    "input.cache",
 )
 # Nor do these change a Dev score.
 FREE_IN_SCORING = (*FREE_ON_RESUME, "input.batch_seconds", "input.micro_batch_seconds", "test")
@@ -25,6 +29,15 @@ FREE_IN_SCORING = (*FREE_ON_RESUME, "input.batch_seconds", "input.micro_batch_se
 class Override(NamedTuple):
     source: str
     text: str
+
+    def only(self, *keys: str) -> str:
+        """The entries at or below these keys. A fault in the text is left for later."""
+        wanted = []
+        with contextlib.suppress(UserError):
+            for key, value, _ in _params_text.entries(self.text):
+                if f"{key}.".startswith(tuple(f"{each}." for each in keys)):
+                    wanted.append(f"{key} : {value}")
+        return ";".join(wanted)
 
 
 def overridden(p: RunParams, overrides: Sequence[Override]) -> RunParams:

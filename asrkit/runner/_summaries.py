@@ -3,10 +3,10 @@
 import contextlib
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from asrkit import _files
 from asrkit._errors import RunError
+from asrkit._files import AnyPath
 
 _log = logging.getLogger(__name__)
 _proto = tf.compat.v1
@@ -22,9 +23,9 @@ _proto = tf.compat.v1
 class Events:
     """Writes scalars as Event messages, because tf.summary needs the tensorboard package."""
 
-    def __init__(self, folder: Path, resumed_at: int | None = None) -> None:
+    def __init__(self, folder: AnyPath, resumed_at: int | None = None) -> None:
         self._path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
-        self._path.touch()  # Fails with a plainer message than TensorFlow's.
+        _files.append_text(self._path, "")  # Fails with a plainer message than TensorFlow's.
         self._writer = tf.io.TFRecordWriter(str(self._path))
         self._add(file_version="brain.Event:2")
         if resumed_at is not None:  # Tells TensorBoard to drop the steps that are run again.
@@ -46,7 +47,7 @@ class Events:
 class _MetricsFile:
     """A JSON line for each summary."""
 
-    def __init__(self, path: Path, resumed_at: int) -> None:
+    def __init__(self, path: AnyPath, resumed_at: int) -> None:
         """Drops the lines after the checkpoint, since those steps are about to be run again."""
         self._path = path
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
@@ -54,8 +55,7 @@ class _MetricsFile:
             file.writelines(line for line in lines if _is_whole_and_before(line, resumed_at))
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
-        with self._path.open("a") as file:
-            file.write(json.dumps({"step": step, **scalars}) + "\n")
+        _files.append_text(self._path, json.dumps({"step": step, **scalars}) + "\n")
 
 
 def _is_whole_and_before(line: bytes, step: int) -> bool:
@@ -70,7 +70,7 @@ class Progress:
 
     _SECONDS_BETWEEN_LINES = 15
 
-    def __init__(self, folder: Path, steps: range) -> None:
+    def __init__(self, folder: AnyPath, steps: range) -> None:
         self._steps = steps
         self._metrics = _MetricsFile(folder / "metrics.jsonl", resumed_at=steps.start)
         self._events = Events(folder, resumed_at=steps.start)
@@ -105,7 +105,8 @@ class Progress:
         for file in (self._metrics, self._events):
             file.write(step, {**scalars, "audio_seconds_per_second": speed})
 
-        status, end = f"loss {scalars['loss']:.4g}, {speed:.0f}x real time", self._steps.stop
+        loss = scalars.get("loss", math.nan)  # There is none if all the audio was lost.
+        status, end = f"loss {loss:.4g}, {speed:.0f}x real time", self._steps.stop
         if not self._bar.disable:
             self._bar.set_postfix_str(status, refresh=False)
         elif now - self._last_line > self._SECONDS_BETWEEN_LINES or step == end:

@@ -8,11 +8,11 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from asrkit import _files
-from asrkit._errors import UserError
+from asrkit._errors import RunError, UserError
 from asrkit.core._input import Assets
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
-from asrkit.runner import _controller, _datasets
+from asrkit.runner import _controller, _skipped
 from asrkit.runner._logdir import Logdir, Scores, read_values, record_digest
 from asrkit.runner._model import Means, Model, count_parameters, model_analysis
 from asrkit.runner._optimizer import Optimizer, learning_rate
@@ -23,9 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 def fit_assets(p: RunParams, corpus: Index) -> Assets:
-    problems = corpus.known_problems()
-    _datasets.require_some(corpus, problems, "for training")
-    return p.input.cls._fit(p.input, corpus.take(_datasets.usable_rows(corpus, problems)))
+    return p.input.cls._fit(p.input, corpus.take(corpus.rows_except(corpus.known_problems())))
 
 
 class Trainer:
@@ -36,7 +34,9 @@ class Trainer:
         self._model = Model.of(logdir, p) if self._step else self._new_run(corpus)
         if record_digest(logdir.control / "corpus.txt", corpus.digest()) and self._step:
             _log.warning("the training set has changed, so the batches differ from here on")
-        self._corpus = self._usable(corpus)
+        self._whole, self._skipped = corpus, self._screen(corpus)
+        self._bad_at_start = len(corpus.bad_rows())
+        self._usable = corpus.rows_except(self._skipped.reasons)
         _files.write_text(logdir.params_file, p.ToText())
         self._optimizer = Optimizer(p.train, self._model)
         self._window = Means()  # The metrics since the last multiple of the summary interval.
@@ -58,16 +58,17 @@ class Trainer:
         if p.decay == "cosine" and p.max_steps > p.cosine_steps:
             _log.info("From step %d (train.cosine_steps), the learning rate is low", p.cosine_steps)
 
-        numbers = range(self._step, p.max_steps)
+        corpus, numbers = self._whole.take(self._usable), range(self._step, p.max_steps)
         with (
             contextlib.closing(
-                self._model.input._training_steps(self._corpus, p.seed, numbers)
+                self._model.input._training_steps(corpus, p.seed, numbers, self._lose)
             ) as steps,
             contextlib.closing(Progress(self._logdir.train, numbers)) as progress,
         ):
             for step in steps:
                 self._step += 1
-                self._window.add(self._optimizer.step(step.batches, self._step))
+                if step.batches:
+                    self._window.add(self._optimizer.step(step.batches, self._step))
                 progress.advance(step.audio_seconds)
                 last, due = self._is_over(), self._step % p.summary_interval_steps == 0
                 if last or due:
@@ -91,7 +92,7 @@ class Trainer:
     def _new_run(self, corpus: Index) -> Model:
         """Until there is a checkpoint nothing can be lost, so the Params may still change."""
         p, logdir = self._p, self._logdir
-        if any(logdir.path.glob("*/score-*.txt")):
+        if _files.matches(logdir.path, "*/score-*.txt"):
             raise UserError(
                 f"{logdir.path} has the scores of a run whose checkpoints are gone. Delete it, or "
                 "choose another --logdir."
@@ -107,12 +108,21 @@ class Trainer:
         _log.info("%s: %s parameters, %d tokens", p.model, f"{parameters:,}", tokens)
         return model
 
-    def _usable(self, corpus: Index) -> Index:
+    def _screen(self, corpus: Index) -> _skipped.Skipped:
         reasons = self._model.input._unusable(corpus, self._model.task, training=True)
-        _datasets.require_some(corpus, reasons, "for training")
+        _skipped.require_some(corpus, reasons, "for training")
         file = self._logdir.train / "skipped.txt"
-        _datasets.report_unusable(corpus, reasons, "are not trained on", file)
-        return corpus.take(_datasets.usable_rows(corpus, reasons))
+        return _skipped.Skipped(corpus, reasons, "are not trained on", file)
+
+    def _lose(self, row: int, reason: str) -> None:
+        self._skipped.add(int(self._usable[row]), reason)
+        bad, most = self._bad_at_start + self._skipped.lost, self._p.train.max_skipped
+        if bad > most * len(self._whole):
+            raise RunError(
+                f"{bad:,} of {len(self._whole):,} utterances are bad by now, which is more than "
+                f"train.max_skipped ({most:g}). The last: {reason}. Mend them, or raise "
+                "train.max_skipped, and run the command again."
+            )
 
     def _is_over(self) -> bool:
         p = self._p.train
@@ -130,8 +140,12 @@ class Trainer:
     def _delete_old_checkpoints(self) -> None:
         logdir = self._logdir
         # Claims are read before scores: a claim only moves on once its score is written.
-        named = [Scores(folder).claim_file for folder in logdir.path.iterdir() if folder.is_dir()]
+        named = [
+            Scores(folder).claim_file
+            for folder in _files.matches(logdir.path, "*")
+            if folder.is_dir()
+        ]
         keep = {int(read_values(file).get("step", 0)) for file in [*named, logdir.best_file]}
-        keep |= {_controller.best_step(logdir, self._p.task.cls) or 0}
+        keep |= {_controller.best_step(logdir, self._p) or 0}
         keep |= set(logdir.checkpoints.steps()[-self._p.train.keep_checkpoints :])
         logdir.checkpoints.keep_only(keep)

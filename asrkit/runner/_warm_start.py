@@ -1,9 +1,9 @@
 """`train.init_from`: starting from another run's weights."""
 
 import logging
-from pathlib import Path
 
 from asrkit._errors import UserError
+from asrkit._files import as_path
 from asrkit.runner._logdir import Logdir
 from asrkit.runner._model import Model
 
@@ -12,7 +12,7 @@ _log = logging.getLogger(__name__)
 
 def warm_start(model: Model, source: str) -> None:
     """Copies the weights that have the same name and shape, and says which do not."""
-    logdir = Logdir(Path(source).expanduser())
+    logdir = Logdir(as_path(source))
     try:
         step = logdir.best_step()
         vocabulary = logdir.params().input.Instantiate(logdir.assets()).vocabulary

@@ -1,6 +1,7 @@
 """An encoder under weighted heads."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +24,7 @@ class AsrTask(Task):
         encoder: Layer.Params = Define(Conformer.Params(), "From features to frames.")
         heads: dict[str, Head.Params] = Define({"ctc": CtcHead.Params()}, "Trained together.")
         decode_with: str | None = Define(None, "A head's name. None means the heaviest.")
+        metric: Literal["wer", "cer"] = Define("wer", "Is shown, and picks the best checkpoint.")
 
     p: Params
     headline = "wer"
@@ -43,6 +45,10 @@ class AsrTask(Task):
         self.heads: dict[str, Head] = {
             name: p.heads[name].Instantiate(self.encoder.output_dim, vocab_size) for name in names
         }
+
+    @classmethod
+    def _headline(cls, p: Params) -> str:
+        return p.metric
 
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
         encoded = self.encoder(features, fold(seed, "encoder"))

@@ -4,16 +4,15 @@ import shutil
 
 import pytest
 import soundfile
-from corpora import ROOT, noise, some_utterances, write_subset
+from corpora import ROOT, age, noise, open_corpus, some_utterances, write_subset
 
 from asrkit import UserError
-from asrkit.corpus import An4, LibriSpeech, SyntheticDigits, _indexing
-from asrkit.corpus._dataset import NotPresent, hold_out_speakers
-from asrkit.corpus._detect import open_corpus
+from asrkit.corpus import An4, LibriSpeech, SyntheticDigits, _audio
+from asrkit.corpus._dataset import Data, NotPresent, hold_out
 
 
 def index(p, folder):
-    return p.Instantiate()._index(folder)
+    return p.Instantiate()._index(Data(str(folder)))
 
 
 @pytest.fixture
@@ -23,8 +22,8 @@ def subset(tmp_path):
 
 @pytest.fixture
 def measured(monkeypatch):
-    files, measure = [], _indexing._measure
-    monkeypatch.setattr(_indexing, "_measure", lambda *how: files.append(how) or measure(*how))
+    files, measure = [], _audio.measure
+    monkeypatch.setattr(_audio, "measure", lambda *how: files.append(how) or measure(*how))
     return files
 
 
@@ -36,7 +35,7 @@ def test_librispeech_is_found_at_any_level_and_not_written_to(subset, tmp_path, 
     assert list(corpus.texts) == ["THE CAT SAT", "A DOG RAN"] * 2
     assert list(corpus.speakers) == ["1", "1", "2", "2"]
     assert corpus.seconds.tolist() == [0.91, 1.01, 0.92, 1.02]
-    assert (corpus.root / corpus.paths[3]).samefile(subset / "2/1/2-1-0001.flac")
+    assert (subset / "2/1/2-1-0001.flac").samefile(corpus.paths[3])
     assert sorted(tmp_path.rglob("*")) == before
 
 
@@ -56,12 +55,14 @@ def test_subsets_are_chosen_by_pattern_and_may_be_links(subset, tmp_path):
 
 
 def test_audio_is_measured_once_and_again_when_a_file_changes(subset, measured):
+    age(subset)
     first = open_corpus(subset)
     assert open_corpus(subset).digest() == first.digest()
     assert len(measured) == 4
 
     soundfile.write(subset / "1/1/1-1-0000.flac", noise(2), 16000)
     assert open_corpus(subset).seconds[0] == 2
+    assert len(measured) == 5
     transcripts = subset / "1/1/1-1.trans.txt"
     transcripts.write_text(transcripts.read_text().replace("CAT", "COW"))
     assert open_corpus(subset).texts[0] == "THE COW SAT"
@@ -149,7 +150,7 @@ def test_real_corpora_have_their_published_sizes(real_data):
 @pytest.mark.parametrize(("fraction", "count"), [(0, 1), (0.3, 3), (1, 9)])
 def test_held_out_speakers_are_in_one_set_only(tmp_path, fraction, count):
     corpus = open_corpus(write_subset(tmp_path / "train", some_utterances(range(10), each=2)))
-    train, dev = hold_out_speakers(corpus, fraction)
+    train, dev = hold_out(corpus, fraction, by_speaker=True)
     assert len(set(dev.speakers)) == count
     assert not set(train.speakers) & set(dev.speakers)
     assert sorted([*train.ids, *dev.ids]) == sorted(corpus.ids)

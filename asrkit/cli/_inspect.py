@@ -1,0 +1,106 @@
+"""`asrkit inspect`."""
+
+import argparse
+import json
+import logging
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from asrkit._errors import UserError
+from asrkit.corpus._detect import open_corpus
+from asrkit.corpus._index import Index
+from asrkit.corpus._report import report
+
+_log = logging.getLogger(__name__)
+
+_SHOWN = 10
+_LARGEST_ALPHABET_SHOWN = 200
+_BAR_WIDTH = 40
+
+
+def run(flags: argparse.Namespace) -> None:
+    corpus = open_corpus(flags.corpus, flags.allow_shell_commands)
+    bad = corpus.bad_rows()
+    if flags.list:
+        _list(corpus.take(corpus.rows_except(bad)))
+    elif flags.json:
+        print(json.dumps(report(corpus), ensure_ascii=False))
+    else:
+        print("\n".join(_for_people(report(corpus))))
+    if len(bad) == len(corpus):
+        raise UserError(f"no utterance can be used. The first is {corpus.describe(0, bad[0])}")
+    if flags.list:
+        warn_of(corpus, bad, "are skipped")
+
+
+def warn_of(corpus: Index, reasons: dict[int, str], fate: str) -> None:
+    if reasons:
+        some = "".join(
+            f"\n  {corpus.describe(row, reasons[row])}" for row in list(reasons)[:_SHOWN]
+        )
+        more = "\n`asrkit inspect --json` lists them all." * (len(reasons) > _SHOWN)
+        _log.warning("%d of %d utterances %s:%s%s", len(reasons), len(corpus), fate, some, more)
+
+
+def _list(corpus: Index) -> None:
+    columns = (corpus.ids, corpus.texts, corpus.seconds.tolist(), corpus.speakers)
+    for id, text, seconds, speaker in zip(*columns, strict=True):
+        row = {"id": id, "text": text, "seconds": seconds, "speaker": speaker}
+        print(json.dumps(row, ensure_ascii=False))
+
+
+def _for_people(found: dict[str, Any]) -> Iterator[str]:
+    if found["utterances"]:
+        speakers = f"{found['speakers']:,} speakers" if found["speakers"] else "no speaker names"
+        yield f"{_size(found)}, {speakers}"
+        for name, subset in found["subsets"].items() if len(found["subsets"]) > 1 else ():
+            yield f"  {name}: {_size(subset)}"
+        rates = [f"{rate} Hz ({count:,})" for rate, count in found["sample_rates"].items()]
+        yield f"Sample rates: {', '.join(rates) or 'none, since it holds features'}"
+        yield from _histogram(found["durations"])
+        alphabet = [_visible(each) for each in found["alphabet"]]
+        shown = " ".join(alphabet[:_LARGEST_ALPHABET_SHOWN])
+        more = " ..." * (len(alphabet) > _LARGEST_ALPHABET_SHOWN)
+        yield f"\nAlphabet ({len(alphabet):,}): {shown}{more}"
+        yield from _section("Rare characters", found["rare_characters"], _rare)
+        yield from _section(
+            "Implausible characters per second",
+            found["implausible"],
+            lambda each: f"{each['id']}: {each['characters_per_second']:.1f}",
+        )
+    yield from _section("Skipped", found["skipped"], lambda each: f"{each['id']}: {each['reason']}")
+
+
+def _size(part: dict[str, Any]) -> str:
+    hours = f"{part['seconds'] / 3600:,.2f} hours"
+    seconds = f" ({part['seconds']:.1f} s)" * (part["seconds"] < 360)
+    return f"{part['utterances']:,} utterances, {hours}{seconds}"
+
+
+def _histogram(bins: Sequence[dict[str, int]]) -> Iterator[str]:
+    filled = [i for i, each in enumerate(bins) if each["utterances"]]
+    most = max(each["utterances"] for each in bins)
+    yield "\nDurations"
+    for each in bins[filled[0] : filled[-1] + 1]:
+        bar = "#" * -(-_BAR_WIDTH * each["utterances"] // most)
+        yield f"  {each['from']:>3} to {each['to']:>3} s {each['utterances']:>10,} {bar}".rstrip()
+
+
+def _section(title: str, items: Sequence[Any], describe: Callable[[Any], str]) -> Iterator[str]:
+    yield f"\n{title}: {f'{len(items):,}' if items else 'none'}"
+    for each in items[:_SHOWN]:
+        yield f"  {describe(each)} ({each['where']})"
+    if len(items) > _SHOWN:
+        yield f"  and {len(items) - _SHOWN:,} more, which --json lists"
+
+
+def _rare(each: dict[str, Any]) -> str:
+    name = unicodedata.name(each["character"], "unnamed").lower()
+    return f"{_visible(each['character'])} ({name}): {each['count']}, first in {each['id']}"
+
+
+def _visible(character: str) -> str:
+    if character == " ":
+        return "space"
+    return f"U+{ord(character):04X}" if unicodedata.category(character)[0] in "CMZ" else character

@@ -1,0 +1,123 @@
+"""What libsndfile lacks, through PyAV: M4A, WebM, video, 12-bit FLAC."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrkit.corpus._native import Unreadable
+
+# No playlists: they would make FFmpeg open other files and URLs.
+_FORMATS = "aac,ac3,aiff,amr,ape,asf,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,"
+_OPTIONS = {"format_whitelist": _FORMATS + "ogg,w64,wav,wv", "protocol_whitelist": "none"}
+_NOT_FINITE = "it has samples that are NaN or infinite"
+
+Samples = NDArray[np.float32]
+
+
+class _Track:
+    """A file's first audio track."""
+
+    def __init__(self, av: Any, container: Any) -> None:
+        if not container.streams.audio:
+            raise Unreadable("it has no audio track")
+        self._av, self._container, self._stream = av, container, container.streams.audio[0]
+        self._frames = container.decode(self._stream)
+        self._next: Any = next(self._frames, None)
+        if self._next is None:
+            raise Unreadable("it is damaged: its audio track is empty")
+        self.rate, self.channels = self._next.sample_rate, len(self._next.layout.channels)
+        self.position = 0  # Of the next block, in samples.
+
+    @property
+    def stated_seconds(self) -> float:
+        """0 unless the format is one that states it exactly."""
+        exact = self._container.format.name.startswith(("mov", "flac"))
+        return float((self._stream.duration or 0) * self._stream.time_base) if exact else 0
+
+    def seek(self, sample: int) -> None:
+        """To somewhere before `sample`: a lossy decoder needs the sound that leads up to it."""
+        origin, unit = self._next.pts, self._stream.time_base
+        if origin is None or sample < 2 * self.rate:
+            return
+        for seconds in (sample / self.rate - 1, 0):
+            self._container.seek(origin + int(seconds / unit), stream=self._stream)
+            self._frames = self._container.decode(self._stream)
+            self._next = next(self._frames, None)
+            if self._next is not None and self._next.pts is not None:
+                self.position = round((self._next.pts - origin) * unit * self.rate)
+                if self.position <= sample:
+                    return
+        raise Unreadable(f"it is damaged before sample {sample}")
+
+    def blocks(self) -> Iterator[Samples]:
+        """Each is [samples, channels]."""
+        to_float = self._av.AudioResampler(format="flt")
+        while self._next is not None:
+            for frame in to_float.resample(self._next):
+                block = frame.to_ndarray().reshape(-1, self.channels)
+                yield block
+                self.position += len(block)
+            self._next = next(self._frames, None)
+
+
+@contextlib.contextmanager
+def _track(file: BinaryIO) -> Iterator[_Track]:
+    try:
+        import av
+    except ImportError:
+        raise Unreadable(
+            "it is damaged, or in a format that needs PyAV (M4A, WebM, video, 12-bit FLAC): "
+            "`pip install av`"
+        ) from None
+    try:
+        with av.open(_Unnamed(file), "r", options=_OPTIONS, metadata_errors="ignore") as container:
+            yield _Track(av, container)
+    except (av.FFmpegError, ValueError):
+        raise Unreadable("it is damaged, or not a supported format") from None
+
+
+class _Unnamed:
+    """Makes FFmpeg go by a file's content, and keeps a wild seek from raising inside it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.read, self.tell = file, file.read, file.tell
+
+    def seek(self, offset: int, whence: int) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except (OSError, ValueError):
+            return -1
+
+
+def measure(file: BinaryIO) -> tuple[int, int, int, str]:
+    """As the native decoder's."""
+    with _track(file) as track:
+        broken = sum(not np.isfinite(block).all() for block in track.blocks())
+        damage = _NOT_FINITE if broken else ""
+        if track.position / track.rate < track.stated_seconds - 0.5:
+            damage = f"it is damaged or cut short after {track.position} samples"
+        return track.position, track.rate, track.channels, damage
+
+
+def read(file: BinaryIO, start: int, count: int, channel: int) -> tuple[Samples, int]:
+    """As the native decoder's: a negative start means the whole file."""
+    with _track(file) as track:
+        track.seek(start)
+        end, pieces = start + count if start >= 0 else 1 << 62, [np.zeros(0, np.float32)]
+        if channel >= track.channels:
+            raise Unreadable(f"it has no channel {channel}")
+        for block in track.blocks():
+            if track.position >= end:
+                break
+            wanted = block[max(start - track.position, 0) : end - track.position]
+            pieces.append(wanted[:, channel] if channel >= 0 else wanted.mean(axis=1))
+    samples = np.concatenate(pieces)
+    if not np.isfinite(samples).all():
+        raise Unreadable(_NOT_FINITE)
+    missing = count - len(samples) if start >= 0 else 0
+    if missing > track.rate / 20:  # A little is the rounding of the container's timestamps.
+        raise Unreadable(f"it is damaged or cut short after {start + len(samples)} samples")
+    return np.pad(samples, (0, missing)), track.rate

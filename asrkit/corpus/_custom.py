@@ -1,0 +1,68 @@
+"""A user's own corpus in any known format, and mixtures of such corpora."""
+
+from typing import Literal
+
+import numpy as np
+
+from asrkit._errors import UserError
+from asrkit.corpus import _detect
+from asrkit.corpus._dataset import Data, Dataset, NotPresent
+from asrkit.corpus._index import Index
+from asrkit.corpus._indexing import index_parts
+from asrkit.corpus._listing import Part
+from asrkit.corpus._strings import Strings
+from asrkit.hyperparams import Define
+
+
+class Corpus(Dataset):
+    """Whatever corpus a path holds. The names of its manifests or folders tell the splits."""
+
+    class Params(Dataset.Params):
+        path: str | None = Define(None, "A folder or a manifest. None means --data_dir.")
+        split: Literal["train", "dev", "test"] = Define("train", "Which, if there are several.")
+
+    p: Params
+
+    def _index(self, data: Data) -> Index:
+        location, split = self.p.path or data.location, self.p.split
+        if not self.p.path and not _detect.exists(location):
+            raise NotPresent(
+                f"there is no file or folder {location}",
+                "Point --data_dir at your corpus: a folder or a manifest.",
+            )
+        parts = _detect.find_parts(location)
+        if wanted := self._choose(parts):
+            return index_parts(wanted, data.allow_commands)
+        fact = f"{location} has no {split} set, only {', '.join(part.name for part in parts)}"
+        key = "train.data" if split == "train" else split
+        remedy = f"Set {key}.path to the folder or the manifest that you mean."
+        raise UserError(f"{fact}. {remedy}") if self.p.path else NotPresent(fact, remedy)
+
+    def _choose(self, parts: list[Part]) -> list[Part]:
+        is_meant = self.p.path is not None or self.p.split == "train"
+        if len(parts) == 1:
+            return parts if is_meant else []
+        named = [part for part in parts if _detect.split_of(part.name) == self.p.split]
+        return named or [part for part in parts if is_meant and not _detect.split_of(part.name)]
+
+
+class Mixture(Dataset):
+    """Several corpora. Each step draws its batch from one, as often as its weight says."""
+
+    class Params(Dataset.Params):
+        weights: dict[str, float] = Define({}, "Each corpus's path, and its share of the steps.")
+
+    p: Params
+
+    def _index(self, data: Data) -> Index:
+        if not self.p.weights or not all(1e-6 <= w <= 1e6 for w in self.p.weights.values()):
+            raise UserError(
+                "a Mixture's weights must be paths with positive numbers, such as "
+                f"{{'calls.json': 3, 'books': 1}}, but are {dict(self.p.weights)}"
+            )
+        parts = []
+        for path, weight in sorted(self.p.weights.items()):  # As params.txt has them.
+            index = Corpus.Params(path=path).Instantiate()._index(data)
+            names = Strings.of([path]).take(np.zeros(len(index), np.int64))
+            parts.append(index.replace(subsets=names, weights=np.full(len(index), weight, "f4")))
+        return Index.concatenate(parts)

@@ -1,0 +1,125 @@
+"""Writes a corpus as TFRecord shards of compressed audio, with an index."""
+
+import io
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from asrkit import _files
+from asrkit._errors import RunError, UserError
+from asrkit._files import AnyPath, as_path, matches
+from asrkit._parallel import in_parallel
+from asrkit.corpus import _audio, _index_file, _native
+from asrkit.corpus._audio import Clip
+from asrkit.corpus._index import NO_TRANSCRIPT, Index, Kind
+from asrkit.corpus._protos import Example
+from asrkit.corpus._readers.packed import INDEX
+from asrkit.corpus._strings import Strings
+
+VERSION = 1
+_SHARDS = "shard-*.tfrecord"
+_FLAC_HIGHEST_RATE = 655350
+
+
+class Packed(NamedTuple):
+    utterances: int
+    shards: int
+    size_in_bytes: int
+
+
+def pack(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
+    """Unreadable rows stay in the index, so that a packed Dev set still reports them."""
+    if corpus.has(Kind.FEATURES).any():
+        raise UserError("Lingvo's records hold features and no audio. Train on them as they are.")
+    _prepare(folder)
+    unreadable = [row for row, why in corpus.known_problems().items() if why != NO_TRANSCRIPT]
+    rows = corpus.rows_except(unreadable)
+    records = zip(rows, in_parallel(lambda row: _record(corpus, row), rows), strict=True)
+    progress = iter(tqdm(records, "Packing", len(rows), leave=False, unit="utt", disable=None))
+
+    names, offsets = [""], np.full(len(corpus), -1, np.int64)
+    shards, total = np.zeros(len(corpus), np.int64), 0
+    while first := next(progress, None):
+        names.append(_SHARDS.replace("*", f"{len(names) - 1:05d}"))
+        with _files.writing(folder / names[-1]) as file:
+            size = 0
+            for row, record in itertools.chain([first], progress):
+                shards[row], offsets[row] = len(names) - 1, size
+                size += file.write(record)
+                if size >= shard_bytes:
+                    break
+        total += size
+
+    columns = {name: Strings.shared(getattr(corpus, name)) for name in ("speakers", "subsets")}
+    columns |= {name: Strings.of(getattr(corpus, name)) for name in ("ids", "texts", "problems")}
+    columns |= {
+        "paths": Strings.of(names).take(shards),
+        "wheres": Strings.of("" if s else w for s, w in zip(shards, corpus.wheres, strict=True)),
+    }
+    numbers = {"num_samples": corpus.num_samples, "sample_rates": corpus.sample_rates}
+    # Last: until the index is there, the folder is no corpus.
+    _index_file.save({"rows": {**columns, **numbers, "records": offsets}}, "", folder / INDEX)
+    return Packed(len(rows), len(names) - 1, total)
+
+
+def _prepare(folder: AnyPath) -> None:
+    """Clears away what an interrupted packing left, and touches nothing else."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"--out: {folder} is not a folder")
+    leftovers = matches(folder, _SHARDS)
+    if len(matches(folder, "*")) > len(leftovers):
+        raise UserError(f"--out: {folder} is not empty. Choose another folder, or delete it.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in [*leftovers, *folder.glob(".*.partial")]:
+            as_path(str(file)).unlink()
+    except OSError as error:
+        raise UserError(f"--out: cannot write to {folder}: {error.strerror}") from None
+
+
+def _record(corpus: Index, row: int) -> bytes:
+    clip = Clip.of(corpus, row)
+    try:
+        audio = _compressed(clip)
+    except (_native.Unreadable, OSError) as cause:
+        raise RunError(f"cannot read {clip.path}: {cause}. Run the command again.") from None
+    example, texts = Example(), {"id": corpus.ids, "text": corpus.texts, "speaker": corpus.speakers}
+    strings = {name: each[row].encode(errors="surrogateescape") for name, each in texts.items()}
+    for name, string in (strings | {"audio": audio}).items():
+        example.features.feature.add(key=name).value.bytes_list.value.append(string)
+    numbers = {"num_samples": clip.num_samples, "sample_rate": clip.sample_rate, "version": VERSION}
+    for name, number in numbers.items():
+        example.features.feature.add(key=name).value.int64_list.value.append(number)
+    data = example.SerializeToString()
+    parts = (len(data).to_bytes(8, "little"), data)
+    return b"".join(part + _native.masked_crc(part).to_bytes(4, "little") for part in parts)
+
+
+def _compressed(clip: Clip) -> bytes:
+    """A whole file that is compressed already stays as it is."""
+    if clip.record >= 0:
+        with _audio.for_native(clip.path) as shard:
+            return _native.find_feature(_native.read_record(shard, clip.record), "audio") or b""
+    samples = _audio.read(clip)
+    if clip.start < 0 and not clip.kind & Kind.CONTAINER:
+        data = as_path(clip.path).read_bytes()
+        is_compressed = data.startswith((b"fLaC", b"OggS", b"ID3", b"\xff"))
+        if is_compressed and (clip.channel < 0 or _audio.measure(clip.path).channels == 1):
+            return data
+    return _encoded(samples, clip.sample_rate)
+
+
+def _encoded(samples: NDArray[np.float32], rate: int) -> bytes:
+    """FLAC of 16 bits where that is exact, else of 24. Float WAV for what FLAC cannot hold."""
+    file = io.BytesIO()
+    if len(samples) == 0 or np.abs(samples).max() > 1 or rate > _FLAC_HIGHEST_RATE:
+        soundfile.write(file, samples, rate, "FLOAT", format="WAV")
+    else:
+        integers = np.minimum(np.rint(samples * 2.0**23), 2**23 - 1).astype(np.int32) << 8
+        subtype = "PCM_24" if (integers & 0xFFFF).any() else "PCM_16"
+        soundfile.write(file, integers, rate, subtype, format="FLAC")
+    return file.getvalue()

@@ -1,0 +1,79 @@
+"""The names that tables and JSON manifests give their columns."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from asrkit._errors import UserError
+from asrkit.corpus._readers.values import BadRow
+
+# For each role, groups of names. The first group that is present has the say.
+_NAMES = {
+    "audio": (
+        "audio_filepath wav_filename file_name",
+        "audio_path wav_path file_path filepath filename audio_file wav_file audio_filename",
+        "audio path file wav",
+    ),
+    "text": (
+        "text transcript transcription sentence txt",
+        "normalized_text transcripts words wrd caption",
+        "label",
+    ),
+    "id": ("id key utt_id uttid utterance_id utt",),
+    "speaker": ("speaker speaker_id client_id spk spk_id",),
+    "start": ("offset start start_time begin start_s start_sec start_seconds offset_ms start_ms",),
+    "end": ("end end_time stop end_s end_sec end_seconds end_ms",),
+    "duration": ("duration duration_s duration_sec duration_seconds duration_ms wav_length_ms",),
+    "channel": ("channel_selector",),
+}
+KNOWN = {name for groups in _NAMES.values() for group in groups for name in group.split()}
+AUDIO = {name for group in _NAMES["audio"] for name in group.split()}
+
+Row = tuple[str, Mapping[str, Any] | BadRow]  # Where it is, and its cells by column.
+
+
+@functools.lru_cache(4096)
+def plain(name: str) -> str:
+    """`Audio Path`, `audioPath` and `AUDIO_PATH` are one name."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.strip().strip("\"'#")).lower()
+    joined = "_".join(re.findall(r"[^\W_]+", words))
+    return joined if joined in KNOWN else _BY_LETTERS.get(joined.replace("_", ""), joined)
+
+
+_BY_LETTERS = {name.replace("_", ""): name for name in sorted(KNOWN)}
+
+
+class Cell(NamedTuple):
+    column: str
+    value: Any
+
+
+@functools.lru_cache(256)
+def roles(columns: tuple[str, ...]) -> dict[str, list[str]]:
+    """The columns that could fill each role."""
+    found = {}
+    for role, groups in _NAMES.items():
+        candidates = ([c for c in columns if plain(c) in group.split()] for group in groups)
+        found[role] = next(filter(None, candidates), [])
+    if not found["text"] and "file_name" in map(plain, columns):  # Hugging Face fixes no name.
+        found["text"] = [column for column in columns if plain(column) not in KNOWN | {""}]
+    return found
+
+
+def cells(where: str, row: Mapping[str, Any]) -> dict[str, Cell]:
+    """By role. A null is left out, and so is an empty cell, unless it is the text."""
+    found: dict[str, Cell] = {}
+    for role, columns in roles(tuple(row)).items():
+        for column in columns:
+            value = row[column]
+            if value is None or (value == "" and role != "text"):
+                continue
+            first = found.setdefault(role, Cell(column, value))
+            if first.value != value and role in ("audio", "text", "start", "end"):
+                raise UserError(
+                    f"{where}: the columns {first.column.strip()} and {column.strip()} differ, and "
+                    f"either could be the {role}. Name the right one `{_NAMES[role][0].split()[0]}`"
+                    ", and rename or remove the other."
+                )
+    return found

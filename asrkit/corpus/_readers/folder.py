@@ -1,0 +1,55 @@
+"""A plain folder: `x.wav` beside `x.txt` or, with no `.txt` at all, a folder for each label."""
+
+import functools
+import os
+from collections.abc import Iterator
+
+from asrkit import _text_files
+from asrkit._errors import UserError
+from asrkit._files import AnyPath
+from asrkit._writing_systems import clean
+from asrkit.corpus._audio import is_audio_name
+from asrkit.corpus._listing import Part, Survey, Utterance, names_for
+
+_TRANSCRIPTS = (".txt", ".lab")
+
+
+def find(folder: AnyPath, with_transcripts: bool = True) -> list[Part]:
+    listing = Survey(allow_commands=False).walk(folder)
+    if any(is_audio_name(name) for _, files in listing for name in files):
+        read, key = (_utterances, "") if with_transcripts else (_recordings, " (audio alone)")
+        return [Part(folder.name, f"{folder}{key}", functools.partial(read, folder))]
+    return []
+
+
+def _recordings(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
+    for folder, files in survey.walk(top):
+        for path in (f"{folder}/{name}" for name in files if is_audio_name(name)):
+            yield Utterance(path.removeprefix(f"{top}/"), path, "", path)
+
+
+def _utterances(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
+    found: list[tuple[AnyPath, str, str | None]] = []  # Folder, audio, transcript.
+    for folder, files in survey.walk(top):
+        texts = {_stem(name): name for name in files if name.lower().endswith(_TRANSCRIPTS)}
+        for name in filter(is_audio_name, files):
+            found.append((folder, name, texts.get(_stem(name)) or texts.get(clean(name))))
+    folders = {folder for folder, _, _ in found}
+    are_labels = len(folders) > 1 and not any(transcript for _, _, transcript in found)
+    are_labels &= all(folder.parent == top for folder in folders)
+
+    ids = names_for(f"{folder}/{name}" for folder, name, _ in found)
+    for folder, name, transcript in found:
+        path = f"{folder}/{name}"
+        utterance = Utterance(ids[path], path, folder.name if are_labels else None, path)
+        if transcript:
+            try:
+                text = _text_files.read_text(survey.watch(folder / transcript))
+                utterance = utterance._replace(text=text)
+            except UserError as fault:
+                utterance = utterance._replace(problem=str(fault))
+        yield utterance
+
+
+def _stem(name: str) -> str:
+    return clean(os.path.splitext(name)[0])

@@ -1,0 +1,103 @@
+"""A Kaldi data folder: `wav.scp` and `text`, with `segments` and `utt2spk` if it has them."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from asrkit._errors import UserError
+from asrkit._files import AnyPath
+from asrkit._writing_systems import clean
+from asrkit.corpus._listing import Part, Survey, Utterance, faulty, search_folders
+from asrkit.corpus._readers import commands, values
+from asrkit.corpus._readers.values import BadRow
+
+
+def find(folder: AnyPath) -> list[Part]:
+    if (folder / "wav.scp").exists():
+        return [Part(folder.name, str(folder), functools.partial(_utterances, folder))]
+    if (folder / "feats.scp").exists():
+        raise UserError(f"{folder} has feats.scp but no wav.scp. Kaldi's features are not read.")
+    return []
+
+
+class _Table:
+    """`key value` lines."""
+
+    def __init__(self, path: AnyPath, survey: Survey) -> None:
+        self.name, self.exists = path.name, survey.exists(str(path))
+        self.lines: list[tuple[str, str, str]] = []  # Where, key, value.
+        self._first: dict[str, tuple[str, str]] = {}
+        self._disputed: dict[str, str] = {}
+        for where, line in survey.lines(path) if self.exists else ():
+            key, *rest = line.split(None, 1)
+            key, value = clean(key), "".join(rest)
+            self.lines.append((where, key, value))
+            if self._first.setdefault(key, (where, value))[1] != value:
+                self._disputed[key] = where
+
+    def get(self, key: str) -> tuple[str, str] | None:
+        """Where the key is, and its value. Of two that differ, neither can be trusted."""
+        if key in self._disputed:
+            places = f"{self._first[key][0]} and {self._disputed[key]}"
+            raise BadRow(f"the id {key} is used twice, with different values, at {places}")
+        return self._first.get(key)
+
+    def value(self, key: str) -> str | None:
+        return found[1] if (found := self.get(key)) else None
+
+
+def _utterances(folder: AnyPath, survey: Survey) -> Iterator[Utterance]:
+    recordings, texts, speakers, segments = (
+        _Table(folder / name, survey) for name in ("wav.scp", "text", "utt2spk", "segments")
+    )
+    folders = search_folders(folder / "wav.scp")
+
+    @functools.cache
+    def audio(recording: str) -> str | BadRow:
+        """Returns a fault, so that a failing command is not run for each of its segments."""
+        try:
+            if not (entry := recordings.get(recording)):
+                raise BadRow(f"its recording, {recording}, has no line in wav.scp")
+            return _audio_path(*entry, folders, survey)
+        except BadRow as fault:
+            return fault
+
+    listing = segments if segments.exists else recordings
+    for where, id, value in listing.lines:
+        utterance = Utterance(id, "", None, where)
+        try:
+            utterance = utterance._replace(text=texts.value(id), speaker=speakers.value(id) or "")
+            if segments.exists:
+                id, utterance = _with_segment(utterance, value)
+            if isinstance(path := audio(id), BadRow):
+                raise BadRow(path)
+            yield utterance._replace(path=path)
+        except BadRow as fault:
+            yield utterance._replace(problem=str(fault))
+    listed = {id for _, id, _ in listing.lines}
+    for where, id, text in texts.lines:
+        if id not in listed:
+            yield faulty(where, f"it has no line in {listing.name}", id)._replace(text=text)
+
+
+def _with_segment(utterance: Utterance, line: str) -> tuple[str, Utterance]:
+    """Also gives the recording."""
+    fields = line.split()
+    if len(fields) not in (3, 4):
+        raise BadRow("expected `utterance recording start end`")
+    # Kaldi's files never group thousands.
+    start, end = (values.seconds(each, "time", decimal_comma=True) for each in fields[1:3])
+    channel = values.channel(fields[3]) if fields[3:] else -1
+    segment = utterance._replace(start=start, end=None if end == -1 else end, channel=channel)
+    return clean(fields[0]), segment
+
+
+def _audio_path(where: str, entry: str, folders: list[str], survey: Survey) -> str:
+    if entry.endswith("|"):
+        return commands.output_of(entry[:-1].strip(), where, survey)
+    if re.search(r"\.ark:\d+$", entry):
+        raise UserError(f"{where}: audio inside a Kaldi archive (.ark) is not read. List files.")
+    if not entry:
+        raise BadRow(f"{where} names no audio file")
+    quoted = re.fullmatch(r"""(["'])(.+)\1""", entry)
+    return survey.find(quoted[2] if quoted else entry, folders)

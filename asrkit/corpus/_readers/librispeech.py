@@ -1,0 +1,52 @@
+"""LibriSpeech's layout: `<subset>/<speaker>/<chapter>/<id>.flac` beside a `.trans.txt`."""
+
+import fnmatch
+import functools
+import os
+from collections.abc import Iterator
+
+from asrkit._files import AnyPath, matches
+from asrkit.corpus._audio import is_audio_name
+from asrkit.corpus._listing import Part, Survey, Utterance
+
+_TRANSCRIPTS = "*.trans.txt"
+
+
+def subsets(folder: AnyPath) -> list[Part]:
+    """`folder` may be a subset itself, LibriSpeech, or LibriSpeech's parent."""
+    if _holds_transcripts(folder, 2):
+        return [part(folder)]
+    for root in (folder / "LibriSpeech", folder):
+        if found := [part(each) for each in matches(root, "*") if _holds_transcripts(each, 2)]:
+            return found
+    return []
+
+
+def find(folder: AnyPath) -> list[Part]:
+    """As `subsets`, but a speaker's or a chapter's folder will do too."""
+    if _holds_transcripts(folder, 0) or _holds_transcripts(folder, 1):
+        return [part(folder)]
+    return subsets(folder)
+
+
+def part(folder: AnyPath) -> Part:
+    return Part(folder.name, str(folder), functools.partial(_utterances, folder))
+
+
+def _holds_transcripts(folder: AnyPath, depth: int) -> bool:
+    return any(folder.glob("*/" * depth + _TRANSCRIPTS))
+
+
+def _utterances(subset: AnyPath, survey: Survey) -> Iterator[Utterance]:
+    for folder, files in survey.walk(subset):
+        names = sorted(filter(is_audio_name, files), key=lambda name: name.endswith(".flac"))
+        audio = {os.path.splitext(name)[0]: name for name in names}
+        speaker, untranscribed = folder.parent.name, dict(audio)
+        for transcripts in fnmatch.filter(files, _TRANSCRIPTS):
+            for where, line in survey.lines(folder / transcripts):
+                id, *words = line.split()
+                untranscribed.pop(id, None)
+                path = f"{folder}/{audio.get(id, id + '.flac')}"
+                yield Utterance(id, path, " ".join(words), where, speaker)
+        for id, name in untranscribed.items():
+            yield Utterance(id, f"{folder}/{name}", None, f"{folder}/{name}", speaker)

@@ -1,0 +1,123 @@
+"""Lingvo's records: TFRecord shards of `uttid`, `transcript` and log-mel `frames`."""
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from asrkit._errors import UserError
+from asrkit._files import AnyPath, absolute, as_path, matches
+from asrkit._parallel import in_parallel
+from asrkit.corpus import _native
+from asrkit.corpus._listing import Part, Record, Survey, Utterance, entries, faulty
+from asrkit.corpus._native import Unreadable
+
+PREFIX = "tfrecord:"
+NUM_BINS = 80
+_HEADER, _FOOTER = 12, 4
+
+
+def is_shard(path: AnyPath) -> bool:
+    try:
+        with path.open("rb") as file:
+            return _size_in(file.read(_HEADER)) is not None
+    except OSError:
+        return False
+
+
+def find(folder: AnyPath) -> list[Part]:
+    """A part for each set of shards, such as `train.tfrecords-*` and `dev.tfrecords-*`."""
+    names = [name for name in entries(folder)[1] if re.search(r"tfrec|-\d+-of-\d+$", name)]
+    groups = itertools.groupby(names, lambda name: re.sub(r"-\d+-of-\d+", "", name))
+    return [_part(name, f"{folder}/{name}", [folder / each for each in g]) for name, g in groups]
+
+
+def from_pattern(pattern: str) -> list[Part]:
+    """Comma-separated patterns, as in Lingvo's file_pattern."""
+    shards = []
+    for each in pattern.split(","):
+        fixed, wild = absolute(as_path(each)), list[str]()
+        while re.search(r"[*?[]", str(fixed)) and not fixed.exists():
+            fixed, wild = fixed.parent, [fixed.name, *wild]
+        found = matches(fixed, "/".join(wild)) if wild else [fixed] * fixed.exists()
+        if not found:
+            raise UserError(f"no file matches {PREFIX}{each}")
+        shards += found
+    return [_part(Path(pattern).name, pattern, shards)]
+
+
+def from_file(path: AnyPath) -> list[Part]:
+    return [_part(path.name, str(path), [path])]
+
+
+def _part(name: str, key: str, shards: Sequence[AnyPath]) -> Part:
+    # The shards are in the key, so that a new one is noticed.
+    key = f"{key} ({', '.join(map(str, shards))})" if str(shards[0]) != key else key
+    return Part(
+        re.split(r"\.tfrec|-?[*?]", name)[0] or "records", key, functools.partial(_all, shards)
+    )
+
+
+def _all(shards: Sequence[AnyPath], survey: Survey) -> Iterator[Utterance]:
+    for utterances in in_parallel(_utterances, map(survey.watch, shards)):
+        yield from utterances
+
+
+def _size_in(header: bytes) -> int | None:
+    sound = _native.masked_crc(header[:8]).to_bytes(4, "little") == header[8:]
+    return int.from_bytes(header[:8], "little") if sound else None
+
+
+def _utterances(shard: AnyPath) -> list[Utterance]:
+    found, offset = [], 0
+    try:
+        with shard.open("rb") as file:
+            end = file.seek(0, os.SEEK_END)
+            while offset < end:
+                file.seek(offset)
+                size = _size_in(header := file.read(_HEADER))
+                if size is None or offset + _HEADER + size + _FOOTER > end:
+                    raise _broken(shard, offset, header, size)
+                where = f"{shard}@{offset}"
+                try:
+                    example = _native.read_record(file, offset)
+                    found.append(_utterance(example, str(shard), offset, where))
+                except Unreadable as cause:
+                    found.append(faulty(where, f"cannot read {shard}: {cause}"))
+                offset += _HEADER + size + _FOOTER
+    except OSError as error:
+        raise UserError(f"cannot read {shard}: {error.strerror}") from None
+    return found
+
+
+def _broken(shard: AnyPath, offset: int, header: bytes, size: int | None) -> UserError:
+    """What follows cannot even be counted, so this is no row to skip."""
+    if offset == 0 and header.startswith(b"\x1f\x8b"):
+        return UserError(f"{shard} is gzipped, so its records cannot be reached. Unpack it.")
+    fault = "fails its checksum" if size is None and len(header) == _HEADER else "is cut short"
+    return UserError(
+        f"{shard} is damaged: the record at byte {offset} {fault}, and the rest is lost. "
+        "Restore the shard, or leave it out."
+    )
+
+
+def _utterance(example: bytes, path: str, offset: int, where: str) -> Utterance:
+    id, text, frames = (_native.find_feature(example, n) for n in ("uttid", "transcript", "frames"))
+    if frames is None:
+        is_ours = _native.find_feature(example, "audio") is not None
+        hint = " If `asrkit pack` wrote it, give its folder, with the index." * is_ours
+        raise UserError(f"{where}: this record has no `frames`, so it is not Lingvo's.{hint}")
+    found = faulty(where, "", (id or b"").decode(errors="replace"))
+    try:
+        found = found._replace(text=None if text is None else text.decode())
+    except UnicodeDecodeError:
+        return found._replace(problem="its transcript is not UTF-8")
+    if len(frames) % (4 * NUM_BINS):
+        return found._replace(problem=f"its {len(frames) // 4} values are not frames of {NUM_BINS}")
+    if not np.isfinite(np.frombuffer(frames, "<f4")).all():
+        return found._replace(problem="it has values that are NaN or infinite")
+    return found._replace(path=path, record=Record(offset, len(frames) // 4, 100 * NUM_BINS, True))

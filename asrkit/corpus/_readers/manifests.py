@@ -1,0 +1,87 @@
+"""Tells manifests apart by their content: a table, JSON rows, or one of Lhotse's."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from asrkit import _text_files
+from asrkit._errors import UserError
+from asrkit._files import AnyPath
+from asrkit.corpus._listing import Part, Survey, Utterance, entries
+from asrkit.corpus._readers import columns, delimited, json_rows, lhotse, table
+
+_SUFFIXES = re.compile(r"(\.(csv|tsv|jsonl?|ndjson|list|lst|manifest))+(\.gz)?$", re.IGNORECASE)
+
+
+class _Manifest(NamedTuple):
+    part: Part
+    kind: str  # Lhotse's name for it, or "table".
+    has_text: bool = True
+
+
+def from_file(path: AnyPath) -> list[Part]:
+    return [found.part] if (found := _recognise(path)) else []
+
+
+def likely(names: list[str]) -> list[str]:
+    return [name for name in names if _SUFFIXES.search(name)]
+
+
+def find(folder: AnyPath) -> list[Part]:
+    """The manifests in a folder that have transcripts, but none that repeats another."""
+    names = likely(entries(folder)[1])
+    found = [each for name in names if (each := _recognise(folder / name, among_others=True))]
+    kinds = {each.kind for each in found}
+    spare = {"supervisions"} if "cuts" in kinds else set()
+    return [each.part for each in found if each.has_text and each.kind not in spare]
+
+
+def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:
+    text, name = _text_files.beginning(path), _SUFFIXES.sub("", path.name)
+    if "\0" in text:
+        return None
+    if not json_rows.is_json(text) or delimited.find_header(text.partition("{")[0]):
+        if not (header := delimited.find_header(text)):
+            return None
+        part = Part(name, str(path), functools.partial(_from_table, path, header))
+        return _Manifest(part, "table", bool(columns.roles(tuple(header.names))["text"]))
+
+    keys = json_rows.first_keys(text)
+    roles, kind = columns.roles(tuple(keys)), lhotse.kind_of(keys)
+    if kind == "cuts":
+        return _Manifest(Part(name, str(path), functools.partial(lhotse.from_cuts, path)), kind)
+    if kind and not roles["audio"]:
+        if kind == "recordings" and among_others:
+            return None
+        part = Part(name, str(path), functools.partial(_from_pair, path, kind))
+        return _Manifest(part, kind)
+    part = Part(name, str(path), functools.partial(_from_json, path))
+    return _Manifest(part, "table", bool(roles["audio"] and roles["text"]))
+
+
+def _from_table(path: AnyPath, header: delimited.Header, survey: Survey) -> Iterator[Utterance]:
+    return table.utterances(path, delimited.rows(path, header), survey, header.delimiter == ";")
+
+
+def _from_json(path: AnyPath, survey: Survey) -> Iterator[Utterance]:
+    return table.utterances(path, json_rows.rows(path), survey)
+
+
+def _from_pair(path: AnyPath, kind: str, survey: Survey) -> Iterator[Utterance]:
+    if kind == "supervisions":
+        return lhotse.from_supervisions(path, lhotse.partner(path, kind, "recordings"), survey)
+    return lhotse.from_supervisions(lhotse.partner(path, kind, "supervisions"), path, survey)
+
+
+def refuse(path: AnyPath) -> UserError:
+    """Says why a file is not a manifest."""
+    for where, line in _text_files.read_lines(path):
+        if line.startswith(("[[", "{")):
+            return UserError(f"{where}: this is not a JSON object with an audio file and a text")
+        return UserError(
+            f"{where}: this is not a manifest. A table needs a header that names the audio "
+            f"(audio, path, file or wav) and the text (text, transcript or sentence), but the "
+            f"file starts with {line[:80]!r}"
+        )
+    return UserError(f"{path} is empty")

@@ -1,0 +1,77 @@
+"""The folder that `asrkit pack` writes: TFRecord shards, and an index of their records."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from asrkit._files import AnyPath
+from asrkit._parallel import in_parallel
+from asrkit.corpus import _audio, _index_file, _native
+from asrkit.corpus._index import NO_TRANSCRIPT, Index
+from asrkit.corpus._listing import Part, Record, Survey, Utterance
+from asrkit.corpus._native import Unreadable
+
+INDEX = "asrkit.index"
+
+
+def find(folder: AnyPath) -> list[Part]:
+    if not (folder / INDEX).exists():
+        return []
+    index = Index(_index_file.load(folder / INDEX).table("rows"))
+    names, codes = index.subsets.coded()
+    subsets = {name: index.take(np.flatnonzero(codes == code)) for code, name in enumerate(names)}
+    return [
+        Part(name, str(folder), functools.partial(_utterances, folder, subset))
+        for name, subset in subsets.items()
+    ]
+
+
+def _utterances(folder: AnyPath, index: Index, survey: Survey) -> Iterator[Utterance]:
+    survey.watch(folder / INDEX)
+    shards = {name: str(survey.watch(folder / name)) for name in index.paths.coded()[0] if name}
+    by_shard = itertools.groupby(_listed(index, shards), lambda each: each.path)
+    for utterances in in_parallel(_verified, (list(group) for _, group in by_shard)):
+        yield from utterances
+
+
+def _listed(index: Index, shards: dict[str, str]) -> Iterator[Utterance]:
+    columns: list[Any] = [index.ids, index.paths, index.texts, index.wheres, index.speakers]
+    numbers = zip(index.records, index.num_samples, index.sample_rates, strict=True)
+    for id, shard, text, where, speaker, problem, record in zip(
+        *columns, index.problems, numbers, strict=True
+    ):
+        if problem == NO_TRANSCRIPT:
+            text, problem = None, ""
+        path, found = shards.get(shard, ""), Record(*map(int, record))  # type: ignore[arg-type]
+        where = f"{path}@{found.offset}" if path else where
+        yield Utterance(id, path, text, where, speaker, problem, record=found)
+
+
+def _verified(utterances: list[Utterance]) -> list[Utterance]:
+    """Checks each record of one shard. The index knows where the next starts, so none is lost."""
+    path = utterances[0].path
+    try:
+        if path:
+            with _audio.for_native(path) as file:
+                return [_with_fault(each, _fault(file, each)) for each in utterances]
+    except Unreadable as cause:
+        return [_with_fault(each, str(cause)) for each in utterances]
+    return utterances
+
+
+def _fault(file: Any, utterance: Utterance) -> str:
+    assert utterance.record
+    try:
+        example = _native.read_record(file, utterance.record.offset)
+        if _native.find_feature(example, "id") != utterance.id.encode(errors="surrogateescape"):
+            return "it is not the shard that the index was written with"
+    except Unreadable as cause:
+        return str(cause)
+    return ""
+
+
+def _with_fault(utterance: Utterance, cause: str) -> Utterance:
+    return utterance._replace(problem=f"cannot read {utterance.path}: {cause}" if cause else "")

@@ -1,0 +1,89 @@
+"""Utterances from rows with named columns, whether they were CSV, TSV or JSON.
+
+This reads NeMo, WeNet, Athena, TensorFlowASR, Common Voice and Hugging Face's audiofolder.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from asrkit._errors import UserError
+from asrkit._files import AnyPath
+from asrkit.corpus._listing import Survey, Utterance, faulty, names_for, search_folders
+from asrkit.corpus._readers import columns, values
+from asrkit.corpus._readers.columns import Cell, Row
+from asrkit.corpus._readers.values import BadRow
+
+
+def utterances(
+    path: AnyPath, rows: Iterable[Row], survey: Survey, decimal_comma: bool = False
+) -> Iterator[Utterance]:
+    folders = search_folders(survey.watch(path))
+    found: list[Utterance] = []
+    durations: list[Cell | None] = []
+    for where, row in rows:
+        cells: Mapping[str, Cell] = {}
+        try:
+            if isinstance(row, BadRow):
+                raise row
+            cells = columns.cells(where, row)
+            utterance = _utterance(where, cells, decimal_comma)
+            found.append(utterance._replace(path=survey.find(utterance.path, folders)))
+        except BadRow as fault:
+            found.append(_salvaged(where, cells, str(fault)))
+        durations.append(cells.get("duration"))
+    if found and all(each.problem for each in found):
+        raise UserError(f"{found[0].where}: {found[0].problem}. No row of the file can be read.")
+
+    # The audio is trusted over a duration, unless the duration is what ends a segment.
+    cut = {each.path for each in found if each.start}
+    names = names_for(each.path for each in found)
+    for each, duration in zip(found, durations, strict=True):
+        is_segment = each.path in cut or each.start is not None
+        if not each.id:
+            offset = f"-{round(1000 * (each.start or 0)):08d}" if each.path in cut else ""
+            each = each._replace(id=names[each.path] + offset)
+        try:
+            if duration and is_segment and each.end is None and not each.problem:
+                seconds = _seconds(duration, decimal_comma)  # NeMo takes 0 for all that is left.
+                each = each._replace(end=(each.start or 0) + seconds if seconds else None)
+        except BadRow as fault:
+            each = each._replace(problem=str(fault))
+        yield each
+
+
+def _utterance(where: str, cells: Mapping[str, Cell], decimal_comma: bool) -> Utterance:
+    if "audio" not in cells:
+        raise BadRow("it names no audio file, under audio_filepath, audio, path, file or wav")
+    id, path, text, speaker = (
+        values.string(cells[role].value, cells[role].column) if role in cells else None
+        for role in ("id", "audio", "text", "speaker")
+    )
+    start, end = (
+        _seconds(cells[role], decimal_comma) if role in cells else None for role in ("start", "end")
+    )
+    selector = cells["channel"].value if "channel" in cells else "average"
+    return Utterance(
+        (id or "").strip(),
+        (path or "").strip(),
+        text,
+        where,
+        speaker or "",
+        start=start,
+        end=None if end == -1 else end,
+        channel=-1 if selector == "average" else values.channel(selector),
+    )
+
+
+def _salvaged(where: str, cells: Mapping[str, Cell], problem: str) -> Utterance:
+    """Keeps a bad row's id and text, so that it still counts in a score."""
+    kept = {}
+    for role in cells.keys() & {"id", "text"}:
+        try:
+            kept[role] = values.string(cells[role].value, role)
+        except BadRow:
+            continue
+    return faulty(where, problem, kept.get("id", ""))._replace(text=kept.get("text"))
+
+
+def _seconds(cell: Cell, decimal_comma: bool) -> float:
+    unit = 1000 if columns.plain(cell.column).endswith("_ms") else 1
+    return values.seconds(cell.value, cell.column, decimal_comma) / unit

@@ -1,0 +1,86 @@
+"""What `asrkit inspect` says about a corpus, as data."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from asrkit.corpus._index import Index, Kind
+
+_DURATION_BOUNDS = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 40, 60, 300)
+_RARE_COUNT, _RARE_SHARE = 10, 1e-5  # A character is rare below either, in a corpus that is ...
+_RARE_AT_MOST = 1e-3  # ... large enough for that to be less than this share.
+_PACE_FACTOR = 4  # Implausible is this far from the corpus's median, since scripts differ.
+_FASTEST = 35  # Characters a second. Nobody is this fast, in any script.
+
+
+def report(corpus: Index) -> dict[str, Any]:
+    skipped = corpus.bad_rows()
+    usable = corpus.take(corpus.rows_except(skipped))
+    seconds, alphabet = usable.seconds, _alphabet(usable)
+    subsets, codes = usable.subsets.coded()
+    rates, counts = np.unique(usable.sample_rates[~usable.has(Kind.FEATURES)], return_counts=True)
+    histogram, bounds = np.histogram(seconds, _DURATION_BOUNDS)
+    total = sum(alphabet.values())
+    rare_below = min(max(_RARE_COUNT, _RARE_SHARE * total), _RARE_AT_MOST * total)
+    return {
+        "utterances": len(usable),
+        "seconds": float(seconds.sum()),
+        "speakers": len(set(usable.speakers.coded()[0]) - {""}),
+        "subsets": {
+            name: {
+                "utterances": int((codes == code).sum()),
+                "seconds": float(seconds[codes == code].sum()),
+            }
+            for code, name in enumerate(subsets)
+        },
+        "sample_rates": dict(zip(map(str, rates), counts.tolist(), strict=True)),
+        "durations": [
+            {"from": low, "to": high, "utterances": count}
+            for low, high, count in zip(
+                bounds.tolist(), bounds[1:].tolist(), histogram.tolist(), strict=False
+            )
+        ],
+        "alphabet": alphabet,
+        "rare_characters": _rare(usable, {c: n for c, n in alphabet.items() if n < rare_below}),
+        "implausible": _implausible(usable),
+        "skipped": [
+            {"id": corpus.ids[row], "where": corpus.wheres[row], "reason": reason}
+            for row, reason in skipped.items()
+        ],
+    }
+
+
+def _alphabet(corpus: Index) -> dict[str, int]:
+    counts: collections.Counter[str] = collections.Counter()
+    for text in corpus.texts:
+        counts.update(text)
+    return dict(sorted(counts.items()))
+
+
+def _rare(corpus: Index, counts: dict[str, int]) -> list[dict[str, Any]]:
+    """Each with the first place where it occurs, the rarest first."""
+    unseen, found = set(counts), []
+    for row, text in enumerate(corpus.texts if counts else ()):
+        for character in sorted(unseen.intersection(text)):
+            unseen.remove(character)
+            place = {"id": corpus.ids[row], "where": corpus.wheres[row]}
+            found.append({"character": character, "count": counts[character], **place})
+    return sorted(found, key=lambda each: each["count"])
+
+
+def _implausible(corpus: Index) -> list[dict[str, Any]]:
+    """Transcripts that are too long or too short for their audio, the worst first."""
+    if not len(corpus):
+        return []
+    lengths = np.fromiter(map(len, corpus.texts), np.int64)
+    pace = lengths / corpus.seconds
+    usual = max(float(np.median(pace)), 1e-3)
+    fast = pace / min(usual * _PACE_FACTOR, _FASTEST)
+    # A clip of one word is mostly silence, so two seconds are allowed for that.
+    slow = usual / _PACE_FACTOR * (corpus.seconds - 2) / np.maximum(lengths, 0.5)
+    excess = np.maximum(fast, slow)
+    return [
+        {"id": corpus.ids[row], "where": corpus.wheres[row], "characters_per_second": pace[row]}
+        for row in np.argsort(-excess, kind="stable")[: (excess > 1).sum()].tolist()
+    ]

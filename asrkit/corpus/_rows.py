@@ -1,0 +1,83 @@
+"""From listed utterances and their measured files to the rows of an index."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from asrkit._remote import SCHEME
+from asrkit._writing_systems import clean
+from asrkit.corpus import _audio
+from asrkit.corpus._audio import Clip, Measurement
+from asrkit.corpus._index import NO_TRANSCRIPT, Index, Kind
+from asrkit.corpus._listing import Utterance
+from asrkit.corpus._strings import Strings
+
+OVERSHOOT_SECONDS = 0.5  # As in Kaldi. The stated lengths of MP3s are off by up to 0.3 s.
+_NO_AUDIO = Clip("", 0, -1, -1, 0, -1, 16000)
+
+
+def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Measurement]) -> Index:
+    ids = ["_".join(clean(each.id).split()) for each in utterances]  # For `id text` lines.
+    texts = [clean(each.text or "") for each in utterances]
+    numbers = np.zeros([6, len(utterances)], np.int64)
+    problems, listed_at = [], dict[str, int]()
+    for row, utterance in enumerate(utterances):
+        clip, problem = _locate(utterance, files)
+        if not problem and listed_at.setdefault(ids[row], row) != row:
+            problem = f"its id is used twice, first at {utterances[listed_at[ids[row]]].where}"
+        numbers[:, row] = (_NO_AUDIO if problem else clip)[1:]
+        problems.append(problem or (NO_TRANSCRIPT if utterance.text is None else ""))
+    kinds, records, starts, num_samples, channels, sample_rates = numbers
+    lines = (f"{id} {text}".encode(errors="replace") for id, text in zip(ids, texts, strict=True))
+    return Index(
+        {
+            "ids": Strings.of(ids),
+            "texts": Strings.of(texts),
+            "speakers": Strings.shared(clean(each.speaker) for each in utterances),
+            "subsets": Strings.of([subset]).take(np.zeros(len(ids), np.int64)),
+            "wheres": Strings.of(each.where for each in utterances),
+            "problems": Strings.shared(problems),
+            "hashes": np.fromiter(map(zlib.crc32, lines), np.uint32),
+            "weights": np.zeros(len(ids), np.float32),
+            "paths": Strings.shared(each.path for each in utterances),
+            "kinds": kinds.astype(np.uint8),
+            "records": records,
+            "starts": starts,
+            "channels": channels.astype(np.int16),
+            "num_samples": num_samples,
+            "sample_rates": sample_rates,
+        }
+    )
+
+
+def _locate(utterance: Utterance, files: Mapping[str, Measurement]) -> tuple[Clip, str]:
+    """Where the samples are, and what is wrong with them."""
+    path, channel = utterance.path, utterance.channel
+    if utterance.problem:
+        return _NO_AUDIO, utterance.problem
+    if record := utterance.record:
+        kind = Kind.FEATURES * record.are_features | Kind.REMOTE * bool(SCHEME.match(path))
+        return Clip(path, kind, record.offset, -1, record.num_samples, -1, record.sample_rate), ""
+
+    file = files[path]
+    clip = Clip(path, file.kind, -1, -1, file.num_samples, channel, file.sample_rate)
+    damage = f"cannot read {path}: {file.damage}" if file.damage else ""
+    if not file.sample_rate:
+        return clip, damage
+    if channel >= file.channels:
+        return clip, f"{path} has {file.channels} channels, so none is numbered {channel}"
+    if not utterance.start and utterance.end is None:
+        return clip, damage
+
+    length = file.num_samples / file.sample_rate
+    start, end = utterance.start or 0, length if utterance.end is None else utterance.end
+    segment = f"the segment from {start:g} s to {end:g} s"
+    if start >= length or end > length + (0 if damage else OVERSHOOT_SECONDS):
+        return clip, damage or f"{segment} passes the end of {path}, at {length:.3f} s"
+    first, last = round(start * file.sample_rate), round(min(end, length) * file.sample_rate)
+    if start < 0 or last <= first:
+        return clip, f"{segment} {'starts before 0' if start < 0 else 'is empty'}"
+    if last - first < file.num_samples or damage:
+        clip = clip._replace(start=first, num_samples=last - first)
+    return clip, damage and _audio.fault_of(clip)  # Damage elsewhere does not cost this segment.

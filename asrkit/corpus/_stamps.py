@@ -1,0 +1,45 @@
+"""A size and a time for each file, to tell when it has changed."""
+
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrkit._parallel import in_parallel
+from asrkit._remote import RemotePath
+from asrkit.corpus import _native
+from asrkit.corpus._strings import Strings
+
+Stamps = NDArray[np.int64]  # [files, 2]. The time 0 means that nothing is known.
+
+_CLOCK_STEP = 2_000_000_000  # Nanoseconds. The coarsest file systems count in twos of seconds.
+
+
+def take(paths: Strings) -> Stamps:
+    def some(first: int) -> Stamps:
+        span = slice(first, first + 4096)
+        return _native.stamps(paths.data, paths.starts[span], paths.ends[span])
+
+    stamps = np.concatenate([*in_parallel(some, range(0, len(paths) + 1, 4096))])
+    remote = np.flatnonzero(~stamps.any(axis=1))
+    for row, stamp in zip(remote, in_parallel(_remote, paths.take(remote)), strict=True):
+        stamps[row] = stamp
+    return stamps
+
+
+def _remote(url: str) -> tuple[int, int]:
+    try:
+        return RemotePath.of(url).size_and_time()
+    except OSError as error:
+        return -(error.errno or 1), 1
+
+
+def to_keep(stamps: Stamps, read_since: int) -> Stamps:
+    """A file that was written just before it was read could change again and keep its stamp."""
+    times = stamps[:, 1]
+    recent = (times > read_since - _CLOCK_STEP) & (times < time.time_ns() + _CLOCK_STEP)
+    return np.stack([stamps[:, 0], np.where(recent, 0, times)], axis=1).ravel()
+
+
+def unchanged(kept: Stamps, stamps: Stamps) -> NDArray[np.bool_]:
+    return np.logical_and((kept.reshape(-1, 2) == stamps).all(axis=1), stamps[:, 1] != 0)

@@ -1,0 +1,80 @@
+"""Keeps decoded audio for the length of a run."""
+
+import logging
+import os
+import tempfile
+import threading
+from typing import IO, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrkit import _files
+from asrkit._errors import UserError
+from asrkit.corpus import _audio
+from asrkit.corpus._audio import Clip
+from asrkit.hyperparams import Configurable, Define
+
+_log = logging.getLogger(__name__)
+
+
+class AudioCache(Configurable):
+    """Fills up, and then evicts nothing: when each epoch reads everything once, that is best."""
+
+    class Params(Configurable.Params):
+        place: Literal["memory", "disk"] = Define("memory", "The disk is the cache folder's.")
+        gigabytes: float = Define(4.0, "The most that it holds.", at_least=0)
+
+    def __init__(self, p: Params) -> None:
+        self._on_disk, self._room = p.place == "disk", int(p.gigabytes * 1e9)
+        self._kept: dict[Clip, tuple[bytes | int, str]] = {}  # The data or its offset; its type.
+        self._used, self._lock = 0, threading.Lock()
+        self._file: IO[bytes] | None = None
+
+    def _read(self, clip: Clip) -> NDArray[np.float32]:
+        if clip not in self._kept:
+            samples = _audio.read(clip)
+            self._keep(clip, samples)
+            return samples
+        data, dtype = self._kept[clip]
+        if isinstance(data, int):
+            data = os.pread(self._descriptor(), clip.num_samples * np.dtype(dtype).itemsize, data)
+        values = np.frombuffer(data, dtype)
+        return values * np.float32(2**-15) if dtype == "i2" else values
+
+    def _keep(self, clip: Clip, samples: NDArray[np.float32]) -> None:
+        if self._used >= self._room:
+            return
+        integers = np.clip(samples * 2**15, -(2**15), 2**15 - 1).astype("i2")
+        is_exact = np.array_equal(integers * np.float32(2**-15), samples)
+        data, dtype = (integers.tobytes(), "i2") if is_exact else (samples.tobytes(), "f4")
+        with self._lock:
+            if clip in self._kept or self._used >= self._room:
+                return
+            if self._used + len(data) > self._room or not self._store(data):
+                _log.info("The audio cache is full, at %.3g GB", self._used / 1e9)
+                self._room = 0
+                return
+            self._kept[clip] = (self._used if self._on_disk else data, dtype)
+            self._used += len(data)
+
+    def _store(self, data: bytes) -> bool:
+        try:
+            return not self._on_disk or os.pwrite(self._descriptor(), data, self._used) == len(data)
+        except OSError:  # The disk is full.
+            return False
+
+    def _open(self) -> None:
+        """The file has no name, so it goes away however the process ends."""
+        if self._on_disk and self._file is None:
+            try:
+                _files.cache_folder().mkdir(parents=True, exist_ok=True)
+                self._file = tempfile.TemporaryFile(dir=_files.cache_folder())  # noqa: SIM115
+            except OSError as error:
+                raise UserError(
+                    f"input.cache: {error}. Set ASRKIT_CACHE to a writable folder."
+                ) from None
+
+    def _descriptor(self) -> int:
+        assert self._file is not None
+        return self._file.fileno()

@@ -1,0 +1,108 @@
+"""Which utterances a model has a loss for, and the reason for each of the rest."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from asrkit.core import Task
+from asrkit.corpus._index import LONGEST_SECONDS, Index
+from asrkit.inputs._tokenizers import UNKNOWN
+
+if TYPE_CHECKING:
+    from asrkit.inputs._speech import SpeechInput
+
+_log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 50_000
+
+
+def unusable(
+    input: "SpeechInput", corpus: Index, task: Task | None, training: bool
+) -> dict[int, str]:
+    reasons: dict[int, str] = {}
+    tokens = unknown = 0
+    firsts = range(0, len(corpus), _ROWS_AT_ONCE)
+    for first in tqdm(firsts, "Checking lengths", leave=False, disable=None, delay=1):
+        rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(corpus)))
+        screen = _Screen(input, corpus.take(rows), training)
+        screen.check_longest(has_loss=task is not None)
+        if task is not None:
+            ids = screen.check_labels(task)
+            tokens, unknown = tokens + len(ids), unknown + int(np.sum(ids == UNKNOWN))
+        reasons |= {first + row: reason for row, reason in screen.reasons.items()}
+    if training and (unknown or input.p.drop_unknown):
+        _log.info("%.3f%% of the training set's tokens are unknown", 100 * unknown / max(tokens, 1))
+    return dict(sorted((reasons | corpus.known_problems()).items()))
+
+
+class _Screen:
+    """Length is judged at the slowest speed, and shortness at the fastest."""
+
+    def __init__(self, input: "SpeechInput", corpus: Index, training: bool) -> None:
+        self._input, self._p, self._corpus, self._training = input, input.p, corpus, training
+        self._lengths = input._lengths(corpus, input.p.speeds if training else (1.0,))
+        self.reasons: dict[int, str] = {}
+
+    def _reject(self, where: NDArray[np.bool_], reason: Callable[[int], str]) -> None:
+        for row in np.flatnonzero(where).tolist():
+            self.reasons.setdefault(row, reason(row))
+
+    def check_longest(self, has_loss: bool) -> None:
+        p, longest = self._p, self._lengths.max(axis=0)
+        limits = {"the most that is decoded in one piece": LONGEST_SECONDS}
+        if has_loss:
+            limits["input.max_seconds"] = p.max_seconds
+        if self._training and not p.bucket_upper_bound:
+            limits["input.batch_seconds"] = p.batch_seconds
+        name, seconds = min(limits, key=limits.__getitem__), longest / self._input.sample_rate
+        self._reject(
+            longest > self._input._samples(limits[name]),
+            lambda row: f"too long: {seconds[row]:.2f} s, and {name} is {limits[name]:g} s",
+        )
+        if self._training and p.bucket_upper_bound:
+            frames, most = self._input._frames(self._corpus, longest), p.bucket_upper_bound[-1]
+            self._reject(
+                frames > most,
+                lambda row: f"too long: {frames[row]} frames, and the last bucket holds {most}",
+            )
+
+    def check_labels(self, task: Task) -> NDArray[Any]:
+        """Returns the token ids of all the transcripts."""
+        texts = self._input._references(self._corpus)
+        labels = self._input._tokenizer._labels(texts)
+        counts, ids = labels.row_lengths().numpy(), labels.flat_values.numpy()
+        frames = self._input._frames(self._corpus, self._lengths.min(axis=0))
+        self._reject(
+            ~task.can_learn(frames, labels),
+            lambda row: f"too short: {frames[row]} frames for {counts[row]} tokens",
+        )
+        if self._training:
+            self._check_ranges(np.fromiter(map(len, texts), np.int64))
+        if self._training and self._p.drop_unknown:
+            rows = np.searchsorted(np.cumsum(counts), np.flatnonzero(ids == UNKNOWN), "right")
+            self._reject(
+                np.bincount(rows, minlength=len(texts)) > 0,
+                lambda _: "it has an unknown token, and input.drop_unknown is set",
+            )
+        return ids
+
+    def _check_ranges(self, characters: NDArray[np.int64]) -> None:
+        p, seconds = self._p, self._corpus.seconds
+        self._reject(
+            seconds < p.min_seconds,
+            lambda row: (
+                f"too short: {seconds[row]:.2f} s, and input.min_seconds is {p.min_seconds:g} s"
+            ),
+        )
+        for key, outside in {
+            "min_characters": characters < p.min_characters,
+            "max_characters": characters
+            > (np.inf if p.max_characters is None else p.max_characters),
+        }.items():
+            rule = f"input.{key} is {p.Get(key)}"
+            for row in np.flatnonzero(outside).tolist():
+                self.reasons.setdefault(row, f"it has {characters[row]} characters, and {rule}")

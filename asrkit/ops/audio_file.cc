@@ -1,0 +1,276 @@
+#include "audio_file.h"
+
+#include <dlfcn.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "audio_header.h"
+#include "quiet.h"
+#include "record.h"
+
+namespace asrkit {
+
+struct Sndfile {
+  struct Info {  // SF_INFO
+    int64_t frames;
+    int sample_rate, channels, format, sections, seekable;
+  };
+  struct Callbacks {  // SF_VIRTUAL_IO
+    int64_t (*size)(void* self);
+    int64_t (*seek)(int64_t offset, int whence, void* self);
+    int64_t (*read)(void* out, int64_t count, void* self);
+    void* write;
+    int64_t (*tell)(void* self);
+  };
+  static constexpr int kRead = 0x10, kContainerMask = 0x0FFF0000;
+  static constexpr int kFlac = 0x170000, kOgg = 0x200000;
+
+  explicit Sndfile(const std::string& path) {
+    void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    const auto find = [&](auto& function, const char* name) {
+      void* symbol = library ? dlsym(library, name) : nullptr;
+      if (!symbol) throw std::runtime_error("cannot load " + path + ": reinstall soundfile");
+      function = reinterpret_cast<std::decay_t<decltype(function)>>(symbol);
+    };
+    find(open, "sf_open_virtual");
+    find(read_frames, "sf_readf_float");
+    find(seek, "sf_seek");
+    find(error, "sf_error");
+    find(close, "sf_close");
+  }
+
+  void* (*open)(Callbacks*, int mode, Info*, void* self);
+  int64_t (*read_frames)(void* file, float* interleaved, int64_t frames);
+  int64_t (*seek)(void* file, int64_t frame, int whence);
+  int (*error)(void* file);
+  int (*close)(void* file);
+};
+
+namespace {
+
+constexpr char kNotFinite[] = "it has samples that are NaN or infinite";
+constexpr int64_t kBlockFrames = 1 << 13;
+
+// libsndfile guesses an MP3's length from its size, unless a header states it, and then stops at
+// its guess. Shown a size this many times too large, it goes on to the true end.
+constexpr int64_t kMpegExaggeration = 1 << 16;
+
+bool AllFinite(const std::vector<float>& samples) {
+  int broken = 0;
+  for (const float sample : samples) broken |= !(std::abs(sample) < 1e12f);  // Squares must fit.
+  return !broken;
+}
+
+// A file as libsndfile sees it: buffered, and with its header's faults hidden.
+class View {
+ public:
+  View(const Bytes& file, const Header& header)
+      : file_(file),
+        header_(header),
+        size_(std::max<int64_t>(file.Size() - header.start, 0) *
+              (header.is_mpeg ? kMpegExaggeration : 1)) {}
+
+  static Sndfile::Callbacks Callbacks() {
+    return {
+        [](void* self) { return static_cast<View*>(self)->size_; },
+        [](int64_t by, int from, void* self) { return static_cast<View*>(self)->Seek(by, from); },
+        [](void* out, int64_t count, void* self) {
+          return static_cast<View*>(self)->Read(static_cast<char*>(out), count);
+        },
+        nullptr, [](void* self) { return static_cast<View*>(self)->position_; }};
+  }
+
+  std::string Unread(int64_t most) const { return file_.Read(header_.start + position_, most); }
+
+  // Exceptions cannot pass through libsndfile, so they wait here.
+  void Rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  int64_t Seek(int64_t offset, int whence) {
+    const int64_t from = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? position_ : size_;
+    if (offset < -from || offset > INT64_MAX / 2 - from) return -1;
+    return position_ = from + offset;
+  }
+
+  int64_t Read(char* out, int64_t count) {
+    int64_t done = 0;
+    if (header_.is_mpeg && position_ == size_ - 128) {  // The decoder looks for a tag here.
+      std::fill_n(out, done = std::min<int64_t>(count, 128), 0);
+      position_ += done;
+    }
+    while (done < count && Buffer(header_.start + position_)) {
+      const int64_t more = buffer_.copy(out + done, count - done, header_.start + position_ - at_);
+      done += more, position_ += more;
+    }
+    return done;
+  }
+
+  // False at the end of the file.
+  bool Buffer(int64_t offset) {
+    if (at_ <= offset && offset < at_ + static_cast<int64_t>(buffer_.size())) return true;
+    try {
+      buffer_ = failure_ ? "" : file_.Read(at_ = offset, 1 << 16);
+    } catch (...) {
+      failure_ = std::current_exception();
+      buffer_.clear();
+    }
+    if (header_.placeholder >= 0) {
+      const uint32_t size = std::min<int64_t>(file_.Size() - header_.placeholder - 4, UINT32_MAX);
+      for (int i = 0; i < 4; ++i) {
+        const uint64_t where = header_.placeholder + i - at_;
+        if (where < buffer_.size()) buffer_[where] = static_cast<char>(size >> 8 * i);
+      }
+    }
+    return !buffer_.empty();
+  }
+
+  const Bytes& file_;
+  const Header& header_;
+  const int64_t size_;
+  int64_t position_ = 0, at_ = 0;
+  std::string buffer_;  // The file's bytes from `at_`.
+  std::exception_ptr failure_;
+};
+
+class AudioFile {
+ public:
+  AudioFile(const Sndfile& sndfile, const Bytes& file)
+      : sndfile_(sndfile), header_(file), view_(file, header_), handle_(nullptr, sndfile.close) {
+    if (file.Size() == 0) throw Unreadable("it is empty");
+    if (header_.has_more_streams) throw UnknownFormat();
+    if (header_.is_mpeg) quiet_.emplace();
+    handle_.reset(sndfile.open(&callbacks_, Sndfile::kRead, &info, &view_));
+    view_.Rethrow();
+    if (!handle_) throw UnknownFormat();
+  }
+
+  // The next frames, interleaved. Empty at the end.
+  std::vector<float>& Next(int64_t most) {
+    most = std::min(most, kBlockFrames);
+    block_.resize(most * info.channels);
+    const int64_t frames = sndfile_.read_frames(handle_.get(), block_.data(), most);
+    view_.Rethrow();
+    failed_ |= sndfile_.error(handle_.get()) != 0;
+    block_.resize(std::clamp<int64_t>(frames, 0, most) * info.channels);
+    return block_;
+  }
+
+  void Seek(int64_t frame) {
+    // A lossy decoder needs the sound before a frame to get that frame right.
+    const bool lossy = header_.is_mpeg || Is(Sndfile::kOgg);
+    int64_t skip = !info.seekable ? frame : lossy ? std::min<int64_t>(frame, info.sample_rate) : 0;
+    if (frame > skip && sndfile_.seek(handle_.get(), frame - skip, SEEK_SET) < 0) {
+      view_.Rethrow();
+      throw Unreadable("it is damaged, or ends, before sample " + std::to_string(frame));
+    }
+    while (skip > 0 && !Next(skip).empty()) skip -= block_.size() / info.channels;
+  }
+
+  // Whether all is well, given that the file ended after this many frames.
+  bool IsWhole(int64_t frames) const {
+    if (header_.cut_short || failed_) return false;
+    if (header_.is_mpeg) {  // A guess is far too large. A stated length may be a frame or two off.
+      return info.frames - frames < 4 * 1152 || info.frames / 1000 > frames;
+    }
+    // A FLAC may leave its length open.
+    return frames >= info.frames || (Is(Sndfile::kFlac) && info.frames == INT64_MAX);
+  }
+
+  // At the end: whether this was several MP3s joined, of which libsndfile reads only the first.
+  bool HasMoreStreams() const {
+    const std::string rest = header_.is_mpeg && !failed_ ? view_.Unread(1 << 13) : "";
+    return rest.size() == 1 << 13 && rest.find("APETAGEX") == rest.npos;
+  }
+
+  bool failed() const { return failed_; }
+
+  Sndfile::Info info = {};
+
+ private:
+  bool Is(int container) const { return (info.format & Sndfile::kContainerMask) == container; }
+
+  const Sndfile& sndfile_;
+  const Header header_;
+  View view_;
+  Sndfile::Callbacks callbacks_ = View::Callbacks();
+  std::optional<Quiet> quiet_;
+  std::unique_ptr<void, int (*)(void*)> handle_;
+  std::vector<float> block_;
+  bool failed_ = false;
+};
+
+std::string DamagedAfter(int64_t frames) {
+  return "it is damaged or cut short after " + std::to_string(frames) + " samples";
+}
+
+Recording Decode(const Sndfile& sndfile, const Bytes& bytes, const Clip& clip) {
+  AudioFile file(sndfile, bytes);
+  const int64_t channels = file.info.channels, start = std::max<int64_t>(clip.start, 0);
+  if (clip.channel >= channels)
+    throw Unreadable("it has no channel " + std::to_string(clip.channel));
+  if (start > 0) file.Seek(start);
+
+  // The length in a header can be absent or false, so memory grows only with what is decoded.
+  const int64_t wanted = clip.count < 0 ? INT64_MAX : clip.count;
+  std::vector<float> samples;
+  while (static_cast<int64_t>(samples.size()) < wanted) {
+    std::vector<float>& block = file.Next(wanted - samples.size());
+    const int64_t frames = block.size() / channels;
+    if (frames == 0) break;
+    if (samples.size() + frames > INT32_MAX) throw Unreadable("it has over 2^31 samples");
+    for (int64_t i = 0; channels > 1 && i < frames; ++i) {
+      const float* frame = &block[i * channels];
+      block[i] = clip.channel >= 0 ? frame[clip.channel]
+                                   : std::accumulate(frame, frame + channels, 0.f) / channels;
+    }
+    samples.insert(samples.end(), block.begin(), block.begin() + frames);
+  }
+  const int64_t count = samples.size();
+  if (clip.count < 0 ? !file.IsWhole(start + count) : count < wanted || file.failed()) {
+    throw Unreadable(DamagedAfter(start + count));
+  }
+  return {std::move(samples), file.info.sample_rate};
+}
+
+Recording DecodeRecord(const Sndfile& sndfile, const std::string& example, const Clip& clip) {
+  if (const auto audio = FindFeature(example, "audio")) {
+    return Decode(sndfile, MemoryBytes(*audio), clip);
+  }
+  const auto frames = FindFeature(example, "frames");
+  if (!frames) throw Unreadable("a record has neither `audio` nor `frames`");
+  std::vector<float> values(frames->size() / sizeof(float));
+  std::copy_n(frames->data(), values.size() * sizeof(float),
+              reinterpret_cast<char*>(values.data()));
+  return {std::move(values), 8000};
+}
+
+}  // namespace
+
+Decoder::Decoder(const std::string& libsndfile) : sndfile_(std::make_shared<Sndfile>(libsndfile)) {}
+
+Recording Decoder::Read(const Bytes& file, const Clip& clip) const {
+  Recording recording = clip.record < 0
+                            ? Decode(*sndfile_, file, clip)
+                            : DecodeRecord(*sndfile_, ReadRecord(file, clip.record), clip);
+  if (!AllFinite(recording.samples)) throw Unreadable(kNotFinite);
+  return recording;
+}
+
+Measurement Decoder::Measure(const Bytes& bytes) const {
+  AudioFile file(*sndfile_, bytes);
+  Measurement found = {0, file.info.sample_rate, file.info.channels, ""};
+  for (;;) {
+    const std::vector<float>& block = file.Next(kBlockFrames);
+    if (block.empty()) break;
+    if (!AllFinite(block)) found.damage = kNotFinite;
+    found.num_samples += block.size() / found.channels;
+  }
+  if (file.HasMoreStreams()) throw UnknownFormat();
+  if (!file.IsWhole(found.num_samples)) found.damage = DamagedAfter(found.num_samples);
+  return found;
+}
+
+}  // namespace asrkit

@@ -1,0 +1,103 @@
+// The readers for Python, as asrkit.corpus._native. They let go of the GIL while they work.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "audio_file.h"
+#include "record.h"
+
+namespace asrkit {
+namespace {
+
+namespace py = pybind11;
+
+// An open, seekable Python file.
+class PythonBytes : public Bytes {
+ public:
+  explicit PythonBytes(py::object file)
+      : file_(file), size_(file.attr("seek")(0, SEEK_END).cast<int64_t>()) {}
+  int64_t Size() const override { return size_; }
+
+ private:
+  std::string ReadInside(int64_t offset, int64_t count) const override {
+    const py::gil_scoped_acquire gil;
+    file_.attr("seek")(offset);
+    return file_.attr("read")(count).cast<std::string>();
+  }
+  const py::object file_;
+  const int64_t size_;
+};
+
+// `file` is a local path as bytes, or an open file.
+template <class Function>
+auto With(const py::object& file, const Function& function) {
+  if (py::isinstance<py::bytes>(file)) {
+    const std::string path = file.cast<std::string>();
+    const py::gil_scoped_release release;
+    return function(FileBytes(path));
+  }
+  const PythonBytes bytes(file);
+  const py::gil_scoped_release release;
+  return function(bytes);
+}
+
+py::tuple Read(const Decoder& decoder, const py::object& file, std::array<int64_t, 4> clip) {
+  const Recording found = With(file, [&](const Bytes& bytes) {
+    return decoder.Read(bytes, {clip[0], clip[1], clip[2], clip[3]});
+  });
+  return py::make_tuple(py::array_t<float>(found.samples.size(), found.samples.data()),
+                        found.sample_rate);
+}
+
+py::tuple Measure(const Decoder& decoder, const py::object& file) {
+  const Measurement found = With(file, [&](const Bytes& bytes) { return decoder.Measure(bytes); });
+  return py::make_tuple(found.num_samples, found.sample_rate, found.channels, found.damage);
+}
+
+using Integers = py::array_t<int64_t, py::array::c_style | py::array::forcecast>;
+
+// For each path: its size and mode, and its time in nanoseconds. A URL gets (0, 0).
+Integers Stamps(const py::array_t<uint8_t, py::array::c_style>& data, const Integers& starts,
+                const Integers& ends) {
+  if (starts.size() != ends.size()) throw py::value_error("starts and ends differ in size");
+  Integers stamps({starts.size(), py::ssize_t{2}});
+  int64_t* out = stamps.mutable_data();
+  const std::string_view paths(reinterpret_cast<const char*>(data.data()), data.size());
+  const py::gil_scoped_release release;
+  for (py::ssize_t i = 0; i < starts.size(); ++i, out += 2) {
+    const std::string path(paths.substr(starts.data()[i], ends.data()[i] - starts.data()[i]));
+    struct stat status;
+    if (path.find("://") != path.npos) {
+      out[0] = out[1] = 0;
+    } else if (stat(path.c_str(), &status)) {
+      out[0] = -errno, out[1] = 1;
+    } else {
+      out[0] = static_cast<uint64_t>(status.st_size) << 16 | status.st_mode;
+      // Never 0, which means unknown: archives do give their files that time.
+      out[1] = (status.st_mtim.tv_sec * uint64_t{1000000000} + status.st_mtim.tv_nsec) | 1;
+    }
+  }
+  return stamps;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  const auto& unreadable = py::register_local_exception<Unreadable>(module, "Unreadable");
+  py::register_local_exception<UnknownFormat>(module, "UnknownFormat", unreadable);
+  py::class_<Decoder>(module, "Decoder", py::module_local())
+      .def(py::init<const std::string&>())
+      .def("read", Read)
+      .def("measure", Measure);
+  module.def("read_record", [](const py::object& file, int64_t offset) {
+    return py::bytes(With(file, [&](const Bytes& bytes) { return ReadRecord(bytes, offset); }));
+  });
+  module.def("find_feature", [](std::string_view example, std::string_view name) -> py::object {
+    const auto found = FindFeature(example, name);
+    return found ? py::bytes(*found) : py::object(py::none());
+  });
+  module.def("masked_crc", MaskedCrc);
+  module.def("stamps", Stamps);
+}
+
+}  // namespace asrkit

@@ -1,0 +1,59 @@
+"""The Params of a recipe that fits itself to its training set."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Sequence
+
+from asrkit import _files, _text_files, registry
+from asrkit._errors import UserError
+from asrkit.core._recipe import RunParams
+from asrkit.corpus._dataset import Data
+from asrkit.corpus._facts import Facts
+from asrkit.runner._datasets import Datasets
+from asrkit.runner._logdir import Logdir
+from asrkit.runner._settings import Override, overridden
+
+_log = logging.getLogger(__name__)
+
+VERSION = 1
+
+
+def chosen_keys(model: str) -> Sequence[str]:
+    return registry._find(model)._chosen_keys  # type: ignore[attr-defined]
+
+
+def measure(recipe: RunParams, overrides: Sequence[Override], data: Data) -> Facts:
+    """Only the overrides that say what to train on can apply: other keys may not exist yet."""
+    p = recipe.Copy()
+    for override in overrides:
+        p.FromText(override.only("train.data", "train.max_skipped"), override.source)
+    corpus = Datasets(p, data).all_training
+    return Facts.of(corpus.take(corpus.rows_except(corpus.bad_rows())))
+
+
+def fitted(recipe: RunParams, overrides: Sequence[Override], facts: Facts) -> RunParams:
+    """Overrides win over the recipe's choices."""
+    p = overridden(registry._params_for(recipe.model, facts), overrides)
+    texts = p._texts()
+    chosen = [f"  {key} : {texts[key]}" for key in chosen_keys(p.model) if key in texts]
+    _log.info("For %.2f hours of speech, %s uses:\n%s", facts.hours, p.model, "\n".join(chosen))
+    return p
+
+
+def store(facts: Facts, logdir: Logdir) -> None:
+    """A run keeps its choices, even if its corpus grows."""
+    content = {"version": VERSION, **dataclasses.asdict(facts)}
+    _files.write_text(logdir.facts_file, json.dumps(content, indent=1) + "\n")
+
+
+def stored(logdir: Logdir) -> Facts | None:
+    if not (logdir.checkpoints.steps() and logdir.facts_file.exists()):
+        return None
+    try:
+        content = json.loads(_text_files.read_text(logdir.facts_file))
+        if (version := content.pop("version")) > VERSION:
+            raise UserError(f"{logdir.facts_file} has version {version}: it needs a newer asrkit")
+        return Facts(**content)
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{logdir.facts_file} is damaged. Delete it.") from None

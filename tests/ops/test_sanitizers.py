@@ -1,0 +1,52 @@
+"""The native readers on malformed input, under AddressSanitizer and UBSan."""
+
+import os
+import subprocess
+
+import numpy as np
+import soundfile
+import tensorflow as tf
+from corpora import ROOT
+from recordings import sweep
+
+from asrkit.corpus._audio import libsndfile
+
+FORMATS = [
+    *(("WAV", "PCM_16"), ("WAVEX", "FLOAT"), ("FLAC", "PCM_24"), ("NIST", "PCM_16")),
+    *(("MP3", "MPEG_LAYER_III"), ("OGG", "VORBIS"), ("OGG", "OPUS")),
+]
+
+
+def test_mutated_files_and_records_are_read_or_refused(tmp_path):
+    files = [tmp_path / "-".join(each) for each in FORMATS]
+    for file, (format, subtype) in zip(files, FORMATS, strict=True):
+        soundfile.write(file, np.stack([sweep(0.6)] * 2, 1), 16000, subtype, format=format)
+    files += [tmp_path / name for name in ("tagged", "audio", "frames")]
+    files[-3].write_bytes(b"ID3\4\0\0\0\0\0\5" + bytes(9) + files[4].read_bytes())
+    audio, frames = tf.train.Example(), tf.train.Example()
+    audio.features.feature["audio"].bytes_list.value.append(files[2].read_bytes())
+    frames.features.feature["frames"].float_list.value.extend(range(160))
+    for file, example in zip(files[-2:], (audio, frames), strict=True):
+        example.features.feature["number"].int64_list.value.append(7)
+        file.write_bytes(example.SerializeToString())
+
+    ops, program = ROOT / "asrkit/ops", tmp_path / "program"
+    sources = [ROOT / "tests/ops/sanitized_readers.cc", ops / "audio_file.cc", ops / "record.cc"]
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
+    subprocess.run(
+        ["c++", "-std=c++17", "-O1", "-g", *flags, f"-I{ops}", *sources, "-ldl", "-o", program],
+        check=True,
+    )
+    # libsndfile itself leaks on some broken headers, and checks its allocations.
+    options = {"ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1"}
+    rounds = os.environ.get("ASRKIT_MUTATIONS", "500")
+    result = subprocess.run(
+        [program, libsndfile(), rounds, *files],
+        capture_output=True,
+        env=os.environ | options,
+        timeout=int(rounds),
+    )
+
+    assert result.returncode == 0, result.stderr.decode(errors="replace")[-3000:]
+    read, refused = map(int, result.stdout.split()[-2:])
+    assert min(read, refused) > int(rounds)
