@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(wildcard asrkit/ops/*.cc asrkit/ops/*.h)
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
-.PHONY: install demo test lint format check-recipes check-install clean
+.PHONY: install demo test lint format check-recipes check-scale check-lhotse check-install clean
 
 install: .venv/.installed
 
@@ -33,16 +33,30 @@ format: .venv/.extra-lint
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# Trains the recipes in full, and holds them to the figures in the docs. About half an hour.
+# Trains the recipes in full, and holds them to the figures in the docs. About 40 minutes.
 check-recipes: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP tests/check_recipes.py
+
+# Measures an index of 3 million rows, and the memory of a long run. About 15 minutes.
+check-scale: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest -rP tests/check_scale.py
+
+# Reads what Lhotse's own writers write. Lhotse needs PyTorch, so it gets its own environment.
+LHOTSE_PYTHON ?= .venv-lhotse/bin/python
+check-lhotse: .venv/.installed .venv/.extra-test $(LHOTSE_PYTHON)
+	LHOTSE_PYTHON=$(LHOTSE_PYTHON) $(BIN)/pytest tests/check_lhotse.py
+
+.venv-lhotse/bin/python:
+	$(PYTHON) -m venv .venv-lhotse
+	.venv-lhotse/bin/pip install --quiet torch==2.13.0 lhotse urllib3 \
+	  || { rm -r .venv-lhotse; exit 1; }
 
 # Installs the last commit outside the checkout, twice. It downloads two TensorFlows.
 check-install:
 	PYTHON=$(PYTHON) scripts/check_install.sh
 
 clean:
-	rm -rf .venv build asrkit.egg-info asrkit/*/*.so
+	rm -rf .venv .venv-lhotse build asrkit.egg-info asrkit/*/*.so
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

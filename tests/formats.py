@@ -200,13 +200,14 @@ WRITERS = [
 ]
 
 
-def an4_test_set(root):
+def an4(root, split):
     """Read without asrkit."""
-    files = (root / "etc/an4_test.fileids").read_text().split()
-    lines = (root / "etc/an4_test.transcription").read_text().splitlines()
+    files = (root / f"etc/an4_{split}.fileids").read_text().split()
+    lines = (root / f"etc/an4_{split}.transcription").read_text().splitlines()
     said = []
     for file, line in zip(files, lines, strict=True):
-        path, text = root / "wav" / f"{file}.wav", " ".join(line.split()[:-1])
+        path = root / "wav" / f"{file}.wav"
+        text = " ".join(word for word in line.split()[:-1] if word not in ("<s>", "</s>"))
         said.append(Said(path.stem, path, text, path.parent.name, soundfile.info(path).duration))
     return said
 

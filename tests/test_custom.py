@@ -75,6 +75,21 @@ def test_one_command_trains_and_says_what_it_chose(run, cli, said, tmp_path):
     assert [line.split()[0] for line in out.splitlines()] == ["u1", "u0", "u1"]
 
 
+def test_a_mistaken_override_is_found_before_the_corpus_is_indexed(run, said, tmp_path):
+    manifest = formats.nemo(said, tmp_path / "data")
+    error = run(manifest, "input.tokenizer.min_count:1\n\ntrain.sed:1", status=2).err
+    assert "--model_params_override:3: unknown key train.sed" in error
+    assert "Indexing" not in error
+
+
+def test_a_mixture_needs_no_data_dir(run, said, tmp_path):
+    weights = {str(formats.nemo(said[:6], tmp_path / "a")): 2}
+    weights[str(formats.kaldi(said[6:], tmp_path / "b"))] = 1
+    (tmp_path / "empty").mkdir()
+    overrides = f"train.max_steps:3;train.data:Mixture;train.data.weights:{weights}"
+    assert "Dev at step 3" in run(tmp_path / "empty", overrides).out
+
+
 def test_a_script_without_spaces_is_scored_by_characters(run, cli, tmp_path):
     said = formats.some_speech(tmp_path / "audio", ["\u4f60\u597d\u3002", "\u4e16 \u754c"] * 2)
     result = run(formats.kaldi(said, tmp_path / "data"), "train.max_steps:1")

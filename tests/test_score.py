@@ -32,6 +32,11 @@ def test_lines_pair_by_id_and_none_is_lost(score):
     assert "not scored: z" in result.err
 
 
+def test_normalize_ignores_case_and_punctuation_and_is_offered(score):
+    assert "--normalize" in score("a Yes, sir.\n", "a yes sir\n").err
+    assert score("a Yes, sir.\n", "a yes sir\n", "--normalize").out.startswith("WER 0.00%")
+
+
 def test_the_plain_report(score):
     assert score("a caf\u00e9 x\n", "a\tcafe\u0301  y\r\n").out.startswith("WER 50.00% (1 sub")
 

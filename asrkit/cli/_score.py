@@ -39,6 +39,8 @@ def run(flags: argparse.Namespace) -> None:
     said, heard = list(references.values()), [hypotheses.get(id, "") for id in references]
     if flags.normalize:
         said, heard = (list(map(normalize, texts)) for texts in (said, heard))
+    elif any(heard) and _is_plain(heard) and not _is_plain(said):
+        _log.warning("only the references have capitals or punctuation: --normalize ignores them")
     score = error_rates(said, heard)
     if flags.json:
         counts = {"utterances": len(references), "missing": len(missing), "extra": len(extra)}
@@ -50,6 +52,10 @@ def run(flags: argparse.Namespace) -> None:
             "CER {cer:.2%}",
         ]
         print("\n".join(reversed(lines) if is_unspaced(said) else lines).format(**score))
+
+
+def _is_plain(texts: list[str]) -> bool:
+    return all(normalize(text) == text for text in texts)
 
 
 def _transcripts_of(corpus: Index) -> dict[str, str]:

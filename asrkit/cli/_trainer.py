@@ -120,9 +120,10 @@ def _params_to_inspect(
         try:
             facts = _choices.measure(recipe, overrides, data)
         except UserError as error:
+            p = _settings.overridden(recipe, overrides)
             _log.warning("these are the choices for 100 hours, since %s", error)
-        else:
-            return _choices.fitted(recipe, overrides, facts)
+            return p
+        return _choices.fitted(recipe, overrides, facts)
     return _settings.overridden(recipe, overrides)
 
 

@@ -12,7 +12,7 @@ from asrkit.corpus._native import Unreadable
 # No playlists: they would make FFmpeg open other files and URLs.
 _FORMATS = "aac,ac3,aiff,amr,ape,asf,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,"
 _OPTIONS = {"format_whitelist": _FORMATS + "ogg,w64,wav,wv", "protocol_whitelist": "none"}
-_NOT_FINITE = "it has samples that are NaN or infinite"
+_NOT_FINITE = "it has samples that are NaN or infinite, or absurdly large"
 
 Samples = NDArray[np.float32]
 
@@ -92,10 +92,14 @@ class _Unnamed:
             return -1
 
 
+def _is_sane(samples: Samples) -> bool:
+    return bool((np.abs(samples) < 1e10).all())
+
+
 def measure(file: BinaryIO) -> tuple[int, int, int, str]:
     """As the native decoder's."""
     with _track(file) as track:
-        broken = sum(not np.isfinite(block).all() for block in track.blocks())
+        broken = sum(not _is_sane(block) for block in track.blocks())
         damage = _NOT_FINITE if broken else ""
         if track.position / track.rate < track.stated_seconds - 0.5:
             damage = f"it is damaged or cut short after {track.position} samples"
@@ -115,7 +119,7 @@ def read(file: BinaryIO, start: int, count: int, channel: int) -> tuple[Samples,
             wanted = block[max(start - track.position, 0) : end - track.position]
             pieces.append(wanted[:, channel] if channel >= 0 else wanted.mean(axis=1))
     samples = np.concatenate(pieces)
-    if not np.isfinite(samples).all():
+    if not _is_sane(samples):
         raise Unreadable(_NOT_FINITE)
     missing = count - len(samples) if start >= 0 else 0
     if missing > track.rate / 20:  # A little is the rounding of the container's timestamps.

@@ -30,7 +30,13 @@ class Corpus(Dataset):
                 f"there is no file or folder {location}",
                 "Point --data_dir at your corpus: a folder or a manifest.",
             )
-        parts = _detect.find_parts(location)
+        try:
+            parts = _detect.find_parts(location)
+        except UserError as error:
+            if self.p.path or split == "train":
+                raise
+            # The training set is elsewhere, or this would have stopped the run already.
+            raise NotPresent(f"--data_dir is no corpus ({error})", f"Set {split}.path.") from None
         if wanted := self._choose(parts):
             return index_parts(wanted, data.allow_commands)
         fact = f"{location} has no {split} set, only {', '.join(part.name for part in parts)}"

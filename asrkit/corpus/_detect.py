@@ -1,5 +1,6 @@
 """Recognises a corpus by what it holds, and its splits by their names."""
 
+import functools
 import logging
 import re
 from collections.abc import Sequence
@@ -20,6 +21,12 @@ _SPLITS = {
     "dev": {"dev", "devel", "development", "val", "valid", "validation"},
     "train": {"train", "training"},
 }
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    """A run looks at its corpus for each split."""
+    _log.info("%s", message)
 
 
 def split_of(name: str) -> str | None:
@@ -107,7 +114,7 @@ def _in_folder(path: AnyPath, depth: int) -> list[Part]:
 def _plain_folders(path: AnyPath) -> list[Part]:
     children, files = entries(path)
     for name in manifests.likely(files)[:3]:
-        _log.warning("%s is not read: it has no columns of audio and of text", path / name)
+        _say_once(f"Not read, having no columns of audio and of text: {path / name}")
     if "train" not in map(split_of, children) or any(map(is_audio_name, files)):
         return folder.find(path)
     return _without_repeats([part for name in children for part in folder.find(path / name)], path)
@@ -125,5 +132,5 @@ def _without_repeats(parts: list[Part], path: AnyPath) -> list[Part]:
     if not any(split_of(part.name) == "train" for part in parts):
         return parts
     if others := [part.name for part in parts if not split_of(part.name)]:
-        _log.info("Not read in %s, being no train, dev or test set: %s", path, ", ".join(others))
+        _say_once(f"Not read in {path}, being no train, dev or test set: {', '.join(others)}")
     return [part for part in parts if split_of(part.name)]

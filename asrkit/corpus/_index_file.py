@@ -3,6 +3,7 @@
 One message for everything would be copied three times on loading, and could not pass 2 GB.
 """
 
+import mmap
 import os
 import zlib
 from collections.abc import Mapping
@@ -25,6 +26,12 @@ _MAGIC = b"asrkit-index"
 class Stored(NamedTuple):
     fingerprint: str
     columns: dict[str, Any]
+    content: mmap.mmap | bytes
+
+    def release(self) -> None:
+        """Gives back the memory of what has been read. The columns stay valid."""
+        if isinstance(self.content, mmap.mmap):
+            self.content.madvise(mmap.MADV_DONTNEED)
 
     def table(self, name: str) -> dict[str, Any]:
         """The columns that are called `name.column`."""
@@ -57,11 +64,8 @@ def save(tables: Mapping[str, Mapping[str, Any]], fingerprint: str, path: AnyPat
 def load(path: AnyPath) -> Stored:
     try:
         with path.open("rb") as file:
-            data: Any
-            if isinstance(path, Path):
-                data = np.asarray(np.memmap(file, np.uint8, "r"))
-            else:
-                data = np.frombuffer(file.read(), np.uint8)
+            content = _mapped(file) if isinstance(path, Path) else file.read()
+            data = np.frombuffer(content, np.uint8)
             start = len(_MAGIC) + 4
             size = int.from_bytes(data[len(_MAGIC) : start].tobytes(), "little")
             header = IndexHeader.FromString(data[start : start + size].tobytes())
@@ -75,11 +79,15 @@ def load(path: AnyPath) -> Stored:
             arrays.setdefault(array.column, []).append(body[:size].view(array.dtype))
             body = body[size + len(_padding(size)) :]
         columns = {k: Strings(*parts) if parts[1:] else parts[0] for k, parts in arrays.items()}
-        return Stored(header.fingerprint, columns)
+        return Stored(header.fingerprint, columns, content)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, TypeError, message.DecodeError):
         raise UserError(f"{path} is damaged or cut short: it fails its checksum") from None
+
+
+def _mapped(file: Any) -> mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _check_crc(file: Any, size: int) -> None:

@@ -50,6 +50,7 @@ def _cached_index(part: Part, allow_commands: bool) -> Index:
     with contextlib.suppress(UserError):  # Missing, damaged or newer: it is only a cache.
         stored = _index_file.load(path)
     if stored and stored.fingerprint == fingerprint and _still_holds(stored):
+        stored.release()
         return Index(stored.table("rows"))
     return _index_anew(part, Survey(allow_commands), stored, fingerprint, path)
 

@@ -14,6 +14,7 @@ from asrkit.corpus._listing import Utterance
 from asrkit.corpus._strings import Strings
 
 OVERSHOOT_SECONDS = 0.5  # As in Kaldi. The stated lengths of MP3s are off by up to 0.3 s.
+_ROUNDING_SECONDS = 0.005  # Durations are often written with two decimals.
 _NO_AUDIO = Clip("", 0, -1, -1, 0, -1, 16000)
 
 
@@ -26,6 +27,9 @@ def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Meas
         clip, problem = _locate(utterance, files)
         if not problem and listed_at.setdefault(ids[row], row) != row:
             problem = f"its id is used twice, first at {utterances[listed_at[ids[row]]].where}"
+        if len(texts[row]) > (most := _most_characters(clip)):
+            problem = problem or f"its transcript passes the limit of {most:,} characters"
+            texts[row] = ""  # Or scoring it could take hours.
         numbers[:, row] = (_NO_AUDIO if problem else clip)[1:]
         problems.append(problem or (NO_TRANSCRIPT if utterance.text is None else ""))
     kinds, records, starts, num_samples, channels, sample_rates = numbers
@@ -49,6 +53,10 @@ def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Meas
             "sample_rates": sample_rates,
         }
     )
+
+
+def _most_characters(clip: Clip) -> int:
+    return 10_000 + 100 * clip.num_samples // max(clip.sample_rate, 1)
 
 
 def _locate(utterance: Utterance, files: Mapping[str, Measurement]) -> tuple[Clip, str]:
@@ -75,9 +83,10 @@ def _locate(utterance: Utterance, files: Mapping[str, Measurement]) -> tuple[Cli
     segment = f"the segment from {start:g} s to {end:g} s"
     if start >= length or end > length + (0 if damage else OVERSHOOT_SECONDS):
         return clip, damage or f"{segment} passes the end of {path}, at {length:.3f} s"
+    if start == 0 and end > length - _ROUNDING_SECONDS and not damage:
+        return clip, ""
     first, last = round(start * file.sample_rate), round(min(end, length) * file.sample_rate)
     if start < 0 or last <= first:
         return clip, f"{segment} {'starts before 0' if start < 0 else 'is empty'}"
-    if last - first < file.num_samples or damage:
-        clip = clip._replace(start=first, num_samples=last - first)
+    clip = clip._replace(start=first, num_samples=last - first)
     return clip, damage and _audio.fault_of(clip)  # Damage elsewhere does not cost this segment.

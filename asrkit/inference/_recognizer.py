@@ -28,8 +28,6 @@ class Recognizer:
         logdir = Logdir(as_path(model))
         step = logdir.best_step()
         p = logdir.params()
-        if "cache" in p.input._fields:  # Nothing is read twice.
-            p.input.Set(cache=None)
         if _batch_seconds is not None:
             p.input.Set(batch_seconds=_batch_seconds, micro_batch_seconds=_batch_seconds)
         self._model = Model.of(logdir, p)

@@ -76,7 +76,7 @@ class Loader:
             "rates": tf.constant(rates),
             "rows": tf.constant(request.rows),
             "seeds": tf.constant(request.rows if request.seeds is None else request.seeds),
-            "labels": Padded(labels.to_tensor(), tf.cast(labels.row_lengths(), tf.int32)),
+            "labels": labels,
         }
         if draw:
             columns |= {"noise": Clips.of(draw.clips), "gains": tf.constant(draw.gains)}
@@ -102,8 +102,8 @@ class Loader:
                 features = self.normalizer(features, own["rows"])
             if self.spec_augment:
                 features = self.spec_augment(features, own["seeds"])
-            ids, counts = own["labels"]
-            labels = Padded(ids[:, : tf.reduce_max(counts)], counts)
+            counts = tf.cast(own["labels"].row_lengths(), tf.int32)
+            labels = Padded(own["labels"].to_tensor(), counts)
             return Batch(features, labels), sound, noise_sound
 
         bounds = np.asarray(request.bounds, np.int64)

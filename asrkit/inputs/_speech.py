@@ -112,7 +112,7 @@ class SpeechInput(Input):
         lengths = self._lengths(corpus, self.p.speeds)
         plan = self._plan(corpus, lengths, seed)
         loader = self._loader(corpus, lost)
-        loader.noise, loader.spec_augment = self._noise, self._augment
+        loader.cache, loader.noise, loader.spec_augment = self._cache, self._noise, self._augment
         micro_budget = self._samples(self.p.micro_batch_seconds)
         for first in steps[::_STEPS_PER_REQUEST]:
             numbers = range(first, min(first + _STEPS_PER_REQUEST, steps.stop))
@@ -155,7 +155,7 @@ class SpeechInput(Input):
         return list(_normalized(self.p, corpus))
 
     def _loader(self, corpus: Index, lost: Lost) -> Loader:
-        loader = Loader(corpus, self._frontend, lost, self._cache)
+        loader = Loader(corpus, self._frontend, lost)
         if self.p.normalization == "speaker":
             loader.normalizer = _statistics.speaker_normalizer(self._frontend, corpus)
         elif self.p.normalization == "utterance":

@@ -49,7 +49,7 @@ struct Sndfile {
 
 namespace {
 
-constexpr char kNotFinite[] = "it has samples that are NaN or infinite";
+constexpr char kNotFinite[] = "it has samples that are NaN or infinite, or absurdly large";
 constexpr int64_t kBlockFrames = 1 << 13;
 
 // libsndfile guesses an MP3's length from its size, unless a header states it, and then stops at
@@ -58,7 +58,7 @@ constexpr int64_t kMpegExaggeration = 1 << 16;
 
 bool AllFinite(const std::vector<float>& samples) {
   int broken = 0;
-  for (const float sample : samples) broken |= !(std::abs(sample) < 1e12f);  // Squares must fit.
+  for (const float sample : samples) broken |= !(std::abs(sample) < 1e10f);  // Squares must fit.
   return !broken;
 }
 

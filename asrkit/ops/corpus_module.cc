@@ -54,6 +54,33 @@ py::tuple Measure(const Decoder& decoder, const py::object& file) {
   return py::make_tuple(found.num_samples, found.sample_rate, found.channels, found.damage);
 }
 
+// stat(), but quicker for neighbours: the way to their folder is walked only once.
+class Stat {
+ public:
+  ~Stat() { Leave(); }
+
+  int operator()(const std::string& path, struct stat* status) {
+    const size_t name = path.rfind('/') + 1;
+    if (path.compare(0, name, folder_)) {
+      Leave();
+      folder_ = path.substr(0, name);
+    } else if (descriptor_ < 0) {
+      descriptor_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    }
+    if (descriptor_ < 0 || name == path.size()) return stat(path.c_str(), status);
+    return fstatat(descriptor_, &path[name], status, 0);
+  }
+
+ private:
+  void Leave() {
+    if (descriptor_ >= 0) close(descriptor_);
+    descriptor_ = -1;
+  }
+
+  std::string folder_;
+  int descriptor_ = -1;
+};
+
 using Integers = py::array_t<int64_t, py::array::c_style | py::array::forcecast>;
 
 // For each path: its size and mode, and its time in nanoseconds. A URL gets (0, 0).
@@ -64,12 +91,13 @@ Integers Stamps(const py::array_t<uint8_t, py::array::c_style>& data, const Inte
   int64_t* out = stamps.mutable_data();
   const std::string_view paths(reinterpret_cast<const char*>(data.data()), data.size());
   const py::gil_scoped_release release;
+  Stat look;
   for (py::ssize_t i = 0; i < starts.size(); ++i, out += 2) {
     const std::string path(paths.substr(starts.data()[i], ends.data()[i] - starts.data()[i]));
     struct stat status;
     if (path.find("://") != path.npos) {
       out[0] = out[1] = 0;
-    } else if (stat(path.c_str(), &status)) {
+    } else if (look(path, &status)) {
       out[0] = -errno, out[1] = 1;
     } else {
       out[0] = static_cast<uint64_t>(status.st_size) << 16 | status.st_mode;

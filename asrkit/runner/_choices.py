@@ -24,10 +24,9 @@ def chosen_keys(model: str) -> Sequence[str]:
 
 
 def measure(recipe: RunParams, overrides: Sequence[Override], data: Data) -> Facts:
-    """Only the overrides that say what to train on can apply: other keys may not exist yet."""
-    p = recipe.Copy()
-    for override in overrides:
-        p.FromText(override.only("train.data", "train.max_skipped"), override.source)
+    """Checks the overrides first, apart from those whose keys may depend on the choices."""
+    certain = [each.only(r"(?!input\.(tokenizer|text|frontend)\.)") for each in overrides]
+    p = overridden(recipe, certain)
     corpus = Datasets(p, data).all_training
     return Facts.of(corpus.take(corpus.rows_except(corpus.bad_rows())))
 

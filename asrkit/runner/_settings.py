@@ -1,6 +1,5 @@
 """A job's Params: the recipe, the overrides, and what an existing run allows to change."""
 
-import contextlib
 import inspect
 import re
 from collections.abc import Sequence
@@ -30,14 +29,16 @@ class Override(NamedTuple):
     source: str
     text: str
 
-    def only(self, *keys: str) -> str:
-        """The entries at or below these keys. A fault in the text is left for later."""
-        wanted = []
-        with contextlib.suppress(UserError):
-            for key, value, _ in _params_text.entries(self.text):
-                if f"{key}.".startswith(tuple(f"{each}." for each in keys)):
-                    wanted.append(f"{key} : {value}")
-        return ";".join(wanted)
+    def only(self, keys: str) -> "Override":
+        """The entries whose key matches a pattern. A fault in the text stays in."""
+        try:
+            entries = [each for each in _params_text.entries(self.text) if re.match(keys, each.key)]
+        except UserError:
+            return self
+        text = ""
+        for key, value, line in entries:  # Each keeps its line, for the messages.
+            text += "\n" * (line - 1 - text.count("\n")) + f"{key} : {value};"
+        return Override(self.source, text + "\n" * ("\n" in self.text))
 
 
 def overridden(p: RunParams, overrides: Sequence[Override]) -> RunParams:

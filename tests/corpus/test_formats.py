@@ -41,7 +41,7 @@ def test_each_format_gives_the_same_utterances_and_samples(cli, said, tmp_path, 
 
 @each_format
 def test_an4s_test_set_is_the_same_in_each_format(cli, real_data, tmp_path, write):
-    said = formats.an4_test_set(real_data("an4"))
+    said = formats.an4(real_data("an4"), "test")
     assert len(said) == 130
     assert_lists(listed(cli, write(said, tmp_path)), said, write is not formats.nemo_offsets)
 

@@ -85,7 +85,7 @@ def test_tables_with_quoting(folder, texts, paths, save, dialect, title, case, o
     assert_reads(folder / "table", texts, 1)
 
 
-@given(texts_of(quoted_words), paths, savers)
+@given(texts_of(words | st.sampled_from(['"', '"hi"', 'x"y', '"so'])), paths, savers)
 def test_common_voices_quotes_are_text(folder, texts, paths, save):
     rows = [f"x\t{path}\t{text}\t\n" for path, text in zip(paths, texts, strict=True)]
     (folder / "cv.tsv").write_bytes(save("client_id\tpath\tsentence\tage\n" + "".join(rows)))
@@ -175,6 +175,9 @@ def test_any_content_gives_a_corpus_or_a_message_that_names_the_file(folder, dat
         (["path\ttext", 'a.wav\t"Go"'], ['"Go"']),
         (["path\ttext", 'a.wav\t"""Go,"" he said"'], ['"Go," he said']),
         (["path,text", 'a.wav,"two', 'lines"'], ["two lines"]),
+        (["path\ttext", 'a.wav\t"two', 'lines"', 'sub/b c.wav\t"a\tb"'], ["two lines", "a b"]),
+        (["path\ttext", 'a.wav\t"open', 'sub/b c.wav\tshut"'], ['"open', 'shut"']),
+        (["path,text,start", "a.wav,x,\uff10\uff0e\uff15"], ["x"]),
         (["path,text,", "a.wav,x,", ",,", "\ufeffpath,text,", "sub/b c.wav,y"], ["x", "y"]),
         (["Audio File|Transcript", "a.wav|x, y"], ["x, y"]),
         (["id,file,audio,text", "1,a.wav,a.wav,x"], ["x"]),
@@ -191,6 +194,7 @@ def test_particular_spellings(folder, lines, texts):
     [
         (["a.wav,hello"], ":1: .* needs a header"),
         ([], " is empty"),
+        (["path,text", "a.wav,x\0"], ":2: this is not UTF-8"),
         (["path,text", "a.wav,hello, world"], ":2: it has 3 cells, but the header has 2"),
         (["path,text,", "a.wav,hello, world"], ":2: it has 3 cells"),
         (["path,text", 'a.wav,"open', "b.wav,x"], ":2: a quote opens here"),
@@ -249,6 +253,7 @@ def test_a_bad_row_costs_no_other(cli, folder):
         "starts before 0": {"start": -1, "end": 1},
         "none is numbered 1": {"channel_selector": 1},
         "no transcript": {"txt": None},
+        "limit of 10,200 characters": {"txt": "x" * 10_201},
         "not a string": {"txt": ["x"]},
         "not valid Unicode": {"txt": "\ud800"},
         "the limit is 300 s": {"wav": "long.wav"},
@@ -265,7 +270,7 @@ def test_a_bad_row_costs_no_other(cli, folder):
     for line, (skipped, reason) in enumerate(zip(report["skipped"], reasons, strict=True), 4):
         assert skipped["where"] == f"{path}:{line}"
         assert reason in skipped["reason"]
-    assert "17 of 20 utterances are skipped" in cli("inspect", "--list", path).err
+    assert "18 of 21 utterances are skipped" in cli("inspect", "--list", path).err
 
 
 def test_kaldi_rows_that_lack_a_partner_are_listed(folder):

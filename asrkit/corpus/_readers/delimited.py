@@ -1,5 +1,6 @@
 """Rows of a CSV or TSV file, under a header that may have a title above it."""
 
+import contextlib
 import csv
 import itertools
 import re
@@ -16,6 +17,7 @@ from asrkit.corpus._readers.values import BadRow
 
 _LINES_ABOVE_HEADER = 100
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_MOST_LINES_IN_A_CELL = 10
 _LONGEST_CELL = 1 << 20
 
 csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
@@ -55,7 +57,7 @@ def rows(path: AnyPath, header: Header) -> Iterator[Row]:
     if header.delimiter in ",;" or header.quoted:
         records = _with_quoting(path, lines, header)
     else:
-        records = _without_quoting(lines, header, is_common_voice="client_id" in plain)
+        records = _without_quoting(lines, header)
 
     for number, cells in records:
         where = f"{path}:{number}"
@@ -108,14 +110,35 @@ def _swallows_rows(cells: list[str], delimiter: str) -> bool:
 
 
 def _without_quoting(
-    lines: Iterable[str], header: Header, is_common_voice: bool
+    lines: Iterator[str], header: Header
 ) -> Iterator[tuple[int, list[str] | BadRow]]:
     """Between tabs a quote is text, unless only a spreadsheet could have put it there."""
-    for number, line in enumerate(lines, header.line + 1):
-        cells = [cell.strip() for cell in line.split(header.delimiter)]
-        if '"' in line and not is_common_voice:
+    ahead = list(itertools.islice(lines, _MOST_LINES_IN_A_CELL))
+    number = header.line + 1
+    while ahead:
+        used, cells = 1, [cell.strip() for cell in ahead[0].split(header.delimiter)]
+        if any(cell.startswith('"') and cell.count('"') % 2 for cell in cells):
+            used, cells = _across_breaks(ahead, cells, header)
+        elif '"' in ahead[0]:
             cells = [_unquoted(cell) for cell in cells]
         yield number, cells
+        number += used
+        ahead = [*ahead[used:], *itertools.islice(lines, used)]
+
+
+def _across_breaks(lines: list[str], plain: list[str], header: Header) -> tuple[int, list[str]]:
+    """Reads a quoted cell that holds a tab or a line break, if that makes one whole row."""
+    reader = csv.reader(lines, delimiter=header.delimiter, strict=True)
+    with contextlib.suppress(csv.Error):
+        cells = [cell.strip() for cell in next(reader)]
+        is_mended = reader.line_num > 1 or len(plain) > len(header.names)
+        if (
+            is_mended
+            and len(cells) == len(header.names)
+            and not _swallows_rows(cells, header.delimiter)
+        ):
+            return reader.line_num, cells
+    return 1, plain
 
 
 def _unquoted(cell: str) -> str:

@@ -41,7 +41,8 @@ def _utterances(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
     ids = names_for(f"{folder}/{name}" for folder, name, _ in found)
     for folder, name, transcript in found:
         path = f"{folder}/{name}"
-        utterance = Utterance(ids[path], path, folder.name if are_labels else None, path)
+        label = folder.name.encode(errors="replace").decode() if are_labels else None
+        utterance = Utterance(ids[path], path, label, path)
         if transcript:
             try:
                 text = _text_files.read_text(survey.watch(folder / transcript))

@@ -39,8 +39,7 @@ def find(folder: AnyPath) -> list[Part]:
 
 def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:
     text, name = _text_files.beginning(path), _SUFFIXES.sub("", path.name)
-    if "\0" in text:
-        return None
+    text = text.partition("\0")[0]  # So that nothing is found deep in a binary file.
     if not json_rows.is_json(text) or delimited.find_header(text.partition("{")[0]):
         if not (header := delimited.find_header(text)):
             return None

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 
 class BadRow(Exception):
@@ -10,7 +11,7 @@ class BadRow(Exception):
 
 def seconds(value: object, name: str, decimal_comma: bool = False) -> float:
     """Unless the file is known to use decimal commas, 1,234 could be either number."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFKC", str(value)).strip()
     if not decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise BadRow(f"its {name}, {text}, is ambiguous: write it with a decimal point or none")
     try:

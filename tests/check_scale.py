@@ -1,0 +1,82 @@
+"""A large index, and a long run. Too slow for `make test`: `make check-scale` runs them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import soundfile
+from corpora import finish, metrics, open_corpus, start
+
+ROWS = 3_000_000
+LOAD_AND_PLAN = """
+import sys, time
+from asrkit.corpus._dataset import Data
+from asrkit.corpus import Corpus
+from asrkit.inputs import SpeechInput
+from asrkit.inputs._assets import dump
+
+assets = {
+    "tokens.json": dump(tokens=["<blank>", "<unk>"]),
+    "statistics.json": dump(mean=[0] * 80, stddev=[1] * 80),
+}
+input = SpeechInput.Params(batch_seconds=2000).Instantiate(assets)
+began = time.monotonic()
+corpus = Corpus.Params().Instantiate()._index(Data(sys.argv[1]))
+loaded = time.monotonic()
+plan = input._plan(corpus, input._lengths(corpus, (1.0,)), seed=1)
+planned = sum(len(plan[step].rows) for step in range(plan.steps_per_epoch))
+print(planned, loaded - began, time.monotonic() - began)
+print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+def test_three_million_rows_load_and_are_planned_in_under_1_5_gb(tmp_path):
+    """A file for each row, and texts of LibriSpeech's length. The files are hard links."""
+    random = np.random.default_rng(0)
+    with (tmp_path / "train.json").open("w") as manifest:
+        for speaker in range(ROWS // 1000):
+            folder, seconds = tmp_path / f"{speaker:04}", random.uniform(2, 17)
+            folder.mkdir()
+            soundfile.write(folder / "0.flac", np.zeros(int(1000 * seconds)), 1000)
+            for number in range(1000):
+                os.link(folder / "0.flac", path := folder / f"{speaker}-1-{number:04}.flac")
+                row = {"audio_filepath": str(path), "text": "WORD " * 36, "speaker": folder.name}
+                manifest.write(json.dumps(row) + "\n")
+    time.sleep(3)  # A brand new file is not trusted to stay as it is.
+    try:
+        began = time.monotonic()
+        assert len(open_corpus(tmp_path / "train.json")) == ROWS
+        print(f"indexed in {time.monotonic() - began:.0f} s")
+        command = [sys.executable, "-c", LOAD_AND_PLAN, tmp_path / "train.json"]
+        rows, loading, seconds, kilobytes = map(float, subprocess.check_output(command).split())
+    finally:
+        shutil.rmtree(tmp_path)
+    print(f"loaded in {loading:.1f} s, planned after {seconds:.1f} s, {kilobytes * 1024e-9:.2f} GB")
+    assert rows == ROWS
+    assert kilobytes * 1024 < 1.5e9
+
+
+def test_memory_is_flat_over_2000_steps_of_changing_shapes(real_data, tmp_path):
+    overrides = "train.max_steps:2600;train.save_interval_steps:400;train.summary_interval_steps:10"
+    flags = [f"--data_dir={real_data('an4')}", f"--model_params_override={overrides}"]
+    process = start("trainer", "--model=an4.Conformer", f"--logdir={tmp_path}", *flags)
+    megabytes = {}
+    while process.poll() is None:
+        time.sleep(0.5)
+        pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+        if (tmp_path / "train/metrics.jsonl").exists() and (lines := metrics(tmp_path)):
+            megabytes.setdefault(lines[-1]["step"], pages * os.sysconf("SC_PAGESIZE") / 1e6)
+    finish(process)
+
+    # The first scores, at step 400, build the graphs for scoring.
+    medians = [
+        np.median([size for step, size in megabytes.items() if first <= step < first + 100])
+        for first in range(450, 2500, 500)
+    ]
+    print("MB at steps 500, 1000, ... 2500:", np.round(medians))
+    assert medians[-1] < 1.03 * medians[0]
