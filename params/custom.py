@@ -20,7 +20,7 @@ from asrkit.layers import Conformer as ConformerEncoder
 from asrkit.tasks.asr import AsrTask
 
 _SMALL_HOURS, _LARGE_HOURS = 5, 100
-_DEV_HOURS = 2  # More would only take longer to score.
+_DEV_HOURS, _DEV_SPEAKERS = 2, 5  # More would only take longer to score.
 
 
 @registry.RegisterSingleTaskModel
@@ -38,8 +38,6 @@ class Conformer(Recipe):
         "input.tokenizer",
         "input.tokenizer.vocab_size",
         "input.batch_seconds",
-        "train.hold_out",
-        "train.hold_out_share",
         "train.warmup_steps",
         "train.max_steps",
     )
@@ -83,11 +81,13 @@ class Conformer(Recipe):
         hours = self._facts.hours
         epochs = max(80 / max(hours / _SMALL_HOURS, 1) ** 0.2, 20)
         steps = int(round(max(epochs * hours * 3600 / self._batch_seconds(), 4000), -3))
+        # With few speakers, losing one costs too much, and one voice makes a poor Dev set.
+        by_speaker = self._facts.speakers >= 10
+        share = max(_DEV_HOURS / hours, _DEV_SPEAKERS / self._facts.speakers if by_speaker else 0)
         return TrainParams(
             data=Corpus.Params(split="train"),
-            # With few speakers, losing one costs too much, and one voice makes a poor Dev set.
-            hold_out="speakers" if self._facts.speakers >= 10 else "utterances",
-            hold_out_share=float(f"{min(0.1, _DEV_HOURS / hours):.2g}"),
+            hold_out="speakers" if by_speaker else "utterances",
+            hold_out_share=float(f"{min(0.1, share):.2g}"),
             max_steps=steps,
             learning_rate=2e-3 if hours < _SMALL_HOURS else 1e-3,
             warmup_steps=min(steps * (3 if hours < _SMALL_HOURS else 8) // 100, 10_000),

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks the last commit as a user would install it, outside the checkout:
-# - one wheel passes the op tests, and trains the demo, under the oldest and newest TensorFlow;
+# - one wheel passes the op and input tests, and trains the demo, under the oldest and newest TensorFlow;
 # - an install from a git URL trains the demo too.
 set -euo pipefail
 
@@ -31,7 +31,8 @@ for release in 2.20 2.22; do
   echo "== $wheel with TensorFlow $release"
   "${PYTHON:-python3}" -m venv "tf-$release"
   "tf-$release/bin/pip" install --quiet "${wheel}[test]" "tensorflow==$release.*"
-  "tf-$release/bin/pytest" --quiet tests/ops
+  "tf-$release/bin/pytest" --quiet tests/ops tests/test_input_options.py tests/test_custom.py \
+    --ignore=tests/ops/test_sanitizers.py # That one builds from the source.
   train_demo "tf-$release" "wheel-$release"
 done
 

@@ -122,8 +122,9 @@ def entries(folder: AnyPath) -> tuple[list[str], list[str]]:
 def search_folders(manifest: AnyPath) -> list[str]:
     """Where a relative path may start. Kaldi's start two folders up, from a recipe's root."""
     folder = manifest.parent
-    clips = [folder / "clips"] if (folder / "clips").is_dir() else []  # Common Voice's.
-    folders = [folder, *clips, Path.cwd(), folder.parent, folder.parent.parent]
+    folders = [folder, Path.cwd(), folder.parent, folder.parent.parent]
+    if (folder / "clips").is_dir():  # First for Common Voice, so a missing file is named there.
+        folders.insert(0 if manifest.suffix == ".tsv" else 1, folder / "clips")
     return list(dict.fromkeys(map(str, folders)))
 
 
