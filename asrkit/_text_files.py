@@ -14,7 +14,7 @@ from asrkit._errors import UserError
 from asrkit._files import AnyPath
 
 LONGEST_LINE = 64 << 20  # Characters. A Lhotse cut of a day's speech, with word times, fits.
-_UNPACKED_ALLOWANCE, _UNPACKED_RATIO = 64 << 20, 300  # Real manifests unpack 10 to 30 times.
+_UNPACKED_ALLOWANCE, _UNPACKED_RATIO = 64 << 20, 100  # Real manifests unpack 10 to 30 times.
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 

@@ -19,7 +19,8 @@ _NO_AUDIO = Clip("", 0, -1, -1, 0, -1, 16000)
 
 
 def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Measurement]) -> Index:
-    ids = ["_".join(clean(each.id).split()) for each in utterances]  # For `id text` lines.
+    # Without spaces, for `id text` lines.
+    ids = [_shortened("_".join(clean(each.id).split())) for each in utterances]
     texts = [clean(each.text or "") for each in utterances]
     numbers = np.zeros([6, len(utterances)], np.int64)
     problems, listed_at = [], dict[str, int]()
@@ -41,7 +42,7 @@ def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Meas
             "speakers": Strings.shared(clean(each.speaker) for each in utterances),
             "subsets": Strings.of([subset]).take(np.zeros(len(ids), np.int64)),
             "wheres": Strings.of(each.where for each in utterances),
-            "problems": Strings.shared(problems),
+            "problems": Strings.shared(map(_shortened, problems)),
             "hashes": np.fromiter(map(zlib.crc32, lines), np.uint32),
             "weights": np.zeros(len(ids), np.float32),
             "paths": Strings.shared(each.path for each in utterances),
@@ -53,6 +54,11 @@ def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Meas
             "sample_rates": sample_rates,
         }
     )
+
+
+def _shortened(text: str) -> str:
+    """Ids and reasons go into the log."""
+    return text if len(text) <= 1000 else f"{text[:500]}...{text[-497:]}"
 
 
 def _most_characters(clip: Clip) -> int:

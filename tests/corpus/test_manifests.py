@@ -221,7 +221,7 @@ def test_limits_and_damage(folder, monkeypatch):
     row = b'{"wav": "a.wav", "txt": "x"}\n'
     path = folder / "big.jsonl.gz"
     path.write_bytes(gzip.compress(row) + gzip.compress(b"\n" * (1 << 24)) * 1000)
-    with pytest.raises(UserError, match="unpacks to over 300 times its size"):
+    with pytest.raises(UserError, match="unpacks to over 100 times its size"):
         open_corpus(path)
     path.write_bytes(gzip.compress(row * 9)[:-12])
     with pytest.raises(UserError, match="damaged or cut short"):
@@ -230,6 +230,13 @@ def test_limits_and_damage(folder, monkeypatch):
     path.write_bytes(row + b"x" * 1001)
     with pytest.raises(UserError, match=":2: the line passes the limit of 1,000 characters"):
         open_corpus(path)
+
+
+def test_a_monstrous_row_does_not_flood_the_log(cli, folder):
+    rows = [{"wav": "a.wav", "txt": "x"}, {"wav": "y" * 10**6, "txt": "x"}]
+    log = cli("inspect", "--list", formats.write_json(folder / "monstrous", rows)).err
+    assert "File name too long" in log
+    assert len(log) < 3000
 
 
 def test_a_bad_row_costs_no_other(cli, folder):

@@ -1,6 +1,7 @@
 """A plain folder: `x.wav` beside `x.txt` or, with no `.txt` at all, a folder for each label."""
 
 import functools
+import logging
 import os
 from collections.abc import Iterator
 
@@ -10,6 +11,8 @@ from asrkit._files import AnyPath
 from asrkit._writing_systems import clean
 from asrkit.corpus._audio import is_audio_name
 from asrkit.corpus._listing import Part, Survey, Utterance, names_for
+
+_log = logging.getLogger(__name__)
 
 _TRANSCRIPTS = (".txt", ".lab")
 
@@ -37,6 +40,8 @@ def _utterances(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
     folders = {folder for folder, _, _ in found}
     are_labels = len(folders) > 1 and not any(transcript for _, _, transcript in found)
     are_labels &= all(folder.parent == top for folder in folders)
+    if are_labels:
+        _log.info("%s has no .txt files, so its folders' names are taken as the transcripts", top)
 
     ids = names_for(f"{folder}/{name}" for folder, name, _ in found)
     for folder, name, transcript in found:
