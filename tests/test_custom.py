@@ -217,6 +217,7 @@ def test_corpus_shards_and_logdir_may_all_be_remote(run, cli, said, tmp_path):
     assert text == asrkit.load(tmp_path / "run").transcribe(local / "s0/x.m4a")
     shard = f"{store}/packed/shard-00000.tfrecord"
     data = tf.io.gfile.GFile(shard, "rb").read()
+    tf.io.gfile.remove(shard)  # Under TensorFlow 2.20, ram:// keeps what a file held.
     with tf.io.gfile.GFile(shard, "wb") as file:
         file.write(data[:99] + b"!" + data[100:])
     assert f"{shard}: the record at byte 0 fails" in cli("inspect", f"{store}/packed").out
