@@ -6,11 +6,10 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import soundfile
-from corpora import finish, metrics, open_corpus, start
+from corpora import open_corpus
 
 ROWS = 3_000_000
 LOAD_AND_PLAN = """
@@ -32,6 +31,28 @@ plan = input._plan(corpus, input._lengths(corpus, (1.0,)), seed=1)
 planned = sum(len(plan[step].rows) for step in range(plan.steps_per_epoch))
 print(planned, loaded - began, time.monotonic() - began)
 print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+TRAIN_AND_WATCH = """
+import ctypes, gc, os, sys
+from asrkit.cli import _trainer
+from asrkit.runner._summaries import Progress
+
+class Heap(ctypes.Structure):  # glibc's mallinfo2: 4 is in large blocks, and 7 in all the others.
+    _fields_ = [("sizes", ctypes.c_size_t * 10)]
+
+libc, summarise = ctypes.CDLL(None), Progress.summarise
+libc.mallinfo2.restype = Heap
+
+def watch(self, step, scalars):
+    summarise(self, step, scalars)
+    if step % 500 == 450:  # The first score, at step 400, builds the graph for decoding.
+        resident = int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+        gc.collect()  # Finished tf.data graphs are cycles, which Python frees only now and then.
+        sizes = libc.mallinfo2().sizes
+        print("memory", step, resident // 10**6, (sizes[4] + sizes[7]) // 10**6)
+
+Progress.summarise = watch
+sys.exit(_trainer.main(sys.argv[1:]))
 """
 
 
@@ -62,21 +83,17 @@ def test_three_million_rows_load_and_are_planned_in_under_1_5_gb(tmp_path):
 
 
 def test_memory_is_flat_over_2000_steps_of_changing_shapes(real_data, tmp_path):
-    overrides = "train.max_steps:2600;train.save_interval_steps:400;train.summary_interval_steps:10"
+    """Resident memory also holds what malloc has free, which wanders by some 40 MB."""
+    steps = os.environ.get("ASRKIT_STEPS", "2500")
+    overrides = f"train.max_steps:{steps};train.save_interval_steps:400"
     flags = [f"--data_dir={real_data('an4')}", f"--model_params_override={overrides}"]
-    process = start("trainer", "--model=an4.Conformer", f"--logdir={tmp_path}", *flags)
-    megabytes = {}
-    while process.poll() is None:
-        time.sleep(0.5)
-        pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
-        if (tmp_path / "train/metrics.jsonl").exists() and (lines := metrics(tmp_path)):
-            megabytes.setdefault(lines[-1]["step"], pages * os.sysconf("SC_PAGESIZE") / 1e6)
-    finish(process)
+    flags += ["--model=an4.Conformer", f"--logdir={tmp_path}", "--job=trainer,decoder_dev"]
 
-    # The first scores, at step 400, build the graphs for scoring.
-    medians = [
-        np.median([size for step, size in megabytes.items() if first <= step < first + 100])
-        for first in range(450, 2500, 500)
-    ]
-    print("MB at steps 500, 1000, ... 2500:", np.round(medians))
-    assert medians[-1] < 1.03 * medians[0]
+    out = subprocess.check_output([sys.executable, "-c", TRAIN_AND_WATCH, *flags], text=True)
+
+    rows = [line.split()[1:] for line in out.splitlines() if line.startswith("memory")]
+    _, resident, in_use = np.array(rows, int).T
+    print(f"MB every 500 steps: resident {resident}, allocated {in_use}")
+    assert len(rows) >= 5
+    assert in_use.max() < 1.03 * in_use[0]
+    assert resident.max() < 1.1 * resident[0]
