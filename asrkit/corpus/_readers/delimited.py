@@ -105,8 +105,8 @@ def _with_quoting(
 
 
 def _swallows_rows(cells: list[str], delimiter: str) -> bool:
-    later_lines = (line for cell in cells for line in cell.split("\n")[1:])
-    return any(is_audio_name(c.strip()) for line in later_lines for c in line.split(delimiter))
+    lines = (line for cell in cells if "\n" in cell for line in cell.split("\n"))
+    return any(is_audio_name(c.strip()) for line in lines for c in line.split(delimiter))
 
 
 def _without_quoting(
