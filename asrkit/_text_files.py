@@ -13,8 +13,8 @@ from typing import Any, TextIO
 from asrkit._errors import UserError
 from asrkit._files import AnyPath
 
-LONGEST_LINE = 64 << 20  # Characters. A Lhotse cut of a day's speech, with word times, fits.
-_UNPACKED_ALLOWANCE, _UNPACKED_RATIO = 64 << 20, 100  # Real manifests unpack 10 to 30 times.
+LONGEST_LINE = 64 << 20  # Characters. A Lhotse cut holds a whole recording's supervisions.
+_UNPACKED_ALLOWANCE, _UNPACKED_RATIO = 64 << 20, 100
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
