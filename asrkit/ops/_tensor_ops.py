@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from asrkit.core._padded import Padded, checked, to_int32, with_shape
 from asrkit.corpus._audio import libsndfile
+from asrkit.ops import _plain_losses
 from asrkit.ops._library import kernels, threads
 
 KALDI_ENERGY_FLOOR = float(np.finfo(np.float32).eps)
@@ -118,18 +119,33 @@ def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
 
     Where no alignment exists, the loss is infinite and its gradient is zero.
     """
-    logits = _floats(logits, "logits", "classes")
+    logits, labels = _floats(logits, "logits", "classes"), _integers(labels, "labels")
+    if _under_xla():
+        return _plain_losses.ctc_loss(logits, labels)
     return _loss(kernels().asrkit_ctc_loss, kernels().asrkit_ctc_loss_gradient, logits, labels)
 
 
 def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
     """As `ctc_loss`, from logits [batch, time, labels + 1, classes]."""
-    width = with_shape(labels.values, "labels", ["batch", "time"]).shape[1]
+    labels = _integers(labels, "labels")
+    width = labels.values.shape[1]
     logits = _floats(logits, "logits", "labels + 1" if width is None else width + 1, "classes")
+    if _under_xla():
+        return _plain_losses.transducer_loss(logits, labels)
     library = kernels()
     return _loss(
         library.asrkit_transducer_loss, library.asrkit_transducer_loss_gradient, logits, labels
     )
+
+
+def _under_xla() -> bool:
+    """Whether XLA will compile what is being traced. It cannot run a C++ kernel."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def _integers(x: Padded, name: str) -> Padded:
+    values, lengths = checked(x, name)
+    return Padded(to_int32(values, name), lengths)
 
 
 def _floats(x: Padded, name: str, *inner_axes: int | str) -> Padded:
@@ -142,8 +158,7 @@ def _floats(x: Padded, name: str, *inner_axes: int | str) -> Padded:
 def _loss(
     forward: Callable[..., Any], backward: Callable[..., Any], logits: Padded, labels: Padded
 ) -> tf.Tensor:
-    labels = checked(labels, "labels")
-    rest = (logits.lengths, to_int32(labels.values, "labels"), labels.lengths)
+    rest = (logits.lengths, *labels)
 
     @tf.custom_gradient
     def loss(values: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
