@@ -12,6 +12,14 @@ class RunError(Exception):
     """A failure at run time. The commands exit with status 1."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal asked the trainer to stop. The commands exit with status 128 + its number."""
+
+    def __init__(self, signal: int, message: str = "") -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names closest to `name`, or else lists them."""
     names = sorted(known)

@@ -27,3 +27,13 @@ def error_rates(references: Sequence[str], hypotheses: Sequence[str]) -> dict[st
         "insertions": edits["I"],
         "words": words,
     }
+
+
+def aligned(reference: str, hypothesis: str, by_character: bool) -> list[tuple[str, str]]:
+    """Each word or character with its counterpart, which is "" where there is none."""
+    said, heard = (list(text) if by_character else text.split() for text in (reference, hypothesis))
+    left, right = iter(said), iter(heard)
+    return [
+        ("" if edit == "I" else next(left), "" if edit == "D" else next(right))
+        for edit in align(said, heard)
+    ]

@@ -38,9 +38,9 @@ class FirstWord(Task):
         return self.output(tf.reduce_sum(start, 1) / self.p.frames)
 
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
-        logits = self._logits(features, seed)
+        logits = tf.cast(self._logits(features, seed), tf.float32)
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels.values[:, 0], logits)
-        return {"loss": Metric(tf.reduce_sum(losses), tf.size(losses))}
+        return {"loss": Metric(losses, 1)}
 
     def decode(self, features: Padded) -> Padded:
         best = tf.argmax(self._logits(features, None), -1, tf.int32)

@@ -18,16 +18,17 @@ from asrkit.corpus._dataset import Data
 from asrkit.corpus import Corpus
 from asrkit.inputs import SpeechInput
 from asrkit.inputs._assets import dump
+from asrkit.inputs._plan import BatchPlan
 
 assets = {
     "tokens.json": dump(tokens=["<blank>", "<unk>"]),
     "statistics.json": dump(mean=[0] * 80, stddev=[1] * 80),
 }
-input = SpeechInput.Params(batch_seconds=2000).Instantiate(assets)
+input = SpeechInput.Params().Instantiate(assets)
 began = time.monotonic()
 corpus = Corpus.Params().Instantiate()._index(Data(sys.argv[1]))
 loaded = time.monotonic()
-plan = input._plan(corpus, input._lengths(corpus, (1.0,)), seed=1)
+plan = BatchPlan(input._lengths(corpus, (1.0,)), input._samples(2000), 0.05, seed=1)
 planned = sum(len(plan[step].rows) for step in range(plan.steps_per_epoch))
 print(planned, loaded - began, time.monotonic() - began)
 print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))

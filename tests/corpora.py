@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from asrkit.core._input import Share
 from asrkit.corpus import _detect
+from asrkit.tasks.asr import AsrTask
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -19,6 +21,7 @@ TINY = (
     "task.encoder.dim:16;task.encoder.num_blocks:1;task.encoder.num_heads:2;"
     "task.encoder.subsampling_channels:4;input.batch_seconds:6"
 )
+NO_BLOCKS = TINY.replace("num_blocks:1", "num_blocks:0")  # The quickest to trace.
 
 
 def open_corpus(path, **options):
@@ -31,6 +34,11 @@ def never_lost(row, reason):
 
 def fitted(p, material):
     return p.Instantiate(p.cls._fit(p, material))
+
+
+def feed_of(pipeline, corpus, task=None, **share):
+    task = task or AsrTask.Params().FromText("encoder.num_blocks:0").Instantiate(80, 4)
+    return pipeline._feed(corpus, task, 1, Share(**share))
 
 
 def age(folder):

@@ -15,7 +15,7 @@ import asrkit
 from asrkit import registry
 from asrkit.corpus._dataset import hold_out
 from asrkit.corpus._facts import Facts
-from asrkit.runner import _run
+from asrkit.runner._trainer import Trainer
 
 SMALLEST = TINY.replace("num_blocks:1", "num_blocks:0")
 
@@ -150,14 +150,14 @@ def test_files_that_go_bad_in_mid_run_are_named_once(
 ):
     formats.nemo(said[:9], tmp_path / "data/train")
     formats.nemo(said[9:], tmp_path / "data/dev")
-    train = _run.Trainer.run
+    train = Trainer.run
 
     def with_damage(*arguments):
         said[0].path.write_text("no audio")
         said[9].path.unlink()
         train(*arguments)
 
-    monkeypatch.setattr(_run.Trainer, "run", with_damage)
+    monkeypatch.setattr(Trainer, "run", with_damage)
     overrides = f"train.max_steps:9;train.max_skipped:{most}"
 
     result = run(tmp_path / "data", overrides, status=status)

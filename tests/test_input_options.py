@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soundfile
 import tensorflow as tf
-from corpora import fitted, never_lost, noise, open_corpus, some_utterances, write_subset
+from corpora import feed_of, fitted, never_lost, noise, open_corpus, some_utterances, write_subset
 from recordings import encode, sweep
 
 from asrkit import RunError, UserError
@@ -30,7 +30,7 @@ def task():
 
 
 def steps(pipeline, corpus, numbers=range(4), lost=never_lost):
-    return list(pipeline._training_steps(corpus, 1, numbers, lost))
+    return list(feed_of(pipeline, corpus).steps(numbers, lost))
 
 
 def arrays(steps):
@@ -112,20 +112,20 @@ def test_ranges_and_unknown_tokens_say_which_key_left_an_utterance_out(tmp_path,
     )
 
     with caplog.at_level(logging.INFO):
-        reasons = pipeline._unusable(corpus, task, training=True)
+        reasons = feed_of(pipeline, corpus, task).unusable
 
     keys = ["min_seconds", "min_characters", "max_characters", "drop_unknown"]
     assert list(reasons) == [1, 2, 3, 4]
     assert all(f"input.{key}" in reason for key, reason in zip(keys, reasons.values(), strict=True))
     assert f"{1 / 13:.3%} of the training set's tokens are unknown" in caplog.text
-    assert pipeline._unusable(corpus, task, training=False) == {}
+    assert pipeline._unusable(corpus, task) == {}
     assert pipeline._references(corpus)[5] == "a b"
 
 
 def test_buckets_have_inclusive_bounds_in_frames(corpus, task):
     p = SpeechInput.Params(bucket_upper_bound=(91, 119), bucket_batch_limit=(3, 2), batch_seconds=1)
     pipeline = fitted(p, corpus)
-    reasons = pipeline._unusable(corpus, task, training=True)
+    reasons = feed_of(pipeline, corpus, task).unusable
     assert list(reasons.values()) == [
         f"too long: {frames} frames, and the last bucket holds 119" for frames in (120, 121)
     ]

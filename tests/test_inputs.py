@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from corpora import fitted, never_lost, open_corpus, some_utterances, write_subset
+from corpora import feed_of, fitted, never_lost, open_corpus, some_utterances, write_subset
 
 from asrkit import UserError
-from asrkit.inputs import Characters, SentencePieces, SpeechInput, Words, _speech
+from asrkit.inputs import Characters, SentencePieces, SpeechInput, Words, _feed
 from asrkit.tasks.asr import AsrTask
 
 TEXTS = ["THE CAT'S HAT", "a naïve ﬁsh", "日本 語", "THE THEME OF THE CAT"]
@@ -49,10 +49,10 @@ def as_arrays(steps):
 def test_steps_are_the_same_wherever_the_pipeline_starts(corpus, monkeypatch):
     p = SpeechInput.Params(batch_seconds=5, micro_batch_seconds=3, speeds=(0.9, 1.1))
     pipeline = fitted(p, corpus)
-    monkeypatch.setattr(_speech, "_STEPS_PER_REQUEST", 4)
+    monkeypatch.setattr(_feed, "_STEPS_PER_REQUEST", 4)
 
-    unbroken = list(pipeline._training_steps(corpus, 1, range(11), never_lost))
-    resumed = list(pipeline._training_steps(corpus, 1, range(6, 11), never_lost))
+    unbroken = list(feed_of(pipeline, corpus).steps(range(11), never_lost))
+    resumed = list(feed_of(pipeline, corpus).steps(range(6, 11), never_lost))
 
     assert (len(unbroken), len(resumed)) == (11, 5)
     np.testing.assert_equal(as_arrays(resumed), as_arrays(unbroken[6:]))
@@ -68,7 +68,7 @@ def test_training_batches_pair_each_recording_with_its_labels(tmp_path):
     utterances = {f"1-1-{n}": (0.5 + n / 10, "A" * n) for n in range(1, 9)}
     corpus = open_corpus(write_subset(tmp_path / "train", utterances))
     pipeline = fitted(SpeechInput.Params(batch_seconds=4, micro_batch_seconds=2), corpus)
-    for step in pipeline._training_steps(corpus, 1, range(6), never_lost):
+    for step in feed_of(pipeline, corpus).steps(range(6), never_lost):
         for features, labels in step.batches:
             np.testing.assert_array_equal(features.lengths, 48 + 10 * labels.lengths)
 
@@ -101,12 +101,12 @@ def test_unusable_utterances_are_named_exactly(tmp_path):
     pipeline = fitted(SpeechInput.Params(batch_seconds=2), corpus)
     task = AsrTask.Params().FromText("encoder.num_blocks:0").Instantiate(80, 4)
 
-    reasons = pipeline._unusable(corpus, task, training=True)
+    reasons = feed_of(pipeline, corpus, task).unusable
 
     assert list(reasons) == [1, 2, 4, 5]
     assert reasons[1] == "too short: 13 frames for 4 tokens"
     assert "input.batch_seconds is 2 s" in reasons[4]
-    assert list(pipeline._unusable(corpus, task, training=False)) == [1, 2, 5]
+    assert list(pipeline._unusable(corpus, task)) == [1, 2, 5]
     strict = fitted(SpeechInput.Params(max_seconds=1), corpus)
-    assert list(strict._unusable(corpus, task, training=False)) == [1, 2, 3, 4, 5]
-    assert strict._unusable(corpus, None, training=False) == {}
+    assert list(strict._unusable(corpus, task)) == [1, 2, 3, 4, 5]
+    assert strict._unusable(corpus, None) == {}

@@ -148,7 +148,9 @@ def test_losses_and_transcripts_ignore_the_batch_and_the_padding(decode_with):
     together = task.loss(dirty, labels, None)
     apart = [task.loss(alone(features, row), alone(labels, row), None) for row in range(3)]
     for name, metric in together.items():
-        np.testing.assert_allclose(metric, np.sum([each[name] for each in apart], 0), rtol=1e-5)
+        np.testing.assert_allclose(
+            metric, np.concatenate([each[name] for each in apart], 1), rtol=1e-5
+        )
     weighted = 0.3 * together["loss_ctc"].total + together["loss_transducer"].total
     np.testing.assert_allclose(together["loss"].total, weighted, rtol=1e-6)
     transcripts = rows_of(task.decode(dirty))

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from asrkit import RunError
+from asrkit import UserError
 from asrkit.core import Metric, Padded, TrainParams
-from asrkit.core._input import Batch
-from asrkit.runner._optimizer import Optimizer, learning_rate
+from asrkit.core._input import Batch, Step
+from asrkit.core._recipe import RunParams
+from asrkit.runner._devices import Devices, Replicas
+from asrkit.runner._learner import Skips, SyncLearner
+from asrkit.runner._optimizer import learning_rate
 
 X = np.random.default_rng(0).normal(size=[6, 3]).astype(np.float32)
 
@@ -17,8 +20,9 @@ def regression():
     weights = {"kernel": tf.Variable(tf.fill([3, 2], 0.5)), "bias": tf.Variable(tf.ones([2]))}
 
     def loss(features, labels, seed):
-        errors = tf.square(features.values @ weights["kernel"] + weights["bias"] - 3)
-        return {"loss": Metric(tf.reduce_sum(errors), tf.shape(errors)[0])}
+        kernel, bias = (tf.cast(each, features.values.dtype) for each in weights.values())
+        errors = tf.square(tf.cast(features.values @ kernel + bias, tf.float32) - 3)
+        return {"loss": Metric(tf.reduce_sum(errors, 1), 1)}
 
     spec = Padded(tf.TensorSpec([None, 3]), tf.TensorSpec([]))
     return SimpleNamespace(
@@ -33,19 +37,32 @@ def batch(rows):
     return Batch(x, x)
 
 
+def step_of(*parts, counts=None):
+    return Step([batch(each) for each in parts], counts or list(map(len, parts)), 0, 0)
+
+
+def learn(model, p, steps, first=0):
+    """Yields each outcome, the skips until then, and the optimizer's variables."""
+    feed = SimpleNamespace(costliest=lambda: batch(X), steps=lambda *_: (each for each in steps))
+    learner = SyncLearner(RunParams(train=p), model, feed, None, Replicas(Devices()))
+    skips = Skips()
+    for outcome in learner.steps(range(first, first + len(steps)), skips):
+        skips.count(outcome.is_finite)
+        yield outcome, skips, learner.variables
+
+
 @pytest.mark.parametrize("clip_norm", [None, 5.0])
 def test_uneven_micro_batches_step_as_keras_adamw_does_on_the_whole(clip_norm):
     p = TrainParams(learning_rate=0.1, warmup_steps=0, decay="none", weight_decay=0.2)
     p.Set(clip_norm=clip_norm, adam_epsilon=1e-3)
     ours, theirs = regression(), regression()
-    optimizer = Optimizer(p, ours)
+    steps = [step_of(X[:1], np.concatenate([X[1:], 9 * X]), counts=[1, 5])] * 12  # With filler.
     keras = tf.keras.optimizers.AdamW(0.1, 0.2, 0.9, 0.98, 1e-3, global_clipnorm=clip_norm)
     keras.exclude_from_weight_decay([theirs.weights["bias"]])
 
-    for step in range(1, 13):
-        metrics = optimizer.step([batch(X[:1]), batch(X[1:])], step)
+    for (metrics, *_), _, _ in learn(ours, p, steps):
         with tf.GradientTape() as tape:
-            loss = theirs.task.loss(*batch(X), None)["loss"].total / 6
+            loss = tf.reduce_mean(theirs.task.loss(*batch(X), None)["loss"].total)
         variables = list(theirs.weights.values())
         keras.apply(tape.gradient(loss, variables), variables)
         assert metrics["loss"].total / metrics["loss"].weight == pytest.approx(
@@ -57,22 +74,56 @@ def test_uneven_micro_batches_step_as_keras_adamw_does_on_the_whole(clip_norm):
 
 
 def test_the_average_forgets_the_start_and_then_decays_as_set():
+    p = TrainParams(learning_rate=0.1, average_decay=0.75)
+    ((_, _, first),) = learn(regression(), p, [step_of(X)])
+    ((_, _, later),) = learn(regression(), p, [step_of(X)], first=99)
+
+    np.testing.assert_allclose(first["average/bias"], first["weights/bias"])
+    np.testing.assert_allclose(later["average/bias"], 0.75 + 0.25 * later["weights/bias"], 1e-6)
+    assert not np.allclose(later["average/bias"], 1)
+
+
+def test_a_step_that_is_not_finite_or_has_no_audio_changes_nothing():
+    p = TrainParams(learning_rate=0.1, warmup_steps=0, decay="none", average_decay=0.9)
+    good, bad = step_of(X), step_of(X, X * np.nan)
+
+    *_, (_, _, expected) = learn(regression(), p, [good, good])
+    *_, (_, skips, variables) = learn(regression(), p, [bad, good, bad, bad, good, step_of()])
+
+    assert (skips.total, skips.in_a_row) == (3, 0)
+    for name in expected:
+        np.testing.assert_array_equal(variables[name], expected[name])
+
+
+def test_float16_lowers_its_loss_scale_until_the_gradient_fits_and_then_matches_float32():
+    p, steps = TrainParams(learning_rate=0), [step_of(30 * X)] * 12
+    (exact, _, _), *_ = learn(regression(), p, steps[:1])
+
+    results = list(learn(regression(), p.Set(precision="float16"), steps))
+
+    (first, _, _), (last, skips, _) = results[0], results[-1]
+    assert (first.is_finite, last.is_finite) == (False, True)
+    assert skips.loss_scale == Skips().loss_scale / 2**skips.total
+    norms = [each.metrics["gradient_norm"].total for each in (last, exact)]
+    assert norms[0] == pytest.approx(norms[1], rel=1e-2)
+    low = skips.loss_scale
+    for _ in range(1000):
+        skips.count(True)
+    assert skips.loss_scale == 2 * low
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda x, bias: tf.reduce_sum(bias), "a value for each utterance"),
+        (lambda x, bias: x[:, 0] * bias[0], "must cast its weights"),
+    ],
+)
+def test_a_task_that_breaks_a_rule_is_told_which(loss, message):
     model = regression()
-    optimizer = Optimizer(TrainParams(learning_rate=0.1, average_decay=0.75), model)
-    average = optimizer.variables()["average/bias"]
-
-    optimizer.step([batch(X)], 1)
-    np.testing.assert_allclose(average, model.weights["bias"])
-    before = average.numpy()
-    optimizer.step([batch(X)], 100)
-
-    np.testing.assert_allclose(average, 0.75 * before + 0.25 * model.weights["bias"], rtol=1e-6)
-    assert not np.allclose(average, before)
-
-
-def test_a_loss_that_is_not_finite_stops_the_run():
-    with pytest.raises(RunError, match="not finite at step 7"):
-        Optimizer(TrainParams(), regression()).step([batch(X * np.nan)], 7)
+    model.task.loss = lambda x, *_: {"loss": Metric(loss(x.values, model.weights["bias"]), 1)}
+    with pytest.raises(UserError, match=message):
+        list(learn(model, TrainParams(precision="bfloat16"), [step_of(X)]))
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import random
 import signal
 import time
 
-import numpy as np
 import pytest
-from corpora import ROOT, TINY, finish, metrics, score_file, some_utterances, start, write_subset
+from clusters import assert_same_training, wait_until
+from corpora import ROOT, TINY, finish, score_file, some_utterances, start, write_subset
 
 from asrkit.runner._logdir import Logdir, read_values
 
@@ -43,20 +43,8 @@ def unbroken(launch, tmp_path_factory):
     return logdir, *finish(launch(logdir))
 
 
-def wait_until(condition, process):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert process.poll() is None, process.communicate()[1]
-        assert time.monotonic() < deadline
-        time.sleep(0.0002)
-
-
 def assert_same_run(logdir, other):
-    def repeatable(lines):
-        return [line | {"audio_seconds_per_second": 0} for line in lines]
-
-    assert repeatable(metrics(logdir)) == repeatable(metrics(other))
-    np.testing.assert_equal(*(Logdir(each).checkpoints.read(STEPS) for each in (logdir, other)))
+    assert_same_training(logdir, other)
     for job in ("eval_dev", "decoder_dev"):
         last = f"{job}/score-{STEPS:08d}.txt"
         assert score_file(logdir / last) == score_file(other / last)

@@ -13,7 +13,7 @@ from asrkit.core._recipe import RunParams, TrainParams
 from asrkit.hyperparams import _CLASSES
 
 BASE = {"_errors", "_params_text", "_params_types", "hyperparams", "_parallel", "_writing_systems"}
-BASE |= {"_files", "_remote", "_tensorflow", "_text_files"}
+BASE |= {"_exit", "_files", "_remote", "_tensorflow", "_text_files"}
 CORE = BASE | {"corpus", "core"}
 MAY_IMPORT = {
     "corpus": BASE,
@@ -26,7 +26,7 @@ MAY_IMPORT = {
     "inputs": CORE | {"ops"},
     "tasks": CORE | {"ops", "layers", "_scoring"},
     "params": CORE | {"registry", "layers", "inputs", "tasks"},
-    "runner": CORE | {"registry"},
+    "runner": CORE | {"registry", "_scoring"},
     "inference": CORE | {"runner"},
     "cli": CORE | {"registry", "runner", "inference", "_scoring"},
     "__init__": BASE | {"inference"},

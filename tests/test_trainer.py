@@ -5,15 +5,14 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from corpora import TINY, metrics, score_file, some_utterances, write_subset
+from corpora import NO_BLOCKS, TINY, metrics, score_file, some_utterances, write_subset
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from asrkit import registry
 from asrkit.core._recipe import RunParams
 from asrkit.runner._controller import control
-from asrkit.runner._logdir import Logdir, read_values, sole_writer, write_values
-
-NO_BLOCKS = TINY.replace("num_blocks:1", "num_blocks:0")  # The quickest to trace.
+from asrkit.runner._locks import sole_writer
+from asrkit.runner._logdir import Logdir, read_values, write_values
 
 
 @pytest.fixture

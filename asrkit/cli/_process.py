@@ -5,7 +5,9 @@ import io
 import logging
 import os
 import re
+import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,7 +16,8 @@ from absl import flags
 from absl.flags import argparse_flags
 from tqdm import tqdm
 
-from asrkit._errors import RunError, UserError, suggest
+from asrkit import _exit
+from asrkit._errors import Interrupted, RunError, UserError, suggest
 from asrkit._files import AnyPath, as_path
 
 _log = logging.getLogger("asrkit")
@@ -86,6 +89,10 @@ class _AboveProgressBars(logging.Handler):
 
 def exit_status(command: Callable[[], int | None], after_interrupt: str = "") -> int:
     """Runs a command: 2 for a user's mistake, 1 for a failure. Only bugs get a traceback."""
+    return _exit.finish(_status_of(command, after_interrupt))
+
+
+def _status_of(command: Callable[[], int | None], after_interrupt: str) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Transcripts are UTF-8 in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     handler = _AboveProgressBars()
@@ -103,15 +110,20 @@ def exit_status(command: Callable[[], int | None], after_interrupt: str = "") ->
         return 1
     except (RunError, OSError) as error:
         return _fail(1, error)
-    except KeyboardInterrupt:
-        return _fail(130, f"interrupted. {after_interrupt}".strip())
+    except KeyboardInterrupt as interrupt:
+        number = interrupt.signal if isinstance(interrupt, Interrupted) else signal.SIGINT
+        sentences = ("interrupted.", str(interrupt), after_interrupt)
+        return _fail(128 + number, " ".join(filter(None, sentences)))
     except Exception as error:
         tf = sys.modules.get("tensorflow")
         if isinstance(
             error, (MemoryError, tf.errors.ResourceExhaustedError) if tf else MemoryError
         ):
             return _fail(1, "out of memory. Lower input.micro_batch_seconds or --batch_seconds.")
-        raise
+        if not _exit.is_abrupt():
+            raise
+        traceback.print_exc()
+        return 1
     finally:
         _log.removeHandler(handler)
         _log.propagate = True

@@ -2,15 +2,17 @@
 
 import argparse
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from asrkit import _tensorflow, _text_files, registry
 from asrkit._errors import UserError
-from asrkit.cli import _process
+from asrkit.cli import _loopback, _process
 from asrkit.corpus._dataset import Data
-from asrkit.runner._jobs import parse_jobs
+from asrkit.runner._cluster import Cluster, find_cluster
+from asrkit.runner._jobs import Jobs, default_jobs, parse_jobs
 
 if TYPE_CHECKING:
     from asrkit.core._recipe import RunParams
@@ -40,9 +42,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--mode",
-        choices=["sync", "inspect_params", "inspect_model"],
+        choices=["sync", "async", "inspect_params", "inspect_model"],
         default="sync",
-        help="sync runs the jobs (default); the others print the Params or the variables",
+        help="sync (default) runs the jobs, and async does so with parameter servers; the others "
+        "print the Params or the variables",
     )
     parser.add_argument(
         "--data_dir",
@@ -59,9 +62,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--job",
         metavar="LIST",
-        help="any of controller, trainer, evaler_<ds>, decoder_<ds>, evaler_once_<ds>[@step] and "
-        "decoder_once_<ds>[@step], where <ds> is train, dev or test (default: train, score Dev "
-        "along the way, then score Test once)",
+        help="any of controller, trainer (or worker), ps, evaler_<ds>, decoder_<ds>, "
+        "evaler_once_<ds>[@step] and decoder_once_<ds>[@step], where <ds> is train, dev or test "
+        "(default: train, score Dev along the way, then score Test once)",
     )
     parser.add_argument(
         "--model_params_override",
@@ -78,25 +81,66 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="`key : value` lines, applied before --model_params_override",
     )
-    parser.add_argument(
-        "--run_locally", choices=["cpu", "gpu"], help="the device (default: a GPU, else the CPU)"
+    devices = parser.add_argument_group("devices (default: every visible GPU, else the CPU)")
+    devices.add_argument("--run_locally", choices=["cpu", "gpu"], help="the kind of device")
+    devices.add_argument("--worker_gpus", type=_count(0), metavar="N", help="the first N GPUs")
+    devices.add_argument("--worker_cpus", type=_count(1), metavar="N", help="N logical CPUs")
+    devices.add_argument("--tpu", metavar="NAME", help="`local` on a TPU VM, or a pod's name")
+    cluster = parser.add_argument_group("cluster (default: from TF_CONFIG or SLURM, else none)")
+    cluster.add_argument(
+        "--cluster_spec", metavar="SPEC", help="worker=host:port,host:port[@ps=host:port]"
+    )
+    cluster.add_argument(
+        "--task", type=_count(0), metavar="N", help="which worker or ps this is (default: 0)"
     )
     return parser
+
+
+def _count(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) < 100_000):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a count of {least} or more")
+        return int(text)
+
+    return parse
+
+
+def _jobs_and_cluster(flags: argparse.Namespace) -> tuple[Jobs, Cluster | None]:
+    """A job that does not train may be given the cluster's flags, and has no use for them."""
+    jobs = None if flags.job is None else parse_jobs(flags.job)
+    cluster = None
+    if flags.mode in ("sync", "async") and (jobs is None or jobs.trainer):
+        is_server = jobs is not None and jobs.server
+        cluster = find_cluster(flags.cluster_spec, flags.task, is_server, flags.mode, os.environ)
+    jobs = jobs or default_jobs(cluster)
+    if jobs.trainer and cluster and cluster.role == "evaluator":
+        raise UserError(f"TF_CONFIG makes this process an evaluator, but --job is {flags.job}")
+    return jobs, cluster if jobs.trainer else None
 
 
 def _run(flags: argparse.Namespace) -> None:
     if not flags.model:
         raise UserError("--model is required. `asrkit models` lists the recipes.")
-    jobs = parse_jobs(flags.job)
+    jobs, cluster = _jobs_and_cluster(flags)
+    if cluster and cluster.listens and cluster.is_local:
+        _loopback.confine(cluster.address)
     texts = [(str(file), _text_files.read_text(file)) for file in flags.model_params_file_override]
     texts += [("--model_params_override", text) for text in flags.model_params_override]
 
     _tensorflow.import_quietly()
+    from asrkit.runner._devices import choose_devices
     from asrkit.runner._logdir import Logdir
     from asrkit.runner._run import Run
     from asrkit.runner._settings import Override
 
-    device = _choose_device(flags.run_locally)
+    if cluster and cluster.role == "ps":
+        devices = choose_devices("cpu", None, None, None)
+    elif jobs.trainer:
+        devices = choose_devices(flags.run_locally, flags.worker_gpus, flags.worker_cpus, flags.tpu)
+    else:  # Scoring uses one device, and never a TPU.
+        devices = choose_devices(
+            flags.run_locally, flags.worker_gpus, flags.worker_cpus and 1, None
+        )
     recipe = registry.get_params(flags.model)
     registry._import_built_in_recipes()
     overrides = [Override(*each) for each in texts]
@@ -107,8 +151,9 @@ def _run(flags: argparse.Namespace) -> None:
         print(_inspect_model(_params_to_inspect(recipe, overrides, data), data), end="")
     else:
         logdir = Logdir(flags.logdir or Path("runs", flags.model))
-        _log.info("Running %s on %s", flags.model, device)
-        Run(recipe, overrides, jobs, logdir, data).run()
+        role = f", as {cluster.describe()}" if cluster else ""
+        _log.info("Running %s on %s%s", flags.model, devices.description, role)
+        Run(recipe, overrides, jobs, logdir, data).run(devices, cluster)
 
 
 def _params_to_inspect(
@@ -127,23 +172,11 @@ def _params_to_inspect(
     return _settings.overridden(recipe, overrides)
 
 
-def _choose_device(wanted: str | None) -> str:
-    import tensorflow as tf
-
-    gpus = tf.config.list_physical_devices("GPU")
-    if wanted == "gpu" and not gpus:
-        raise UserError("--run_locally=gpu, but TensorFlow sees no GPU")
-    if not gpus:
-        return "the CPU"
-    tf.config.set_visible_devices([] if wanted == "cpu" else gpus[:1], "GPU")
-    return "the CPU" if wanted == "cpu" else f"GPU 0 of {len(gpus)}"
-
-
 def _inspect_model(p: "RunParams", data: Data) -> str:
     from asrkit.core._layer import named_weights
     from asrkit.runner._datasets import Datasets
     from asrkit.runner._model import Model, model_analysis
-    from asrkit.runner._trainer import fit_assets
+    from asrkit.runner._set_up import fit_assets
 
     if sizes := p.input.cls._planned_sizes(p.input):
         return model_analysis(named_weights(p.task.Instantiate(*sizes)))

@@ -4,7 +4,9 @@ import abc
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from asrkit.core._padded import Padded
 from asrkit.core._task import Task
@@ -27,9 +29,41 @@ class Batch(NamedTuple):
 
 
 class Step(NamedTuple):
-    batches: list[Batch]  # Empty if all of the step's audio was lost.
-    audio_seconds: float
+    batches: list[Batch]  # This host's. There are none if the step is small, or its audio lost.
+    counts: list[int]  # Each batch's utterances. Any further rows only fill its shape.
+    audio_seconds: float  # On all hosts.
     epochs: float  # Finished by the end of this step.
+
+
+class Share(NamedTuple):
+    """The part of each step that a process loads, and its form."""
+
+    host: int = 0
+    hosts: int = 1
+    devices: int = 1  # On each host.
+    static: bool = False  # Whether batches come in a few fixed shapes, one for each step.
+
+    @property
+    def replicas(self) -> int:
+        return self.hosts * self.devices
+
+
+class Feed(abc.ABC):
+    """A training set as a sequence of steps."""
+
+    unusable: dict[int, str]  # The rows that are left out, with the reasons.
+
+    @abc.abstractmethod
+    def steps(self, numbers: range, lost: Lost) -> Generator[Step, None, None]:
+        """Each step is a function of the corpus, the seed and its number alone."""
+
+    @abc.abstractmethod
+    def costliest(self) -> Batch:
+        """Made-up values, in the shape that needs the most memory."""
+
+    @abc.abstractmethod
+    def example(self) -> dict[str, NDArray[np.float32]]:
+        """One utterance's features "before" and "after" augmentation, unless it cannot be read."""
 
 
 class Input(Configurable):
@@ -41,10 +75,12 @@ class Input(Configurable):
         )
         micro_batch_seconds: float = Define(
             60.0,
-            "The most padded audio in memory at once. Larger steps are split, and their gradients "
-            "added. One longer utterance goes alone.",
+            "The most padded audio on a device at once; long or wordy utterances count for more. "
+            "Larger steps are split, and their gradients added.",
             at_least=0.001,
         )
+        max_shapes: int = Define(12, "The most static batch shapes under XLA.", at_least=1)
+        stall_seconds: float = Define(120.0, "The longest wait for a batch.", at_least=0.001)
 
     feature_dim: int
     sample_rate: int
@@ -61,14 +97,11 @@ class Input(Configurable):
         """The feature and vocabulary sizes, if they can be told without a corpus."""
 
     @abc.abstractmethod
-    def _unusable(self, corpus: Index, task: Task | None, training: bool) -> dict[int, str]:
-        """Rows and the reason for each. With a task, also those that it has no loss for."""
+    def _unusable(self, corpus: Index, task: Task | None) -> dict[int, str]:
+        """The rows that cannot be scored, and why. With a task, also those that have no loss."""
 
     @abc.abstractmethod
-    def _training_steps(
-        self, corpus: Index, seed: int, steps: range, lost: Lost
-    ) -> Generator[Step, None, None]:
-        """Each step is a function of the corpus, the seed and its number alone."""
+    def _feed(self, corpus: Index, task: Task, seed: int, share: Share) -> Feed: ...
 
     @abc.abstractmethod
     def _evaluation_batches(

@@ -28,6 +28,10 @@ class Layer(Configurable, tf.Module):
         """The lengths that `__call__` gives, for a tensor or a NumPy array of lengths."""
         return lengths
 
+    def _cost(self, frames: Any) -> Any:
+        """About how many values training keeps, for a sequence that is padded to this length."""
+        return frames * self.output_dim
+
 
 def weight(shape: Sequence[int], fan_in: int | None = None, fill: float = 0.0) -> tf.Variable:
     """A trainable variable: uniform within 1 / sqrt(fan_in), or without `fan_in` all `fill`."""

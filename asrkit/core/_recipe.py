@@ -48,6 +48,16 @@ class TrainParams(Params):
         at_most=1,
     )
 
+    xla: bool | None = Define(
+        None, "Compile the forward and backward pass. None means on a GPU or TPU, not on a CPU."
+    )
+    precision: Literal["float32", "bfloat16", "float16"] = Define(
+        "float32", "Of the activations in training. Weights and losses stay float32."
+    )
+    max_nonfinite_steps: int = Define(
+        20, "This many skipped steps in a row stop the run.", at_least=1
+    )
+
     save_interval_steps: int = Define(500, "Steps between checkpoints.", at_least=1)
     summary_interval_steps: int = Define(10, "Steps between lines of metrics.", at_least=1)
     keep_checkpoints: int = Define(3, "The newest to keep, besides the best.", at_least=1)
@@ -56,6 +66,9 @@ class TrainParams(Params):
     )
     wait_seconds: float = Define(
         600.0, "How long the other jobs wait while no trainer is running.", at_least=0
+    )
+    peer_seconds: float = Define(
+        60.0, "How long a cluster waits for a peer to start, or to answer.", at_least=1, at_most=1e6
     )
 
 

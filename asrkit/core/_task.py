@@ -16,8 +16,8 @@ from asrkit.hyperparams import Configurable
 class Metric(NamedTuple):
     """A mean, kept as a fraction so that it adds up exactly over batches of any size."""
 
-    total: tf.Tensor
-    weight: tf.Tensor
+    total: tf.Tensor  # From a task, [batch]: the runner leaves out rows that only fill a shape.
+    weight: tf.Tensor  # [batch], or one number for every row.
 
 
 class Task(Configurable, tf.Module):
@@ -54,3 +54,7 @@ class Task(Configurable, tf.Module):
     def can_learn(self, frames: NDArray[np.int64], labels: tf.RaggedTensor) -> NDArray[np.bool_]:
         """For each utterance, whether it has enough feature frames for its labels."""
         return frames > 0
+
+    def _cost(self, frames: Any, tokens: Any) -> Any:
+        """The memory, in any unit, to train on an utterance that is padded to these sizes."""
+        return frames

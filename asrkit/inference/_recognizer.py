@@ -31,7 +31,7 @@ class Recognizer:
         if _batch_seconds is not None:
             p.input.Set(batch_seconds=_batch_seconds, micro_batch_seconds=_batch_seconds)
         self._model = Model.of(logdir, p)
-        self._model.load(logdir, step)
+        step = self._model.load(logdir, step, or_another=True)
         _log.info("Loaded %s", logdir.checkpoints.prefix(step))
 
     @property
@@ -69,7 +69,7 @@ class Recognizer:
         """The transcripts in order, and the rows that have none, with the reasons."""
         known = Strings.shared("" if each == NO_TRANSCRIPT else each for each in corpus.problems)
         corpus = corpus.replace(problems=known)
-        problems = self._model.input._unusable(corpus, None, training=False)
+        problems = self._model.input._unusable(corpus, None)
         return self._model.transcripts(corpus, problems, problems.__setitem__), problems
 
 

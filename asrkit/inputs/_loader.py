@@ -1,7 +1,6 @@
 """Loads planned batches ahead of the model, in tf.data."""
 
 import dataclasses
-import itertools
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._features import Frontend, SpecAugment
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._normalization import Normalizer
+from asrkit.inputs._patience import within
 from asrkit.inputs._reading import Clips, reader_for
 from asrkit.ops._library import plain_message, threads
 
@@ -43,6 +43,7 @@ class Loader:
     corpus: Index
     frontend: Frontend
     lost: Lost
+    stall_seconds: float
     cache: AudioCache | None = None
     normalizer: Normalizer | None = None
     noise: Noise | None = None
@@ -57,13 +58,21 @@ class Loader:
         if self.noise and request.seeds is not None:
             draw = self.noise._draw(request.seeds, chosen.num_samples / rates)
         dataset = self._dataset(request, chosen, rates, draw, ahead)
-        for (start, end), (batch, sound, noise_sound) in zip(
-            itertools.pairwise(bounds), _iterate(dataset), strict=True
-        ):
+        start = 0
+
+        def stalled() -> str:
+            return (
+                f"the input has stalled: the batch that starts with {chosen.paths[start]} has not "
+                f"come in {self.stall_seconds:g} s (input.stall_seconds)"
+            )
+
+        batches = within(self.stall_seconds, _iterate(dataset), stalled)
+        for end, (batch, sound, noise_sound) in zip(bounds[1:].tolist(), batches, strict=True):
             if self.noise and draw:
                 for row in np.flatnonzero(~noise_sound.numpy()):
-                    self.noise._report_lost(Clip.of(draw.clips, start + row))
+                    self.noise._report_lost(Clip.of(draw.clips, start + int(row)))
             yield self._without_lost(request.rows[start:end], batch, sound.numpy())
+            start = end
 
     def _dataset(
         self, request: Request, chosen: Index, rates: Rows, draw: _noise.Draw | None, ahead: int

@@ -111,10 +111,37 @@ class BucketPlan(Plan):
         return self._buckets[rows]
 
 
+class VariantPlan:
+    """Buckets that go by the length of the variant that is played.
+
+    For all epochs to have the same steps, a turn of as many epochs as there are variants plays
+    each variant of each utterance once.
+    """
+
+    def __init__(
+        self,
+        lengths: NDArray[np.int64],
+        buckets: NDArray[np.int64],
+        limits: Sequence[int],
+        seed: int,
+        sorted_epochs: int = 0,
+    ) -> None:
+        variants, self._count = lengths.shape
+        sorted_turns = math.ceil(sorted_epochs / variants)
+        self._turns = BucketPlan(
+            lengths.reshape(1, -1), buckets.ravel(), limits, seed, sorted_turns
+        )
+        self.steps_per_epoch = self._turns.steps_per_epoch / variants
+
+    def __getitem__(self, step: int) -> Choice:
+        items, _, seeds = self._turns[step]
+        return Choice(items % self._count, items // self._count, seeds)
+
+
 class MixedPlan:
     """Gives the steps to several plans in turn, each as evenly as its weight allows."""
 
-    def __init__(self, parts: Sequence[tuple[Rows, Plan, float]]) -> None:
+    def __init__(self, parts: Sequence[tuple[Rows, Plan | VariantPlan, float]]) -> None:
         """A part has the rows that its plan is about, the plan, and its weight."""
         self._parts = parts
         weights = [Fraction(weight) for _, _, weight in parts]

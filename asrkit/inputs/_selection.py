@@ -20,23 +20,25 @@ _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 50_000
 
 
-def unusable(
+def screen(
     input: "SpeechInput", corpus: Index, task: Task | None, training: bool
-) -> dict[int, str]:
+) -> tuple[dict[int, str], NDArray[np.int32]]:
+    """The unusable rows with their reasons and, given a task, every row's number of tokens."""
     reasons: dict[int, str] = {}
-    tokens = unknown = 0
+    counts, unknown = np.zeros(len(corpus), np.int32), 0
     firsts = range(0, len(corpus), _ROWS_AT_ONCE)
     for first in tqdm(firsts, "Checking lengths", leave=False, disable=None, delay=1):
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(corpus)))
-        screen = _Screen(input, corpus.take(rows), training)
-        screen.check_longest(has_loss=task is not None)
+        part = _Screen(input, corpus.take(rows), training)
+        part.check_longest(has_loss=task is not None)
         if task is not None:
-            ids = screen.check_labels(task)
-            tokens, unknown = tokens + len(ids), unknown + int(np.sum(ids == UNKNOWN))
-        reasons |= {first + row: reason for row, reason in screen.reasons.items()}
+            counts[rows], ids = part.check_labels(task)
+            unknown += int(np.sum(ids == UNKNOWN))
+        reasons |= {first + row: reason for row, reason in part.reasons.items()}
     if training and (unknown or input.p.drop_unknown):
-        _log.info("%.3f%% of the training set's tokens are unknown", 100 * unknown / max(tokens, 1))
-    return dict(sorted((reasons | corpus.known_problems()).items()))
+        share = unknown / max(counts.sum(dtype=np.int64), 1)
+        _log.info("%.3f%% of the training set's tokens are unknown", 100 * share)
+    return dict(sorted((reasons | corpus.known_problems()).items())), counts
 
 
 class _Screen:
@@ -70,8 +72,8 @@ class _Screen:
                 lambda row: f"too long: {frames[row]} frames, and the last bucket holds {most}",
             )
 
-    def check_labels(self, task: Task) -> NDArray[Any]:
-        """Returns the token ids of all the transcripts."""
+    def check_labels(self, task: Task) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Returns each transcript's number of tokens, and all their ids."""
         texts = self._input._references(self._corpus)
         labels = self._input._tokenizer._labels(texts)
         counts, ids = labels.row_lengths().numpy(), labels.flat_values.numpy()
@@ -88,7 +90,7 @@ class _Screen:
                 np.bincount(rows, minlength=len(texts)) > 0,
                 lambda _: "it has an unknown token, and input.drop_unknown is set",
             )
-        return ids
+        return counts, ids
 
     def _check_ranges(self, characters: NDArray[np.int64]) -> None:
         p, seconds = self._p, self._corpus.seconds

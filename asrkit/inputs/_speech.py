@@ -1,6 +1,5 @@
 """The input pipeline for audio with transcripts."""
 
-import itertools
 import logging
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Literal
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from asrkit._errors import UserError
 from asrkit.core import Input, Padded, Task
-from asrkit.core._input import Assets, Batch, Lost, Step
+from asrkit.core._input import Assets, Batch, Lost, Share
 from asrkit.corpus._audio import SAMPLE_RATES
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._strings import Rows
@@ -19,17 +18,17 @@ from asrkit.hyperparams import Define
 from asrkit.inputs import _assets, _selection, _statistics
 from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment
+from asrkit.inputs._feed import SpeechFeed
 from asrkit.inputs._loader import Loader, Request
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._normalization import by_utterance
-from asrkit.inputs._plan import BatchPlan, BucketPlan, MixedPlan, Plan, partition
+from asrkit.inputs._plan import partition
 from asrkit.inputs._text import TextNormalizer
 from asrkit.inputs._tokenizers import Characters, Tokenizer
 
 _log = logging.getLogger(__name__)
 
 _STATISTICS = "statistics.json"
-_STEPS_PER_REQUEST = 500  # Python plans this many steps, and tf.data then loads them alone.
 
 
 class SpeechInput(Input):
@@ -99,39 +98,16 @@ class SpeechInput(Input):
             raise UserError("every transcript in the training set is empty")
         _log.info("Learning the tokens and the feature statistics")
         tokens = p.tokenizer.cls._fit(p.tokenizer, _normalized(p, corpus))
-        (mean,), (stddev,) = _statistics.of_corpus(frontend, corpus)
+        (mean,), (stddev,) = _statistics.of_corpus(frontend, corpus, p.stall_seconds)
         return {**tokens, _STATISTICS: _assets.dump(mean=mean.tolist(), stddev=stddev.tolist())}
 
-    def _unusable(self, corpus: Index, task: Task | None, training: bool) -> dict[int, str]:
-        _check_stored_features(self.p, corpus, training)
-        return _selection.unusable(self, corpus, task, training)
+    def _unusable(self, corpus: Index, task: Task | None) -> dict[int, str]:
+        _check_stored_features(self.p, corpus, training=False)
+        return _selection.screen(self, corpus, task, training=False)[0]
 
-    def _training_steps(
-        self, corpus: Index, seed: int, steps: range, lost: Lost
-    ) -> Generator[Step, None, None]:
-        lengths = self._lengths(corpus, self.p.speeds)
-        plan = self._plan(corpus, lengths, seed)
-        loader = self._loader(corpus, lost)
-        loader.cache, loader.noise, loader.spec_augment = self._cache, self._noise, self._augment
-        micro_budget = self._samples(self.p.micro_batch_seconds)
-        for first in steps[::_STEPS_PER_REQUEST]:
-            numbers = range(first, min(first + _STEPS_PER_REQUEST, steps.stop))
-            choices = [plan[number] for number in numbers]
-            chosen_lengths = [lengths[choice.variants, choice.rows] for choice in choices]
-            sizes = [np.diff(partition(each, micro_budget)) for each in chosen_lengths]
-            rows, variants, seeds = (np.concatenate(each) for each in zip(*choices, strict=True))
-            chosen = corpus.take(rows)
-            rates = _rates_at_speed(chosen, np.array(self.p.speeds)[variants])
-            bounds = np.cumsum(np.concatenate([[0], *sizes]))
-            request = Request(rows, bounds, self._labels(chosen), rates, seeds)
-            loaded = loader.load(request, ahead=2 * max(map(len, sizes)))
-            for number, micro_sizes, samples in zip(numbers, sizes, chosen_lengths, strict=True):
-                own = itertools.islice(loaded, len(micro_sizes))
-                yield Step(
-                    [batch for kept, batch in own if len(kept)],
-                    audio_seconds=samples.sum() / self.sample_rate,
-                    epochs=(number + 1) / plan.steps_per_epoch,
-                )
+    def _feed(self, corpus: Index, task: Task, seed: int, share: Share) -> SpeechFeed:
+        _check_stored_features(self.p, corpus, training=True)
+        return SpeechFeed(self, corpus, task, seed, share)
 
     def _evaluation_batches(
         self, corpus: Index, lost: Lost
@@ -155,32 +131,14 @@ class SpeechInput(Input):
         return list(_normalized(self.p, corpus))
 
     def _loader(self, corpus: Index, lost: Lost) -> Loader:
-        loader = Loader(corpus, self._frontend, lost)
+        loader = Loader(corpus, self._frontend, lost, self.p.stall_seconds)
         if self.p.normalization == "speaker":
-            loader.normalizer = _statistics.speaker_normalizer(self._frontend, corpus)
+            loader.normalizer = _statistics.speaker_normalizer(
+                self._frontend, corpus, self.p.stall_seconds
+            )
         elif self.p.normalization == "utterance":
             loader.normalizer = lambda features, rows: by_utterance(features)
         return loader
-
-    def _plan(self, corpus: Index, lengths: NDArray[np.int64], seed: int) -> Plan | MixedPlan:
-        if not corpus.weights.any():
-            return self._plain_plan(corpus, lengths, seed)
-        names, codes = corpus.subsets.coded()
-        parts = []
-        for code in range(len(names)):
-            rows = np.flatnonzero(codes == code)
-            plan = self._plain_plan(corpus.take(rows), lengths[:, rows], seed + code)
-            parts.append((rows, plan, float(corpus.weights[rows[0]])))
-        return MixedPlan(parts)
-
-    def _plain_plan(self, corpus: Index, lengths: NDArray[np.int64], seed: int) -> Plan:
-        p = self.p
-        if p.bucket_upper_bound:
-            frames = self._frames(corpus, lengths.max(axis=0))
-            buckets = np.searchsorted(p.bucket_upper_bound, frames)
-            return BucketPlan(lengths, buckets, p.bucket_batch_limit, seed, p.sorted_epochs)
-        budget = self._samples(p.batch_seconds)
-        return BatchPlan(lengths, budget, p.length_jitter, seed, p.sorted_epochs)
 
     def _samples(self, seconds: float) -> int:
         return int(min(seconds * self.sample_rate, 2**53))
@@ -188,7 +146,13 @@ class SpeechInput(Input):
     def _lengths(self, corpus: Index, speeds: Sequence[float]) -> NDArray[np.int64]:
         """[speeds, utterances]: the number of samples after resampling."""
         samples = corpus.num_samples * self.sample_rate
-        return np.stack([samples // _rates_at_speed(corpus, speed) for speed in speeds])
+        return np.stack([samples // self._rates(corpus, speed) for speed in speeds])
+
+    @staticmethod
+    def _rates(corpus: Index, speeds: Any) -> NDArray[np.int64]:
+        """The rates to claim to the resampler, so that the audio plays at these speeds."""
+        rates = np.rint(corpus.sample_rates * np.where(corpus.has(Kind.FEATURES), 1, speeds))
+        return np.clip(rates.astype(np.int64), SAMPLE_RATES[0], SAMPLE_RATES[-1])
 
     def _frames(self, corpus: Index, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
         stored = corpus.num_samples // self.feature_dim
@@ -200,11 +164,6 @@ class SpeechInput(Input):
 
 def _normalized(p: SpeechInput.Params, corpus: Index) -> Iterator[str]:
     return map(p.text.Instantiate(), corpus.texts) if p.text else iter(corpus.texts)
-
-
-def _rates_at_speed(corpus: Index, speeds: Any) -> NDArray[np.int64]:
-    rates = np.rint(corpus.sample_rates * np.where(corpus.has(Kind.FEATURES), 1, speeds))
-    return np.clip(rates.astype(np.int64), SAMPLE_RATES[0], SAMPLE_RATES[-1])
 
 
 def _check(p: SpeechInput.Params) -> None:

@@ -14,36 +14,40 @@ _UTTERANCES_PER_CORPUS, _UTTERANCES_PER_SPEAKER = 2000, 20
 _UTTERANCES_PER_BATCH = 8
 
 
-def of_corpus(frontend: Frontend, corpus: Index) -> Moments:
+def of_corpus(frontend: Frontend, corpus: Index, stall_seconds: float) -> Moments:
     rows = np.flatnonzero(corpus.seconds <= LONGEST_SECONDS)
     sample = _spread(rows, _UTTERANCES_PER_CORPUS)
-    moments, frames = _moments(frontend, corpus, sample, np.zeros(len(corpus), np.int64), 1)
+    loader = Loader(corpus, frontend, _ignore, stall_seconds)
+    moments, frames = _moments(loader, sample, np.zeros(len(corpus), np.int64), 1)
     if frames == 0:
         raise UserError("no training utterance is between one frame and five minutes long")
     return moments
 
 
-def speaker_normalizer(frontend: Frontend, corpus: Index) -> ByGroup:
+def speaker_normalizer(frontend: Frontend, corpus: Index, stall_seconds: float) -> ByGroup:
     names, codes = corpus.speakers.coded()
     groups = np.where(codes == names.index(""), -1, codes) if "" in names else codes
     order = np.argsort(groups, kind="stable")
     by_speaker = np.split(order, np.searchsorted(groups[order], np.arange(len(names))))[1:]
     samples = [_spread(rows, _UTTERANCES_PER_SPEAKER) for rows in by_speaker]
     sample = np.concatenate([order[:0], *samples])
-    return ByGroup(groups, _moments(frontend, corpus, sample, groups, len(names))[0])
+    loader = Loader(corpus, frontend, _ignore, stall_seconds)
+    return ByGroup(groups, _moments(loader, sample, groups, len(names))[0])
+
+
+def _ignore(row: int, reason: str) -> None:
+    """A file that is lost here is reported when it is needed."""
 
 
 def _spread(rows: Rows, most: int) -> Rows:
     return rows[:: len(rows) // most + 1]
 
 
-def _moments(
-    frontend: Frontend, corpus: Index, rows: Rows, groups: Rows, count: int
-) -> tuple[Moments, float]:
-    """Also gives the number of frames. A file that is lost here is reported when it is needed."""
-    frames, (sums, squares) = np.zeros([count, 1]), np.zeros([2, count, frontend._num_bins])
+def _moments(loader: Loader, rows: Rows, groups: Rows, count: int) -> tuple[Moments, float]:
+    """Also gives the number of frames."""
+    frames, (sums, squares) = np.zeros([count, 1]), np.zeros([2, count, loader.frontend._num_bins])
     bounds = np.append(np.arange(0, len(rows), _UTTERANCES_PER_BATCH), len(rows))
-    batches = Loader(corpus, frontend, lambda row, reason: None).load(Request(rows, bounds))
+    batches = loader.load(Request(rows, bounds))
     for loaded, batch in tqdm(batches, "Statistics", len(bounds) - 1, False, disable=None, delay=1):
         values = batch.features.values.numpy().astype(np.float64)  # Its padding is zeros.
         np.add.at(frames[:, 0], groups[loaded], batch.features.lengths.numpy())

@@ -28,8 +28,8 @@ class SelfAttention(tf.Module):
         visible = tf.reshape(x.mask(), [batch, 1, 1, time])
         if self.reach is not None:
             visible &= tf.abs(tf.range(time) - tf.expand_dims(tf.range(time), 1)) <= self.reach
-        scores += tf.where(visible, 0.0, -1e9)
-        mixed = tf.transpose(tf.matmul(tf.nn.softmax(scores), value), [0, 2, 1, 3])
+        shares = tf.nn.softmax(tf.cast(scores, tf.float32) + tf.where(visible, 0.0, -1e9))
+        mixed = tf.transpose(tf.matmul(tf.cast(shares, value.dtype), value), [0, 2, 1, 3])
         return self.output(tf.reshape(mixed, [batch, time, self.num_heads * self.head_dim]))
 
 
@@ -38,7 +38,7 @@ def rotate(x: tf.Tensor) -> tf.Tensor:
     half = x.shape[-1] // 2
     speeds = tf.constant(10000.0 ** -(np.arange(half) / half), tf.float32)
     angles = tf.expand_dims(tf.cast(tf.range(tf.shape(x)[-2]), tf.float32), 1) * speeds
-    cos, sin = tf.cos(angles), tf.sin(angles)
+    cos, sin = tf.cast(tf.cos(angles), x.dtype), tf.cast(tf.sin(angles), x.dtype)
     first, second = tf.split(x, 2, -1)
     return x * tf.concat([cos, cos], -1) + tf.concat([second, first], -1) * tf.concat(
         [-sin, sin], -1

@@ -16,12 +16,13 @@ class Linear(tf.Module):
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         # One large product: a broadcast one has a far slower gradient.
         input_dim, output_dim = self.kernel.shape
-        y = tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, input_dim]), self.kernel), self.bias)
+        kernel, bias = tf.cast(self.kernel, x.dtype), tf.cast(self.bias, x.dtype)
+        y = tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, input_dim]), kernel), bias)
         return tf.reshape(y, tf.concat([tf.shape(x)[:-1], [output_dim]], 0))
 
 
 class LayerNorm(tf.Module):
-    """Normalises the last axis."""
+    """Normalises the last axis, in float32 whatever the type of the input."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()
@@ -29,9 +30,10 @@ class LayerNorm(tf.Module):
         self.bias = weight([dim])
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        wide = tf.cast(x, tf.float32)
+        centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
         variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-        return centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.bias
+        return tf.cast(centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.bias, x.dtype)
 
 
 def dropout(x: tf.Tensor, rate: float, seed: Seed | None) -> tf.Tensor:

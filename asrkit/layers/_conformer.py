@@ -29,6 +29,9 @@ class Conformer(Layer):
         subsampling_channels: int | None = Define(None, "None means dim.", at_least=1)
         convolution_first: bool = Define(False, "Put convolution before attention in each block.")
         dropout: float = Define(0.1, "On each module's output.", at_least=0, at_most=0.99)
+        recompute: bool = Define(
+            False, "Save memory: run each block again for its gradient, and keep only its input."
+        )
 
     p: Params
 
@@ -52,6 +55,12 @@ class Conformer(Layer):
         for number, block in enumerate(self.blocks):
             x = block(x, fold(seed, number))
         return x
+
+    def _cost(self, frames: Any) -> Any:
+        p, time = self.p, self.output_lengths(frames)
+        subsampling = 8 * self.input_dim * (p.subsampling_channels or p.dim)
+        block = (30 + 6 * p.feed_forward_ratio) * p.dim + 3 * p.num_heads * time
+        return time * (subsampling + p.num_blocks * block)
 
 
 def _within_bounds(x: Padded) -> Padded:
@@ -84,9 +93,16 @@ class _Block(tf.Module):
         self.norm = LayerNorm(p.dim)
 
     def __call__(self, x: Padded, seed: Seed | None) -> Padded:
+        def apply(values: tf.Tensor) -> tf.Tensor:
+            return self._apply(Padded(values, x.lengths), seed)
+
+        recompute = self.p.recompute and seed is not None
+        return Padded((tf.recompute_grad(apply) if recompute else apply)(x.values), x.lengths)
+
+    def _apply(self, x: Padded, seed: Seed | None) -> tf.Tensor:
         middle: list[tf.Module] = [self.attention, self.convolution]
         if self.p.convolution_first:
             middle.reverse()
         for number, module in enumerate([self.feed_forward_in, *middle, self.feed_forward_out]):
             x = Padded(x.values + dropout(module(x), self.p.dropout, fold(seed, number)), x.lengths)
-        return Padded(self.norm(x.values), x.lengths)
+        return self.norm(x.values)

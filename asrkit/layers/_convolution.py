@@ -28,7 +28,8 @@ class Subsampling(tf.Module):
         # A batch with no frames at all gets one of padding, since convolutions refuse none.
         missing = tf.maximum(1 - tf.shape(x.values)[1], 0)
         x = Padded(tf.expand_dims(tf.pad(x.values, [[0, 0], [0, missing], [0, 0]]), 3), x.lengths)
-        for kernel, bias in zip(self.kernels, self.biases, strict=True):
+        for weights in zip(self.kernels, self.biases, strict=True):
+            kernel, bias = (tf.cast(each, x.values.dtype) for each in weights)
             # "SAME" would shift the frames, depending on whether the padded length is even.
             y = tf.nn.conv2d(x.zeroed(), kernel, 2, [[0, 0], [1, 1], [1, 1], [0, 0]])
             x = Padded(tf.nn.relu(tf.nn.bias_add(y, bias)), (x.lengths + 1) // 2)
@@ -51,5 +52,6 @@ class ConvolutionModule(tf.Module):
     def __call__(self, x: Padded) -> tf.Tensor:
         value, gate = tf.split(self.gate(self.norm(x.values)), 2, -1)
         gated = Padded(value * tf.sigmoid(gate), x.lengths).zeroed()
-        y = tf.nn.depthwise_conv2d(tf.expand_dims(gated, 1), self.kernel, [1, 1, 1, 1], "SAME")
+        kernel = tf.cast(self.kernel, gated.dtype)
+        y = tf.nn.depthwise_conv2d(tf.expand_dims(gated, 1), kernel, [1, 1, 1, 1], "SAME")
         return self.output(swish(self.inner_norm(tf.squeeze(y, 1))))

@@ -1,9 +1,10 @@
 """Named tensors in TensorFlow's checkpoint format. A checkpoint exists once its index does."""
 
 import contextlib
+import logging
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,14 @@ from asrkit import _files
 from asrkit._errors import RunError, UserError
 from asrkit._files import AnyPath, as_path, matches
 
+_log = logging.getLogger(__name__)
+
 VERSION = 1
 _DATA, _INDEX = ".data-00000-of-00001", ".index"
+
+
+class Damaged(RunError):
+    """A checkpoint cannot be read. It may just have been deleted."""
 
 
 class Checkpoints:
@@ -42,10 +49,13 @@ class Checkpoints:
                     shape_and_slices=[""] * len(tensors),
                     tensors=[tf.convert_to_tensor(value) for value in tensors.values()],
                 )
-        except tf.errors.OpError as error:
-            raise RunError(f"cannot save {self.prefix(step)}: {error.message}") from None
-        for suffix in (_DATA, _INDEX):
-            _files.publish(as_path(partial + suffix), as_path(self.prefix(step) + suffix))
+            for suffix in (_DATA, _INDEX):
+                _files.publish(as_path(partial + suffix), as_path(self.prefix(step) + suffix))
+        except (tf.errors.OpError, OSError) as error:
+            with contextlib.suppress(OSError):
+                self.keep_only(self.steps())
+            cause = error.strerror if isinstance(error, OSError) else _plain(error.message)
+            raise RunError(f"cannot save {self.prefix(step)}: {cause}") from None
 
     def read(self, step: int, group: str = "") -> dict[str, Any]:
         """The tensors whose names start with `group`."""
@@ -59,10 +69,24 @@ class Checkpoints:
                 names = reader.get_variable_to_shape_map()
                 return {name: reader.get_tensor(name) for name in names if name.startswith(group)}
         except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
-            cause = getattr(error, "message", error)
-            raise RunError(
-                f"{self.prefix(step)} is damaged ({cause}). Delete its files to use an earlier one."
-            ) from None
+            cause = str(getattr(error, "message", error)).strip().partition("\n")[0]
+            raise Damaged(f"{self.prefix(step)} is damaged ({cause})") from None
+
+    def first_whole(
+        self, step: int, read: Callable[[int], dict[str, Any]]
+    ) -> tuple[int, dict[str, Any]]:
+        """Reads that checkpoint or, if it is damaged, the newest that is not."""
+        faults = []
+        for each in dict.fromkeys([step, *reversed(self.steps())]):
+            try:
+                tensors = read(each)
+            except Damaged as fault:
+                faults.append(str(fault))
+                continue
+            if faults:
+                _log.warning("%s. Using the checkpoint of step %d.", "; ".join(faults), each)
+            return each, tensors
+        raise Damaged(f"{'; '.join(faults)}. There is no other checkpoint.")
 
     def final_weights(self, step: int) -> dict[str, Any]:
         """The weights to score with: the averaged ones, if the run keeps an average."""
@@ -84,12 +108,17 @@ class Checkpoints:
     def keep_only(self, steps: Collection[int]) -> None:
         """Also clears away whatever a killed trainer left half written."""
         for step in set(self.steps()) - set(steps):
-            as_path(self.prefix(step) + _INDEX).unlink()
+            as_path(self.prefix(step) + _INDEX).unlink(missing_ok=True)
         for data in matches(self._folder, f"ckpt-*{_DATA}"):
             if not data.with_suffix(_INDEX).exists():
-                data.unlink()
+                data.unlink(missing_ok=True)
         for partial in list(map(str, self._folder.glob(".*partial*"))):
             as_path(partial).unlink()
+
+
+def _plain(message: str) -> str:
+    """The system's words, as in "...; No space left on device [Op:SaveV2]"."""
+    return re.sub(r"\s*\[Op:.*", "", message, flags=re.DOTALL).rpartition("; ")[2].strip()
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from asrkit._errors import UserError, suggest
+from asrkit.runner._cluster import Cluster
 
 _DATASETS = ("train", "dev", "test")
 _SCORERS = [
@@ -30,15 +31,20 @@ class Jobs(NamedTuple):
     following: list[ScoringJob]  # Score each new checkpoint until training ends.
     once: list[ScoringJob]  # Run after all the others.
     final_test: bool = False  # Decodes Test, if there is one and that has not been done.
+    server: bool = False  # The trainer is a parameter server.
 
 
-def parse_jobs(flag: str | None) -> Jobs:
-    if flag is None:
-        return Jobs(
-            True, True, [ScoringJob("evaler", "dev"), ScoringJob("decoder", "dev")], [], True
-        )
+def default_jobs(cluster: Cluster | None) -> Jobs:
+    """The first worker controls and scores, unless the cluster has an evaluator for that."""
+    trains = cluster is None or cluster.role != "evaluator"
+    if cluster and trains and (cluster.has_evaluator or cluster.role == "ps" or cluster.task):
+        return Jobs(True, False, [], [])
+    return Jobs(trains, True, [ScoringJob("evaler", "dev"), ScoringJob("decoder", "dev")], [], True)
+
+
+def parse_jobs(flag: str) -> Jobs:
     names = dict.fromkeys(name.strip().lower() for name in flag.split(","))
-    others = ("controller", "trainer", "trainer_client")
+    others = ("controller", "trainer", "trainer_client", "worker", "ps")
     following, once = list[ScoringJob](), list[ScoringJob]()
     for name in names:
         if name in others:
@@ -56,4 +62,7 @@ def parse_jobs(flag: str | None) -> Jobs:
             )
         job = ScoringJob(kind, dataset, int(step) if step.isdigit() else step or "newest")
         (once if only_once else following).append(job)
-    return Jobs(bool(names.keys() & others[1:]), "controller" in names, following, once)
+    if "ps" in names and len(names) > 1:
+        raise UserError("--job: ps needs a process of its own")
+    trains = bool(names.keys() & others[1:])
+    return Jobs(trains, "controller" in names, following, once, server="ps" in names)

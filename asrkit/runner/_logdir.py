@@ -1,20 +1,17 @@
 """Where everything is in a logdir. Each file has one writer, and is renamed into place."""
 
-import contextlib
-import fcntl
 import logging
 import re
-import time
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Self
 
 from asrkit import _files, _text_files, registry
 from asrkit._errors import UserError
 from asrkit._files import AnyPath, matches
 from asrkit.core._input import Assets
-from asrkit.core._recipe import RunParams
+from asrkit.core._recipe import RunParams, TrainParams
 from asrkit.runner._checkpoints import Checkpoints
+from asrkit.runner._locks import has_writer
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +26,8 @@ class Logdir:
         self.facts_file = self.control / "facts.json"
         self.best_file = self.control / "best.txt"
         self.stop_file = self.control / "stop.txt"
+        self.metrics_file = self.train / "metrics.jsonl"
+        self.report_file = path / "report.html"
         self.dev_decoder = Scores(path / "decoder_dev")
         self.checkpoints = Checkpoints(self.train)
 
@@ -65,6 +64,14 @@ class Logdir:
             raise UserError(f"there is no logdir {self.path}")
         raise UserError(f"there is no checkpoint in {self.train}. Train a model there first.")
 
+    def example_file(self, name: str) -> AnyPath:
+        return self.train / f"example-{name}.png"
+
+    def is_finished(self, p: TrainParams) -> bool:
+        newest = max(self.checkpoints.steps(), default=0)
+        stop = self.stop_requested(p.early_stop_steps)
+        return newest >= p.max_steps or (stop and not has_writer(self.train))
+
     def stop_requested(self, early_stop_steps: int | None) -> bool:
         """A stop holds only for the setting that caused it, so that raising it resumes the run."""
         return read_values(self.stop_file).get("early_stop_steps", -1) == early_stop_steps
@@ -76,9 +83,13 @@ class Scores:
     def __init__(self, folder: AnyPath) -> None:
         self.folder = folder
         self.claim_file = folder / "scoring.txt"  # The trainer keeps the checkpoint named here.
+        self.references_file = folder / "refs.txt"
 
     def file(self, step: int) -> AnyPath:
         return self.folder / f"score-{step:08d}.txt"
+
+    def hypotheses_file(self, step: int) -> AnyPath:
+        return self.folder / f"hyps-{step:08d}.txt"
 
     def of_corpus(self, digest: str) -> Self:
         """Sets aside any scores of other utterances, so that they are not reused or compared."""
@@ -121,45 +132,3 @@ def read_values(path: AnyPath) -> dict[str, float]:
         except ValueError:
             raise UserError(f"{where}: expected `name: number`. Delete the file.") from None
     return values
-
-
-@contextlib.contextmanager
-def sole_writer(folder: AnyPath, job: str) -> Iterator[None]:
-    """Holds a lock that the system releases however the process ends. Object stores have none."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / ".lock").open("ab")
-    except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror}. Change --logdir.") from None
-    if not isinstance(folder, Path):
-        lock.close()
-        yield
-        return
-    with lock:
-        for _ in range(20):  # `has_writer` holds the lock too, for an instant.
-            if _try_lock(lock.fileno(), fcntl.LOCK_EX):
-                break
-            time.sleep(0.05)
-        else:
-            raise UserError(f"another {job} is running on {folder.parent}. Stop it first.")
-        yield
-
-
-def has_writer(folder: AnyPath) -> bool:
-    if not isinstance(folder, Path):
-        return False
-    try:
-        with (folder / ".lock").open() as lock:
-            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:  # Some network file systems have no locks. Go on without them.
-        pass
-    return True

@@ -32,8 +32,12 @@ class Model:
         except UserError as error:
             raise UserError(f"in {logdir.control}: {error}") from None
 
-    def load(self, logdir: Logdir, step: int) -> None:
-        logdir.checkpoints.restore(step, self.weights, logdir.checkpoints.final_weights(step))
+    def load(self, logdir: Logdir, step: int, or_another: bool = False) -> int:
+        """Returns the step. With `or_another`, a damaged checkpoint gives way to a whole one."""
+        checkpoints, read = logdir.checkpoints, logdir.checkpoints.final_weights
+        step, weights = checkpoints.first_whole(step, read) if or_another else (step, read(step))
+        checkpoints.restore(step, self.weights, weights)
+        return step
 
     def losses(self, corpus: Index, unusable: Mapping[int, str], lost: Lost) -> dict[str, float]:
         means = Means()
@@ -67,8 +71,10 @@ class Model:
 
     @functools.cached_property
     def _loss(self) -> Any:
-        loss = functools.partial(self.task.loss, seed=None)
-        return compiled(lambda features, labels: loss(features, labels), *self.input._batch_spec)
+        def loss(features: Padded, labels: Padded) -> dict[str, Metric]:
+            return added_up(self.task.loss(features, labels, None), tf.size(features.lengths))
+
+        return compiled(loss, *self.input._batch_spec)
 
     @functools.cached_property
     def _decode(self) -> Any:
@@ -78,6 +84,21 @@ class Model:
 def compiled(function: Any, *signature: Any) -> Any:
     """One graph for all batch shapes. AutoGraph is off: it doubles the time to trace."""
     return tf.function(function, input_signature=signature, autograph=False)
+
+
+def added_up(metrics: Mapping[str, Metric], count: tf.Tensor) -> dict[str, Metric]:
+    """The sums over the first `count` rows of a batch."""
+    sums = {}
+    for name, metric in metrics.items():
+        total, weight = (tf.cast(each, tf.float32) for each in metric)
+        if total.shape.rank not in (1, None):
+            raise UserError(
+                f"the total of the task's metric {name!r} must have a value for each utterance, "
+                f"but has shape {total.shape}"
+            )
+        counted = tf.range(tf.size(total)) < count
+        sums[name] = Metric(*(tf.reduce_sum(tf.where(counted, x, 0.0)) for x in (total, weight)))
+    return sums
 
 
 class Means:

@@ -6,17 +6,23 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 
+from asrkit import _files
 from asrkit._errors import RunError, UserError
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._dataset import Data, NotPresent
 from asrkit.runner import _choices, _settings
+from asrkit.runner._checkpoints import Damaged
+from asrkit.runner._cluster import Cluster
 from asrkit.runner._controller import control
 from asrkit.runner._datasets import Datasets
+from asrkit.runner._devices import Devices
 from asrkit.runner._jobs import Jobs, ScoringJob
-from asrkit.runner._logdir import Logdir, Scores, has_writer, read_values, sole_writer, write_values
+from asrkit.runner._locks import has_writer, is_locked, refusal, sole_writer
+from asrkit.runner._logdir import Logdir, Scores, read_values, write_values
 from asrkit.runner._model import Model
+from asrkit.runner._report import write_report
 from asrkit.runner._scorers import Decoder, Evaler, Scorer
-from asrkit.runner._trainer import Trainer
+from asrkit.runner._training import Training
 
 _log = logging.getLogger(__name__)
 
@@ -47,26 +53,49 @@ class Run:
         self._opened: dict[str, Scores] = {}
         self._scorers: dict[str, Scorer] = {}
         self._loaded_step: int | None = None
+        self._warned: set[str] = set()
+        self._reported: object = None
 
-    def run(self) -> None:
+    def run(self, devices: Devices, cluster: Cluster | None) -> None:
         jobs, logdir = self._jobs, self._logdir
-        if jobs.trainer:
-            if logdir.checkpoints.steps():
-                _settings.refuse_changes(logdir, self._p, _settings.FREE_ON_RESUME)
-            self._index_datasets()
         with contextlib.ExitStack() as locks:
-            folders = {"trainer": logdir.train} if jobs.trainer else {}
-            folders |= {"controller": logdir.control} if jobs.controller else {}
-            folders |= {f"{j.kind}_{j.dataset}": logdir.path / j.folder for j in jobs.following}
-            for name, folder in folders.items():
-                locks.enter_context(sole_writer(folder, name))
-            if self._facts:
-                _choices.store(self._facts, logdir)
             if jobs.trainer:
-                Trainer(self._p, logdir, self._datasets.get("train")).run(self._catch_up)
-            if folders.keys() - {"trainer"}:
+                self._train(devices, cluster, locks)
+            else:
+                self._lock_other_jobs(locks)
+            if jobs.controller or jobs.following:
                 self._follow()
+            self._conclude()
+        if jobs.trainer:
+            _log.info("The run is in %s", logdir.path)
 
+    def _train(
+        self, devices: Devices, cluster: Cluster | None, locks: contextlib.ExitStack
+    ) -> None:
+        logdir, leads = self._logdir, cluster is None or cluster.leads
+        if logdir.checkpoints.steps():
+            _settings.refuse_changes(logdir, self._p, _settings.FREE_ON_RESUME)
+        if leads and is_locked(logdir.train):  # Before it can disturb that one's cluster.
+            raise refusal(logdir.train, "trainer")
+        training = Training(self._p, logdir, devices, cluster)
+        with training.joined():
+            if cluster is None or leads or cluster.role == "worker":
+                self._index_datasets()
+            self._lock_other_jobs(locks)
+            with sole_writer(logdir.train, "trainer") if leads else contextlib.nullcontext():
+                if leads and self._facts:
+                    _choices.store(self._facts, logdir)
+                training.run(lambda: self._datasets.get("train"), self._catch_up)
+
+    def _lock_other_jobs(self, locks: contextlib.ExitStack) -> None:
+        if self._jobs.controller:
+            locks.enter_context(sole_writer(self._logdir.control, "controller"))
+        for job in self._jobs.following:
+            folder = self._logdir.path / job.folder
+            locks.enter_context(sole_writer(folder, f"{job.kind}_{job.dataset}"))
+
+    def _conclude(self) -> None:
+        jobs, logdir = self._jobs, self._logdir
         if jobs.controller and logdir.best_file.exists():
             _log.info(
                 "Training is over. The best checkpoint is that of step %d.", logdir.best_step()
@@ -77,13 +106,13 @@ class Run:
                 job, best if self._scores(job).file(best).exists() else logdir.newest_step()
             )
         for job in jobs.once:
-            step = self._resolve(job.step)
+            step = self._load(self._resolve(job.step), or_another=isinstance(job.step, str))
             self._score(job, step)
             self._print(job, step)
         if jobs.final_test:
             self._final_test()
-        if jobs.trainer:
-            _log.info("The run is in %s", logdir.path)
+        if jobs.controller:
+            self._report()
 
     @functools.cached_property
     def _datasets(self) -> Datasets:
@@ -110,16 +139,38 @@ class Run:
 
     def _catch_up(self) -> None:
         """Scores the newest checkpoint wherever that is still to do."""
-        step = self._logdir.newest_step()
+        if not (steps := self._logdir.checkpoints.steps()):
+            return
+        step = steps[-1]
         for job in self._jobs.following:
             scores = self._scores(job)
             if not scores.file(step).exists():
                 write_values(scores.claim_file, {"step": step})
-                if step in self._logdir.checkpoints.steps():  # Else it went before the claim.
+                try:
                     _log.info("%s", self._describe(job, step, self._score(job, step)))
+                except Damaged as fault:
+                    self._pass_over(step, fault)
                 write_values(scores.claim_file, {})
         if self._jobs.controller:
             control(self._p, self._logdir)
+            self._report()
+
+    def _pass_over(self, step: int, fault: Damaged) -> None:
+        """It is tried again while it is the newest, in case the trainer writes it anew."""
+        gone = step not in self._logdir.checkpoints.steps()
+        message = (
+            f"{self._logdir.checkpoints.prefix(step)} has been deleted" if gone else str(fault)
+        )
+        if message not in self._warned:
+            self._warned.add(message)
+            _log.warning("%s, so it is not scored", message)
+
+    def _report(self) -> None:
+        logdir = self._logdir
+        news = (logdir.checkpoints.steps(), _files.matches(logdir.path, "*/score-*.txt"))
+        if news != self._reported:
+            self._reported = news
+            write_report(self._p, logdir)
 
     def _follow(self) -> None:
         """Acts on new checkpoints and scores until training is over and all is scored."""
@@ -128,7 +179,7 @@ class Run:
             _log.info("Waiting for a checkpoint in %s", logdir.train)
         while True:
             # Read in this order, so that nothing is written between the last look and the end.
-            training = not self._jobs.trainer and has_writer(logdir.train)
+            training = has_writer(logdir.train)
             steps = logdir.checkpoints.steps()
             decoding = bool(steps) and self._awaits_dev_decoder(steps[-1])
             if training or decoding or steps != known:
@@ -174,22 +225,25 @@ class Run:
             kind = Evaler if job.kind == "evaler" else Decoder
             corpus = self._datasets.get(job.dataset)
             self._scorers[job.folder] = kind(self._model, corpus, self._scores(job))
+        return self._scorers[job.folder].score(self._load(step))
+
+    def _load(self, step: int, or_another: bool = False) -> int:
         if self._loaded_step != step:
-            self._model.load(self._logdir, step)
-            self._loaded_step = step
-        return self._scorers[job.folder].score(step)
+            self._loaded_step = self._model.load(self._logdir, step, or_another)
+        return self._loaded_step
 
     def _final_test(self) -> None:
         job, step = ScoringJob("decoder", "test"), self._logdir.best_step()
         try:
             if not self._scores(job).file(step).exists():
-                self._score(job, step)
+                self._score(job, step := self._load(step, or_another=True))
             self._print(job, step)
         except NotPresent as absence:
             _log.info("No test set was scored: %s", absence.fact)
 
     def _print(self, job: ScoringJob, step: int) -> None:
-        print(self._describe(job, step, read_values(self._scores(job).file(step))), flush=True)
+        values = read_values(self._scores(job).file(step)) or self._score(job, step)
+        print(self._describe(job, step, values), flush=True)
 
     def _describe(self, job: ScoringJob, step: int, values: Mapping[str, float]) -> str:
         headline, style = self._p.task.cls._headline(self._p.task), ".2%"

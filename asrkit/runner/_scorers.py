@@ -46,7 +46,7 @@ class Scorer(abc.ABC):
 
 class Evaler(Scorer):
     def _screen(self) -> tuple[Mapping[int, str], str]:
-        reasons = self._model.input._unusable(self._corpus, self._model.task, training=False)
+        reasons = self._model.input._unusable(self._corpus, self._model.task)
         return reasons, "are left out of the loss"
 
     def _measure(self, step: int) -> dict[str, float]:
@@ -55,14 +55,14 @@ class Evaler(Scorer):
 
 class Decoder(Scorer):
     def _screen(self) -> tuple[Mapping[int, str], str]:
-        reasons = self._model.input._unusable(self._corpus, None, training=False)
+        reasons = self._model.input._unusable(self._corpus, None)
         return reasons, "are scored as empty transcripts"
 
     def _measure(self, step: int) -> dict[str, float]:
         task, references = self._model.task, self._model.input._references(self._corpus)
         hypotheses = self._model.transcripts(self._corpus, self._unusable, self._lose)
-        self._write(self._scores.folder / "refs.txt", references)
-        self._write(self._scores.folder / f"hyps-{step:08d}.txt", hypotheses)
+        self._write(self._scores.references_file, references)
+        self._write(self._scores.hypotheses_file(step), hypotheses)
         values = task.score(references, hypotheses)
         subsets = list(self._corpus.subsets)
         for subset in sorted(set(subsets)) if len(set(subsets)) > 1 else ():

@@ -10,8 +10,16 @@ from asrkit._errors import UserError
 from asrkit.core._recipe import RunParams
 from asrkit.runner._logdir import Logdir
 
-# None of these changes what any step computes.
+# These say how long to train, or how to fit the model to the devices, and not what it learns.
 FREE_ON_RESUME = (
+    "task.encoder.recompute",
+    "input.micro_batch_seconds",
+    "input.max_shapes",
+    "input.stall_seconds",
+    "train.xla",
+    "train.precision",
+    "train.peer_seconds",
+    "train.max_nonfinite_steps",
     "train.max_steps",
     "train.early_stop_steps",
     "train.save_interval_steps",
@@ -22,7 +30,7 @@ FREE_ON_RESUME = (
     "input.cache",
 )
 # Nor do these change a Dev score.
-FREE_IN_SCORING = (*FREE_ON_RESUME, "input.batch_seconds", "input.micro_batch_seconds", "test")
+FREE_IN_SCORING = (*FREE_ON_RESUME, "input.batch_seconds", "test")
 
 
 class Override(NamedTuple):

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from asrkit import _files
 from asrkit._errors import RunError
 from asrkit._files import AnyPath
+from asrkit.runner._logdir import Logdir
 
 _log = logging.getLogger(__name__)
 _proto = tf.compat.v1
@@ -50,19 +51,21 @@ class _MetricsFile:
     def __init__(self, path: AnyPath, resumed_at: int) -> None:
         """Drops the lines after the checkpoint, since those steps are about to be run again."""
         self._path = path
-        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-        with _files.writing(path) as file:
-            file.writelines(line for line in lines if _is_whole_and_before(line, resumed_at))
+        kept = [line for line in read_metrics(path) if line["step"] <= resumed_at]
+        _files.write_text(path, "".join(json.dumps(line) + "\n" for line in kept))
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
         _files.append_text(self._path, json.dumps({"step": step, **scalars}) + "\n")
 
 
-def _is_whole_and_before(line: bytes, step: int) -> bool:
-    try:
-        return line.endswith(b"\n") and json.loads(line)["step"] <= step
-    except (ValueError, KeyError, TypeError):
-        return False
+def read_metrics(path: AnyPath) -> list[dict[str, Any]]:
+    """Without a line that a kill or a full disk cut short."""
+    lines = []
+    for text in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            if isinstance((line := json.loads(text))["step"], int):
+                lines.append(line)
+    return lines
 
 
 class Progress:
@@ -70,10 +73,13 @@ class Progress:
 
     _SECONDS_BETWEEN_LINES = 15
 
-    def __init__(self, folder: AnyPath, steps: range) -> None:
+    def __init__(self, logdir: Logdir | None, steps: range) -> None:
+        """Without a logdir it writes no file."""
         self._steps = steps
-        self._metrics = _MetricsFile(folder / "metrics.jsonl", resumed_at=steps.start)
-        self._events = Events(folder, resumed_at=steps.start)
+        self._files: list[_MetricsFile | Events] = []
+        if logdir:
+            self._files.append(_MetricsFile(logdir.metrics_file, resumed_at=steps.start))
+            self._files.append(Events(logdir.train, resumed_at=steps.start))
         self._bar = tqdm(
             None,
             "Training",
@@ -102,10 +108,10 @@ class Progress:
         now = time.monotonic()
         speed = self._audio_seconds / (now - self._last_summary)
         self._audio_seconds, self._last_summary = 0.0, now
-        for file in (self._metrics, self._events):
+        for file in self._files:
             file.write(step, {**scalars, "audio_seconds_per_second": speed})
 
-        loss = scalars.get("loss", math.nan)  # There is none if all the audio was lost.
+        loss = scalars.get("loss", math.nan)  # There is none if every step was skipped.
         status, end = f"loss {loss:.4g}, {speed:.0f}x real time", self._steps.stop
         if not self._bar.disable:
             self._bar.set_postfix_str(status, refresh=False)

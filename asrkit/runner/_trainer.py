@@ -1,132 +1,138 @@
-"""The trainer job: sets a run up or resumes it, then takes steps and saves checkpoints."""
+"""The trainer's loop: counts steps, writes summaries and checkpoints, and decides when to stop."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from asrkit import _files
-from asrkit._errors import RunError, UserError
-from asrkit.core._input import Assets
+from asrkit._errors import Interrupted, RunError
 from asrkit.core._recipe import RunParams
-from asrkit.corpus._index import Index
-from asrkit.runner import _controller, _skipped
-from asrkit.runner._logdir import Logdir, Scores, read_values, record_digest
-from asrkit.runner._model import Means, Model, count_parameters, model_analysis
-from asrkit.runner._optimizer import Optimizer, learning_rate
+from asrkit.runner import _controller
+from asrkit.runner._devices import Replicas
+from asrkit.runner._learner import Learner, Outcome, Skips
+from asrkit.runner._logdir import Logdir, Scores, read_values
+from asrkit.runner._model import Means
+from asrkit.runner._optimizer import learning_rate
+from asrkit.runner._signals import StopSignals
 from asrkit.runner._summaries import Progress
-from asrkit.runner._warm_start import warm_start
 
 _log = logging.getLogger(__name__)
 
-
-def fit_assets(p: RunParams, corpus: Index) -> Assets:
-    return p.input.cls._fit(p.input, corpus.take(corpus.rows_except(corpus.known_problems())))
+_SKIPS_IN_LOG = 10
+_DIVERGED = "Try a lower train.learning_rate or more train.warmup_steps"
 
 
 class Trainer:
-    def __init__(self, p: RunParams, logdir: Logdir, corpus: Index) -> None:
-        """The caller holds the lock on `logdir.train`, and has compared the Params."""
-        self._p, self._logdir = p, logdir
-        self._step = max(logdir.checkpoints.steps(), default=0)
-        self._model = Model.of(logdir, p) if self._step else self._new_run(corpus)
-        if record_digest(logdir.control / "corpus.txt", corpus.digest()) and self._step:
-            _log.warning("the training set has changed, so the batches differ from here on")
-        self._whole, self._skipped = corpus, self._screen(corpus)
-        self._bad_at_start = len(corpus.bad_rows())
-        self._usable = corpus.rows_except(self._skipped.reasons)
-        _files.write_text(logdir.params_file, p.ToText())
-        self._optimizer = Optimizer(p.train, self._model)
+    """It runs on every host of a synchronous cluster, but only the first one writes."""
+
+    def __init__(
+        self, p: RunParams, logdir: Logdir, step: int, learner: Learner, replicas: Replicas
+    ) -> None:
+        self._p, self._logdir, self._learner, self._replicas = p, logdir, learner, replicas
+        self._leads, self._signals = replicas.host == 0, StopSignals()
+        self._step = self._saved_step = step
         self._window = Means()  # The metrics since the last multiple of the summary interval.
-        if self._step:
-            saved = logdir.checkpoints.read(self._step)
-            logdir.checkpoints.restore(self._step, self._optimizer.variables(), saved)
+        self._skips = Skips()
+        if step:
+            saved = logdir.checkpoints.read(step)
+            logdir.checkpoints.restore(step, learner.variables, saved)
             self._window = Means(json.loads(saved["metrics"]))
+            self._skips = Skips(**json.loads(saved["skips"]))
 
     def run(self, after_checkpoint: Callable[[], None]) -> None:
         p = self._p.train
-        if self._step:  # The last process may have died before it got this far.
-            after_checkpoint()
-            self._delete_old_checkpoints()
-        if self._is_over():
-            _log.info("Step %d is saved already. %s", self._step, self._how_to_go_on())
-            return
-        if self._step:
-            _log.info("Resuming from step %d", self._step)
-        if p.decay == "cosine" and p.max_steps > p.cosine_steps:
-            _log.info("From step %d (train.cosine_steps), the learning rate is low", p.cosine_steps)
-
-        corpus, numbers = self._whole.take(self._usable), range(self._step, p.max_steps)
-        with (
-            contextlib.closing(
-                self._model.input._training_steps(corpus, p.seed, numbers, self._lose)
-            ) as steps,
-            contextlib.closing(Progress(self._logdir.train, numbers)) as progress,
-        ):
-            for step in steps:
-                self._step += 1
-                if step.batches:
-                    self._window.add(self._optimizer.step(step.batches, self._step))
-                progress.advance(step.audio_seconds)
-                last, due = self._is_over(), self._step % p.summary_interval_steps == 0
-                if last or due:
-                    schedule = {
-                        "learning_rate": learning_rate(p, self._step),
-                        "epochs": step.epochs,
-                    }
-                    progress.summarise(self._step, self._window.values() | schedule)
-                if due:
-                    self._window = Means()
-                if last or self._step % p.save_interval_steps == 0:
-                    with progress.paused():
-                        self._save()
-                        after_checkpoint()
-                        self._delete_old_checkpoints()
-                    if last or self._is_over():
-                        break
+        with self._signals.installed():
+            if self._step:  # The last process may have died before it got this far.
+                self._tidy_up(after_checkpoint)
+            if self._ends_here():
+                _log.info("Step %d is saved already. %s", self._step, self._how_to_go_on())
+                return
+            if self._step:
+                _log.info("Resuming from step %d", self._step)
+            if p.decay == "cosine" and p.max_steps > p.cosine_steps:
+                _log.info(
+                    "From step %d (train.cosine_steps), the learning rate is low", p.cosine_steps
+                )
+            try:
+                self._train(after_checkpoint)
+            except (RunError, OSError) as error:
+                if not self._saved_step:
+                    raise
+                saved = f"The checkpoint of step {self._saved_step} is whole, and can be resumed."
+                raise RunError(f"{str(error).rstrip('.')}. {saved}") from None
         if self._step < p.max_steps:
             _log.info("Stopped early, at step %d. %s", self._step, self._how_to_go_on())
 
-    def _new_run(self, corpus: Index) -> Model:
-        """Until there is a checkpoint nothing can be lost, so the Params may still change."""
-        p, logdir = self._p, self._logdir
-        if _files.matches(logdir.path, "*/score-*.txt"):
-            raise UserError(
-                f"{logdir.path} has the scores of a run whose checkpoints are gone. Delete it, or "
-                "choose another --logdir."
+    def _train(self, after_checkpoint: Callable[[], None]) -> None:
+        p, numbers = self._p.train, range(self._step, self._p.train.max_steps)
+        with (
+            contextlib.closing(self._learner.steps(numbers, self._skips)) as outcomes,
+            contextlib.closing(
+                Progress(self._logdir if self._leads else None, numbers)
+            ) as progress,
+        ):
+            for outcome in outcomes:
+                if outcome:
+                    self._count(outcome)
+                    progress.advance(outcome.audio_seconds)
+                last, signal = self._agree()
+                due = self._step % p.summary_interval_steps == 0
+                if outcome and (last or due):
+                    progress.summarise(self._step, self._summary(outcome))
+                if due:
+                    self._window = Means()
+                if last or signal or (outcome and self._step % p.save_interval_steps == 0):
+                    with progress.paused():
+                        self._save()
+                        self._tidy_up(after_checkpoint)
+                        if self._ends_here():
+                            return
+
+    def _count(self, outcome: Outcome) -> None:
+        self._step += 1
+        self._window.add(outcome.metrics)
+        self._skips.count(outcome.is_finite)
+        if not outcome.is_finite and self._skips.total <= _SKIPS_IN_LOG:
+            _log.warning(
+                "step %d is skipped, since its loss or gradient is not finite. metrics.jsonl "
+                "counts such steps.",
+                self._step,
             )
-        assets = fit_assets(p, corpus)
-        tf.random.set_seed(p.train.seed)
-        model = Model(p, assets)
-        if p.train.init_from is not None:
-            warm_start(model, p.train.init_from)
-        logdir.replace_assets(assets)
-        _files.write_text(logdir.control / "model_analysis.txt", model_analysis(model.weights))
-        parameters, tokens = count_parameters(model.weights), len(model.input.vocabulary)
-        _log.info("%s: %s parameters, %d tokens", p.model, f"{parameters:,}", tokens)
-        return model
-
-    def _screen(self, corpus: Index) -> _skipped.Skipped:
-        reasons = self._model.input._unusable(corpus, self._model.task, training=True)
-        _skipped.require_some(corpus, reasons, "for training")
-        file = self._logdir.train / "skipped.txt"
-        return _skipped.Skipped(corpus, reasons, "are not trained on", file)
-
-    def _lose(self, row: int, reason: str) -> None:
-        self._skipped.add(int(self._usable[row]), reason)
-        bad, most = self._bad_at_start + self._skipped.lost, self._p.train.max_skipped
-        if bad > most * len(self._whole):
+        if self._skips.in_a_row >= self._p.train.max_nonfinite_steps and not outcome.is_finite:
             raise RunError(
-                f"{bad:,} of {len(self._whole):,} utterances are bad by now, which is more than "
-                f"train.max_skipped ({most:g}). The last: {reason}. Mend them, or raise "
-                "train.max_skipped, and run the command again."
+                f"the loss or its gradient was not finite in {self._skips.in_a_row} steps in a row "
+                f"(train.max_nonfinite_steps), up to step {self._step}. {_DIVERGED}."
             )
 
-    def _is_over(self) -> bool:
+    def _summary(self, outcome: Outcome) -> dict[str, float]:
+        values = self._window.values() | {
+            "learning_rate": learning_rate(self._p.train, self._step),
+            "epochs": outcome.epochs,
+            "skipped_steps": self._skips.total,
+        }
+        if self._p.train.precision == "float16":
+            values["loss_scale"] = self._skips.loss_scale
+        return values
+
+    def _agree(self) -> tuple[bool, int]:
+        """Whether the run is over, and any signal that any host has had. All get one answer."""
         p = self._p.train
-        return self._step >= p.max_steps or self._logdir.stop_requested(p.early_stop_steps)
+        stop = self._leads and self._logdir.stop_requested(p.early_stop_steps)
+        stop, signal = self._replicas.gather([stop, self._signals.received]).max(axis=0)
+        self._signals.note(int(signal))
+        return self._step >= p.max_steps or bool(stop), int(signal)
+
+    def _ends_here(self) -> bool:
+        """At a saved step. The other hosts wait here for the first."""
+        is_over, signal = self._agree()
+        if signal:
+            raise Interrupted(signal, f"Step {self._step} is saved." if self._step else "")
+        return is_over
 
     def _how_to_go_on(self) -> str:
         if self._step >= self._p.train.max_steps:
@@ -134,10 +140,23 @@ class Trainer:
         return "Dev stopped improving. To train on, raise train.early_stop_steps."
 
     def _save(self) -> None:
-        state = {**self._optimizer.variables(), "metrics": json.dumps(self._window.sums)}
-        self._logdir.checkpoints.save(self._step, state)
+        if self._leads and self._step > self._saved_step:
+            state = self._learner.state()
+            for name, value in state.items():
+                if not np.isfinite(tf.convert_to_tensor(value)).all():
+                    fault = f"{name} is not finite at step {self._step}, which is not saved"
+                    raise RunError(f"{fault}. {_DIVERGED}.")
+            counts = {"metrics": self._window.sums, "skips": dataclasses.asdict(self._skips)}
+            texts = {name: json.dumps(each) for name, each in counts.items()}
+            self._logdir.checkpoints.save(self._step, {**state, **texts})
+        self._saved_step = self._step
 
-    def _delete_old_checkpoints(self) -> None:
+    def _tidy_up(self, after_checkpoint: Callable[[], None]) -> None:
+        if not self._leads:
+            return
+        with self._signals.cutting_short():
+            if not self._signals.received:
+                after_checkpoint()
         logdir = self._logdir
         # Claims are read before scores: a claim only moves on once its score is written.
         named = [

@@ -18,7 +18,7 @@ def warm_start(model: Model, source: str) -> None:
         vocabulary = logdir.params().input.Instantiate(logdir.assets()).vocabulary
     except UserError as error:
         raise UserError(f"train.init_from: {error}") from None
-    stored = logdir.checkpoints.final_weights(step)
+    step, stored = logdir.checkpoints.first_whole(step, logdir.checkpoints.final_weights)
     same_tokens = list(vocabulary) == list(model.input.vocabulary)
     fresh: dict[str, list[str]] = {}
     for name, variable in model.weights.items():

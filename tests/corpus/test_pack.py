@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 import tensorflow as tf
-from corpora import fitted, never_lost, noise, open_corpus, some_utterances, write_subset
+from corpora import feed_of, fitted, never_lost, noise, open_corpus, some_utterances, write_subset
 from recordings import encode, sweep
 
 from asrkit.corpus import LibriSpeech, _audio, _index_file
@@ -24,7 +24,7 @@ def packed(cli, tmp_path):
 def batches(location):
     corpus = LibriSpeech.Params().Instantiate()._index(Data(str(location)))
     pipeline = fitted(SpeechInput.Params(speeds=(0.9, 1.1), batch_seconds=40), corpus)
-    steps = pipeline._training_steps(corpus, 1, range(8), never_lost)
+    steps = feed_of(pipeline, corpus).steps(range(8), never_lost)
     return [each.numpy() for step in steps for each in tf.nest.flatten(step.batches)]
 
 

@@ -23,7 +23,7 @@ class Head(Configurable, tf.Module):
 
     def __init__(self, p: Any, input_dim: int, vocab_size: int) -> None:
         tf.Module.__init__(self)
-        self.p = p
+        self.p, self._vocab_size = p, vocab_size
 
     @abc.abstractmethod
     def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
@@ -36,6 +36,10 @@ class Head(Configurable, tf.Module):
     def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
         """The fewest encoded frames that can carry each utterance's labels."""
         return np.ones(int(labels.nrows()), np.int64)
+
+    def _cost(self, frames: Any, tokens: Any) -> Any:
+        """As `Layer._cost`, for this many encoded frames and labels."""
+        return 2 * frames * self._vocab_size
 
 
 def output_layer(input_dim: int, vocab_size: int) -> Linear:

@@ -1,7 +1,7 @@
 """An encoder under weighted heads."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -53,11 +53,10 @@ class AsrTask(Task):
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
         encoded = self.encoder(features, fold(seed, "encoder"))
         totals = {
-            name: tf.reduce_sum(head.loss(encoded, labels, fold(seed, name)))
-            for name, head in self.heads.items()
+            name: head.loss(encoded, labels, fold(seed, name)) for name, head in self.heads.items()
         }
         # An empty transcript counts as one token, so that the weight is never zero.
-        tokens = tf.cast(tf.reduce_sum(tf.maximum(labels.lengths, 1)), tf.float32)
+        tokens = tf.cast(tf.maximum(labels.lengths, 1), tf.float32)
         total = tf.add_n([self.p.heads[name].weight * totals[name] for name in totals])
         metrics = {"loss": Metric(total, tokens)}
         if len(totals) > 1:
@@ -73,3 +72,8 @@ class AsrTask(Task):
     def can_learn(self, frames: NDArray[np.int64], labels: tf.RaggedTensor) -> NDArray[np.bool_]:
         needed = np.max([head.min_frames(labels) for head in self.heads.values()], axis=0)
         return self.encoder.output_lengths(frames) >= needed
+
+    def _cost(self, frames: Any, tokens: Any) -> Any:
+        encoded = self.encoder.output_lengths(frames)
+        heads = sum(head._cost(encoded, tokens) for head in self.heads.values())
+        return self.encoder._cost(frames) + heads

@@ -1,5 +1,7 @@
 """A transducer with a stateless predictor (Ghodsi et al. 2020)."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from asrkit import ops
@@ -33,7 +35,10 @@ class TransducerHead(Head):
         return self.from_tokens(dropout(embedded, self.p.dropout, seed))
 
     def _join(self, frames: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
-        return self.output(tf.tanh(frames + predictions))
+        return self.output(tf.tanh(frames + tf.cast(predictions, frames.dtype)))
+
+    def _cost(self, frames: Any, tokens: Any) -> Any:
+        return 2 * frames * (tokens + 1) * (self.p.dim + self._vocab_size)
 
     def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
         history = tf.pad(labels.zeroed(), [[0, 0], [self.p.context, 0]], constant_values=BLANK)

@@ -1,0 +1,35 @@
+"""Keeps a local cluster's port off the network.
+
+TensorFlow listens on every interface, whatever host it is given. So the command starts itself
+again with `ops/loopback.cc` preloaded, which narrows the address as the socket is bound.
+"""
+
+import importlib.util
+import os
+import sys
+
+from asrkit._errors import RunError
+from asrkit.runner._cluster import loopback_of
+
+_ADDRESS, _EARLIER = "ASRKIT_LOOPBACK", "ASRKIT_LOOPBACK_EARLIER_PRELOAD"
+
+
+def confine(address: str) -> None:
+    """It returns only in the second start, which has the same process id."""
+    if _EARLIER in os.environ:  # Children are not to inherit the library.
+        os.environ["LD_PRELOAD"] = os.environ.pop(_EARLIER)
+        return
+    spec = importlib.util.find_spec("asrkit.ops._loopback")
+    if spec is None or spec.origin is None:
+        raise RunError("asrkit's native code is not built. Rebuild it with `make install`.")
+    descriptor = os.open(spec.origin, os.O_RDONLY)  # LD_PRELOAD cannot hold a path with a space.
+    os.set_inheritable(descriptor, True)
+    earlier = os.environ.get("LD_PRELOAD", "")
+    environment = {
+        "NCCL_SOCKET_IFNAME": "lo",
+        **os.environ,
+        "LD_PRELOAD": f"{earlier} /proc/self/fd/{descriptor}",
+        _ADDRESS: loopback_of(address) or "",
+        _EARLIER: earlier,
+    }
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)

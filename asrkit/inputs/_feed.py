@@ -1,0 +1,199 @@
+"""A training set as steps: which utterances, which of them on this host, in which micro-batches."""
+
+import functools
+import itertools
+import logging
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit.core import Padded, Task
+from asrkit.core._input import Batch, Feed, Lost, Share, Step
+from asrkit.corpus._index import Index
+from asrkit.corpus._strings import Rows
+from asrkit.inputs import _selection
+from asrkit.inputs._loader import Request
+from asrkit.inputs._plan import BatchPlan, BucketPlan, Choice, MixedPlan, Plan, VariantPlan
+from asrkit.inputs._shapes import Shape, choose_buckets, rows_at_once
+from asrkit.inputs._tokenizers import UNKNOWN
+
+if TYPE_CHECKING:
+    from asrkit.inputs._speech import SpeechInput
+
+_log = logging.getLogger(__name__)
+
+_STEPS_PER_REQUEST = 500  # Python plans this many steps, and tf.data then loads them alone.
+_TYPICAL_SECONDS = 10  # The utterance whose cost for each second the micro-batch budget is in.
+
+
+class Layout(NamedTuple):
+    """This host's part of a step."""
+
+    micro_batches: list[Choice]
+    shape: Shape | None  # That each is filled up to.
+    samples: int  # Of the whole step.
+
+
+class SpeechFeed(Feed):
+    def __init__(
+        self, input: "SpeechInput", corpus: Index, task: Task, seed: int, share: Share
+    ) -> None:
+        self._input, self._p, self._task = input, input.p, task
+        self._seed, self._share = seed, share
+        self.unusable, tokens = _selection.screen(input, corpus, task, training=True)
+        self._usable = corpus.rows_except(self.unusable)
+        self._corpus, self._tokens = corpus.take(self._usable), tokens[self._usable]
+        self._lengths = input._lengths(self._corpus, self._p.speeds)  # [speeds, utterances]
+
+    def steps(self, numbers: range, lost: Lost) -> Generator[Step, None, None]:
+        input = self._input
+        loader = input._loader(self._corpus, lambda row, why: lost(int(self._usable[row]), why))
+        loader.cache, loader.noise, loader.spec_augment = input._cache, input._noise, input._augment
+        while some := numbers[:_STEPS_PER_REQUEST]:
+            numbers = numbers[_STEPS_PER_REQUEST:]
+            layouts = [self.layout(number) for number in some]
+            ahead = 2 * max(len(layout.micro_batches) for layout in layouts)
+            choices = [choice for layout in layouts for choice in layout.micro_batches]
+            loaded = loader.load(self._request(choices), ahead) if choices else iter(())
+            for number, (micro_batches, shape, samples) in zip(some, layouts, strict=True):
+                own = [
+                    each for each in itertools.islice(loaded, len(micro_batches)) if len(each[0])
+                ]
+                yield Step(
+                    [shape.fill(batch) if shape else batch for _, batch in own],
+                    counts=[len(rows) for rows, _ in own],
+                    audio_seconds=samples / input.sample_rate,
+                    epochs=(number + 1) / self._plan.steps_per_epoch,
+                )
+
+    def layout(self, number: int) -> Layout:
+        """The longest utterances are dealt first, so the replicas have about the same work."""
+        step, share = self._plan[number], self._share
+        own = np.arange(len(step.rows))[::-1][share.host :: share.hosts]
+        if share.static:
+            shape = self._shapes[self._buckets[0][step.variants[0], step.rows[0]]]
+            parts = [own[at : at + shape.rows] for at in range(0, len(own), shape.rows)]
+        else:
+            shape, devices = None, range(share.devices)
+            each = [self._split(step, own[device :: share.devices]) for device in devices]
+            parts = [part for turn in itertools.zip_longest(*each) for part in turn]
+        chosen = [Choice(*(column[at[::-1]] for column in step)) for at in parts if at is not None]
+        return Layout(chosen, shape, int(self._lengths[step.variants, step.rows].sum()))
+
+    def costliest(self) -> Batch:
+        if self._share.static:
+            shapes = list(self._shapes.values())
+            listed = ", ".join("x".join(map(str, shape)) for shape in shapes)
+            _log.info("Static batch shapes, as utterances x frames x tokens: %s", listed)
+        else:
+            shapes = [self._costliest_at(lengths) for lengths in self._lengths]
+        count, time, width = max(shapes, key=lambda s: s.rows * self._cost(s.frames, s.tokens))
+        with tf.device("CPU"):
+            return Batch(
+                Padded(tf.zeros([count, time, self._input.feature_dim]), tf.fill([count], time)),
+                Padded(tf.fill([count, width], UNKNOWN), tf.fill([count], width)),
+            )
+
+    def example(self) -> dict[str, NDArray[np.float32]]:
+        """An utterance of middling length."""
+        middle = len(self._corpus) // 2
+        one = self._corpus.take(np.argpartition(self._lengths[0], middle)[middle : middle + 1])
+        for _, (features, _) in self._input._evaluation_batches(one, lambda row, reason: None):
+            augment = self._input._augment or (lambda features, seeds: features)
+            augmented = augment(features, tf.constant([self._seed]))
+            return {"before": features.values[0].numpy(), "after": augmented.values[0].numpy()}
+        return {}
+
+    def _costliest_at(self, lengths: NDArray[np.int64]) -> Shape:
+        """Of the micro-batches that are full of one utterance, at one speed."""
+        frames = self._input._frames(self._corpus, lengths)
+        if self._p.bucket_upper_bound:
+            in_step = self._buckets[1][self._buckets[0][0]]
+        else:
+            in_step = self._input._samples(self._p.batch_seconds) // np.maximum(lengths, 1)
+        share = -(-np.minimum(in_step, len(lengths)) // self._share.replicas)
+        rows = np.minimum(share, self._room(lengths, frames, self._tokens))
+        worst = np.argmax(rows * self._cost(frames, self._tokens))
+        return Shape(*(int(each[worst]) for each in (rows, frames, self._tokens)))
+
+    def _request(self, choices: list[Choice]) -> Request:
+        rows, variants, seeds = (np.concatenate(each) for each in zip(*choices, strict=True))
+        chosen = self._corpus.take(rows)
+        rates = self._input._rates(chosen, np.array(self._p.speeds)[variants])
+        bounds = np.cumsum([0, *(len(choice.rows) for choice in choices)])
+        return Request(rows, bounds, self._input._labels(chosen), rates, seeds)
+
+    def _split(self, step: Choice, longest_first: Rows) -> list[Rows]:
+        """The fewest runs that each fit the micro-batch budget."""
+        rows = step.rows[longest_first]
+        lengths, tokens = self._lengths[step.variants[longest_first], rows], self._tokens[rows]
+        frames = self._input._frames(self._corpus.take(rows), lengths)
+        bounds = [0]
+        while (first := bounds[-1]) < len(rows):
+            room = self._room(lengths[first], frames[first], np.maximum.accumulate(tokens[first:]))
+            bounds.append(first + int(np.sum(np.arange(len(rows) - first) < room)))
+        return [longest_first[start:end] for start, end in itertools.pairwise(bounds)]
+
+    def _room(self, lengths: Any, frames: Any, tokens: Any) -> Any:
+        """How many utterances of this padded size a micro-batch holds."""
+        costed = np.maximum(lengths, self._cost(frames, tokens) / self._cost_of_a_sample)
+        budget = self._input._samples(self._p.micro_batch_seconds)
+        return np.maximum(budget // np.maximum(costed, 1), 1).astype(np.int64)
+
+    def _cost(self, frames: Any, tokens: Any) -> Any:
+        return self._task._cost(np.asarray(frames, np.int64), np.asarray(tokens, np.int64))
+
+    @functools.cached_property
+    def _cost_of_a_sample(self) -> float:
+        samples = self._input._samples(_TYPICAL_SECONDS)
+        tokens = self._tokens.sum() / self._corpus.seconds.sum() * _TYPICAL_SECONDS
+        return float(self._cost(self._input._frontend._num_frames(samples), tokens)) / samples
+
+    @functools.cached_property
+    def _buckets(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each utterance's bucket at each speed, and each bucket's utterances in a step."""
+        p = self._p
+        if p.bucket_upper_bound:
+            frames = self._input._frames(self._corpus, self._lengths.max(axis=0))
+            buckets = np.searchsorted(p.bucket_upper_bound, frames)
+            return np.broadcast_to(buckets, self._lengths.shape), np.array(p.bucket_batch_limit)
+        budget = self._input._samples(p.batch_seconds)
+        edges, limits = choose_buckets(self._lengths, budget, p.max_shapes)
+        return np.searchsorted(edges, self._lengths), limits
+
+    @functools.cached_property
+    def _shapes(self) -> dict[int, Shape]:
+        buckets, limits = self._buckets
+        frames = self._input._frames(self._corpus, self._lengths)
+        tokens, shapes = np.broadcast_to(self._tokens, frames.shape), {}
+        for bucket in np.unique(buckets).tolist():
+            sizes = [int(each[buckets == bucket].max()) for each in (self._lengths, frames, tokens)]
+            share = -(-limits[bucket] // self._share.replicas)
+            shapes[bucket] = Shape(rows_at_once(share, self._room(*sizes)), *sizes[1:])
+        return shapes
+
+    @functools.cached_property
+    def _plan(self) -> Plan | VariantPlan | MixedPlan:
+        """It does not depend on the number of replicas, so neither does what a step holds."""
+        if not self._corpus.weights.any():
+            return self._plain_plan(slice(None), self._seed)
+        names, codes = self._corpus.subsets.coded()
+        parts = []
+        for code in range(len(names)):
+            rows = np.flatnonzero(codes == code)
+            weight = float(self._corpus.weights[rows[0]])
+            parts.append((rows, self._plain_plan(rows, self._seed + code), weight))
+        return MixedPlan(parts)
+
+    def _plain_plan(self, rows: Rows | slice, seed: int) -> Plan | VariantPlan:
+        p, lengths = self._p, self._lengths[:, rows]
+        if not (p.bucket_upper_bound or self._share.static):
+            budget = self._input._samples(p.batch_seconds)
+            return BatchPlan(lengths, budget, p.length_jitter, seed, p.sorted_epochs)
+        buckets, limits = self._buckets[0][:, rows], self._buckets[1].tolist()
+        if p.bucket_upper_bound:
+            return BucketPlan(lengths, buckets[0], limits, seed, p.sorted_epochs)
+        return VariantPlan(lengths, buckets, limits, seed, p.sorted_epochs)

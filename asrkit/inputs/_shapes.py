@@ -1,0 +1,71 @@
+"""Static batch shapes, for XLA: a few buckets of lengths, chosen to waste little padding."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit.core import Padded
+from asrkit.core._input import Batch
+
+_CANDIDATES = 200  # Edges to try, spread by count, and as many again spread by length.
+_WORTH_A_SHAPE = 0.01  # Each shape is compiled, so more must save this share of the work.
+
+
+class Shape(NamedTuple):
+    rows: int
+    frames: int
+    tokens: int
+
+    def fill(self, batch: Batch) -> Batch:
+        """The missing rows repeat the first, so that whatever a task does with them is finite."""
+
+        def filled(x: Padded, width: int) -> Padded:
+            rows = [row if row < len(x.lengths) else 0 for row in range(self.rows)]
+            values = x.values[:, :width]  # Any more is the padding for a row that was lost.
+            padding = [[0, 0], [0, width - values.shape[1]], [0, 0]][: values.shape.rank]
+            return Padded(tf.pad(tf.gather(values, rows), padding), tf.gather(x.lengths, rows))
+
+        with tf.device("CPU"):
+            return Batch(filled(batch.features, self.frames), filled(batch.labels, self.tokens))
+
+
+def choose_buckets(
+    lengths: NDArray[np.int64], budget: int, most: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each bucket's longest length, and its utterances in a step, by dynamic programming."""
+    ascending = np.sort(lengths, axis=None)
+    by_count = ascending[np.linspace(0, len(ascending) - 1, _CANDIDATES).astype(np.int64)]
+    by_length = np.searchsorted(ascending, np.linspace(0, ascending[-1], _CANDIDATES))
+    edges = np.unique(np.concatenate([[-1], by_count, ascending[by_length]]))
+    below = np.searchsorted(ascending, edges, "right")
+
+    # [i, j] is about the bucket of the lengths above edge i, up to edge j.
+    counts = below - below[:, np.newaxis]
+    limits = np.clip(counts, 1, _divisible(np.maximum(budget // np.maximum(edges, 1), 1)))
+    padded = np.where(counts > 0, np.ceil(counts / limits) * limits * edges, np.inf)
+
+    least, starts = [np.where(edges < 0, 0, np.inf)], []
+    for _ in range(min(most, len(edges) - 1)):
+        totals = least[-1][:, np.newaxis] + padded
+        least.append(totals.min(axis=0))
+        starts.append(totals.argmin(axis=0))
+    whole = np.array(least)[:, -1]
+    ends = [len(edges) - 1]
+    for start in reversed(starts[: np.argmax(whole <= whole.min() * (1 + _WORTH_A_SHAPE))]):
+        ends.insert(0, start[ends[0]])
+    return edges[ends[1:]], limits[ends[:-1], ends[1:]]
+
+
+def _divisible(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Takes off under an eighth, so that 2, 4 or 8 replicas often share a step evenly."""
+    units = 2 ** np.maximum(np.log2(counts).astype(np.int64) - 3, 0)
+    return counts // units * units
+
+
+def rows_at_once(share: int, most: int) -> int:
+    """The size of the micro-batches that make up `share` rows with little filler, and are few."""
+    sizes = np.arange(1, min(most, share) + 1)
+    rounds = -(-share // sizes)
+    return int(sizes[np.argmin(rounds * (sizes + 0.05 * sizes[-1]))])

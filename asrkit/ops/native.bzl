@@ -1,0 +1,29 @@
+"""What the native libraries are built from. Bazel and setup.py both read this file."""
+
+FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-g0",
+    "-fvisibility=hidden",
+    # These three let loops with selects and reductions vectorise. None breaks NaN handling.
+    "-fopenmp-simd",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+]
+
+LINK_FLAGS = ["-pthread", "-ldl"]
+
+# Each library's path in the package, and its sources in asrkit/ops.
+LIBRARIES = {
+    "corpus/_native": ["corpus_module.cc", "audio_file.cc", "record.cc"],
+    "ops/_levenshtein": ["edit_distance.cc"],
+    "ops/_loopback": ["loopback.cc"],
+}
+
+# It has every .cc file in asrkit/ops but those of NOT_KERNELS.
+KERNELS = "ops/_kernels"
+NOT_KERNELS = [sources[0] for sources in LIBRARIES.values()]
+
+# The kernels are linked to an empty library of this name. The loader then finds the C API in
+# whichever TensorFlow the process has imported. The real one would tie them to its C++ symbols.
+TENSORFLOW = "libtensorflow_framework.so.2"

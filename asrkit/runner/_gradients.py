@@ -1,0 +1,151 @@
+"""A step's gradient: added up over micro-batches and replicas, divided by its weight, clipped."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit._errors import RunError, UserError
+from asrkit.core import Metric, Seed
+from asrkit.core._input import Batch, Step
+from asrkit.core._recipe import RunParams
+from asrkit.runner._devices import Replicas, all_reduce
+from asrkit.runner._model import Model, added_up, compiled
+
+
+def uses_xla(p: RunParams, replicas: Replicas) -> bool:
+    if replicas.kind == "TPU" and p.train.xla is False:
+        raise UserError("train.xla is False, but a TPU runs nothing else")
+    return replicas.kind != "CPU" if p.train.xla is None else p.train.xla
+
+
+class Gradient(NamedTuple):
+    values: Any  # On each replica, one vector for all trainable weights. None if it is unusable.
+    metrics: dict[str, Metric]
+    is_finite: bool
+
+
+class Gradients:
+    def __init__(self, p: RunParams, model: Model, replicas: Replicas) -> None:
+        self._p, self._task, self._replicas = p, model.task, replicas
+        self._strategy = replicas.strategy
+        self._weights = [each for each in model.weights.values() if each.trainable]
+        own = {
+            "synchronization": tf.VariableSynchronization.ON_READ,
+            "aggregation": tf.VariableAggregation.SUM,
+        }
+        with self._strategy.scope():
+            self._sums = [tf.Variable(tf.zeros(w.shape), False, **own) for w in self._weights]
+        self._names: list[str] = []  # Of the metrics. Tracing finds them.
+
+        # Only this part is XLA's. It has no all-reduce, so hosts need not run it equally often.
+        self.backward: Any = self._backward
+        if uses_xla(p, replicas) and replicas.kind != "TPU":
+            self.backward = tf.function(self._backward, autograph=False, jit_compile=True)
+        scalar, counts = tf.TensorSpec([]), tf.TensorSpec([replicas.devices], tf.int32)
+        keys = tf.TensorSpec([replicas.devices, 2], tf.int64)
+        batches = [model.input._batch_spec] * replicas.devices
+        self._round = compiled(self._on_each_replica, batches, counts, keys, scalar)
+        if replicas.kind == "TPU":  # It would pad a shape that is unknown when it is traced.
+            self._round = tf.function(self._on_each_replica, autograph=False)
+        self._collect = compiled(lambda scale: self._strategy.run(self._reduce, (scale,)), scalar)
+
+    def rehearse(self, batch: Batch) -> None:
+        """Comes first, on every host. It changes nothing, but shows that this batch fits."""
+        try:
+            self._add([batch], [0], 0, 0, 1.0).numpy()
+        except TypeError as error:
+            if self._p.train.precision == "float32":
+                raise
+            raise UserError(
+                f"train.precision is {self._p.train.precision}, which this model cannot use: "
+                f"{error} A layer must cast its weights to the type of its input."
+            ) from None
+        self._collect(tf.constant(0.0))
+
+    def compute(self, step: Step, number: int, loss_scale: float) -> Gradient:
+        """`number` counts from 1. Every host must call this, even one with no batch."""
+        loss_scale = loss_scale if self._p.train.precision == "float16" else 1.0
+        devices = self._replicas.devices
+        rounds = [
+            self._add(
+                step.batches[at:][:devices], step.counts[at:][:devices], at, number, loss_scale
+            )
+            for at in range(0, len(step.batches), devices)
+        ]
+        own = sum((each.numpy() for each in rounds), np.zeros([len(self._names), 2]))
+        sums = self._replicas.gather(own).sum(axis=0).tolist()
+        metrics = {name: Metric(*pair) for name, pair in zip(self._names, sums, strict=True)}
+        total, weight = metrics["loss"]
+        values, norms = self._collect(tf.constant(1 / (loss_scale * (weight or 1)), tf.float32))
+        norm = float(self._strategy.experimental_local_results(norms)[0])
+        if not (is_finite := math.isfinite(total + norm)) or not weight:
+            return Gradient(None, {}, is_finite)
+        return Gradient(values, {**metrics, "gradient_norm": Metric(norm, 1.0)}, True)
+
+    def _add(
+        self, batches: list[Batch], counts: list[int], first: int, step: int, loss_scale: float
+    ) -> tf.Tensor:
+        """A device that is left over runs the first batch again, with none of its rows counted."""
+        replicas, seed = self._replicas, self._p.train.seed
+        spare = replicas.devices - len(batches)
+        numbers = np.arange(first, first + replicas.devices) * replicas.hosts + replicas.host
+        try:
+            return self._round(
+                batches + batches[:1] * spare,
+                tf.constant(counts + [0] * spare),
+                tf.constant([[seed << 32 | number, step] for number in numbers], tf.int64),
+                tf.constant(loss_scale, tf.float32),
+            )
+        except (tf.errors.ResourceExhaustedError, MemoryError):
+            raise RunError(self._out_of_memory(batches[0])) from None
+
+    def _on_each_replica(
+        self, batches: Sequence[Batch], counts: tf.Tensor, keys: tf.Tensor, loss_scale: tf.Tensor
+    ) -> tf.Tensor:
+        def arguments(context: Any) -> tuple[Any, ...]:
+            own = context.replica_id_in_sync_group % len(batches)
+            return batches[own], counts[own], keys[own], loss_scale
+
+        dealt = self._strategy.experimental_distribute_values_from_function(arguments)
+        # Not self.backward itself: the strategy would wrap a tf.function in a second one.
+        metrics = self._strategy.run(lambda *own: self.backward(*own), dealt)
+        return tf.add_n(self._strategy.experimental_local_results(metrics))
+
+    def _backward(
+        self, batch: Batch, count: tf.Tensor, key: tf.Tensor, loss_scale: tf.Tensor
+    ) -> tf.Tensor:
+        """Adds to this replica's sums. Returns the metrics as [names, 2]."""
+        values = tf.cast(batch.features.values, self._p.train.precision)
+        with tf.GradientTape() as tape:
+            each_row = self._task.loss(
+                batch.features._replace(values=values), batch.labels, Seed(key)
+            )
+            metrics = added_up(each_row, count)
+            scaled = metrics["loss"].total * loss_scale
+        for total, gradient in zip(self._sums, tape.gradient(scaled, self._weights), strict=True):
+            if gradient is not None:
+                total.assign_add(tf.convert_to_tensor(gradient), read_value=False)
+        self._names = list(metrics)
+        return tf.stack([tf.stack(metric) for metric in metrics.values()])
+
+    def _reduce(self, scale: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The clipped gradient, and its norm before. It empties the sums."""
+        gradient = tf.concat([tf.reshape(each, [-1]) for each in self._sums], 0)
+        for each in self._sums:
+            each.assign(tf.zeros(each.shape), read_value=False)
+        gradient = scale * all_reduce(gradient)
+        norm, most = tf.norm(gradient), self._p.train.clip_norm
+        return gradient if most is None else gradient * (most / tf.maximum(norm, most)), norm
+
+    def _out_of_memory(self, batch: Batch) -> str:
+        (rows, frames, _), (_, tokens) = batch.features.values.shape, batch.labels.values.shape
+        size = f"{frames:,} frames and {tokens:,} tokens"
+        if rows == 1:
+            return f"out of memory on one utterance of {size}. Lower input.max_seconds."
+        return (
+            f"out of memory on a batch of {rows:,} utterances of {size}. Lower "
+            f"input.micro_batch_seconds, which is {self._p.input.micro_batch_seconds:g}."
+        )

@@ -1,0 +1,52 @@
+"""Long runs on clusters and under XLA. `make check-clusters` runs them."""
+
+import contextlib
+
+import pytest
+from clusters import Launcher, assert_same_training, cluster_spec, kill_at_random, wait_for_step
+from corpora import TINY, finish, metrics, score_file
+
+
+@pytest.fixture
+def launch():
+    with contextlib.closing(Launcher("unused", "demo.Conformer", size="")) as launcher:
+        yield launcher
+
+
+def assert_learned(logdir):
+    (file,) = (logdir / "decoder_test").glob("score-*.txt")
+    print(f"Test WER {score_file(file)['wer']:.2%}, {metrics(logdir)[-1]}")
+    assert metrics(logdir)[-1]["step"] == 1200
+    assert score_file(file)["wer"] <= 0.05
+
+
+def test_twenty_kills_of_two_workers_end_at_the_weights_of_an_unbroken_run(launch, tmp_path):
+    launch.size = f"{TINY};task.encoder.dropout:0.1"
+    settings = "train.max_steps:600;train.save_interval_steps:9;dev.strings_per_voice:2"
+    for worker in launch.workers(tmp_path / "unbroken", settings):
+        finish(worker)
+    kill_at_random(launch, tmp_path / "killed", settings, kills=20, steps_apart=25)
+    assert_same_training(tmp_path / "killed", tmp_path / "unbroken")
+
+
+def test_asynchronous_training_learns_the_demo_though_a_worker_is_killed(launch, tmp_path):
+    spec = cluster_spec(workers=2, servers=1)
+    server, first, second = (
+        launch(tmp_path, "", *spec, job) for job in ("--job=ps", "--task=0", "--task=1")
+    )
+    wait_for_step(600, tmp_path, server, first, second)
+    second.kill()
+    finish(server), finish(first)
+    assert_learned(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "train.precision:bfloat16",
+        "train.precision:float16;task.encoder.recompute:True;input.max_shapes:3",
+    ],
+)
+def test_the_demo_learns_under_xla(launch, tmp_path, settings):
+    finish(launch(tmp_path, f"train.xla:True;{settings}"), timeout=1800)
+    assert_learned(tmp_path)

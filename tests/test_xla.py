@@ -1,0 +1,100 @@
+"""The accelerator path, as far as a CPU can show it."""
+
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from asrkit import registry, testing
+from asrkit.core import Input, Padded
+from asrkit.core._input import Batch, Step
+from asrkit.core._layer import named_weights
+from asrkit.runner._devices import Devices, Replicas
+from asrkit.runner._gradients import Gradients
+
+BINS, TOKENS = 24, 9
+LABELS = Padded(tf.constant([[1, 2, 2], [4, 0, 0], [7, 3, 0]]), tf.constant([3, 1, 2]))
+BATCH = Batch(testing.random_padded([45, 21, 33], BINS), LABELS)
+
+
+def gradients_of(recipe, overrides):
+    p = registry.get_params(recipe).FromText(f"task.encoder.num_blocks:1;{overrides}")
+    tf.random.set_seed(0)
+    task = p.task.Instantiate(BINS, TOKENS)
+    input = SimpleNamespace(_batch_spec=Input._batch_spec.fget(SimpleNamespace(feature_dim=BINS)))
+    model = SimpleNamespace(task=task, weights=named_weights(task), input=input)
+    return Gradients(p, model, Replicas(Devices()))
+
+
+def hlo(gradients):
+    """Of the function that the trainer runs: traced for any shape, and compiled for this one."""
+    rest = (tf.constant(2), tf.constant([1, 2], tf.int64), tf.constant(1.0))
+    any_shape = tf.nest.map_structure(
+        lambda x: tf.TensorSpec([None, None, BINS][: x.ndim], x.dtype), BATCH
+    )
+    signature = [any_shape, *map(tf.TensorSpec.from_tensor, rest)]
+    traced = tf.function(gradients.backward.python_function, signature, False, jit_compile=True)
+    return traced.experimental_get_compiler_ir(BATCH, *rest)
+
+
+@pytest.mark.parametrize("recipe", registry._built_in_recipes())
+def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(recipe):
+    text = hlo(gradients_of(recipe, "train.xla:True;train.precision:bfloat16"))(stage="hlo")
+
+    assert "bf16[" in text
+    assert " while(" in text  # The loss is there.
+    assert not re.findall(r"\w+\[[\d,]*(?:<=|\?).*?\]|set-dimension-size|f64\[|c128\[", text)
+    assert not re.findall(r"custom-call|Asrkit", text)
+
+
+SMALL = (
+    "task.encoder.dim:16;task.encoder.num_heads:2;task.encoder.subsampling_channels:4;"
+    "task.heads.transducer.dim:8;train.clip_norm:None"
+)
+NO_DROPOUT = "task.encoder.dropout:0;task.heads.transducer.dropout:0"
+
+
+def loss_and_gradient(overrides):
+    gradients = gradients_of("librispeech.Conformer", f"{SMALL};{overrides}")
+    gradients.rehearse(BATCH)
+    values, metrics, _ = gradients.compute(Step([BATCH], [2], 0, 0), 1, loss_scale=8)
+    return metrics["loss"], values.numpy()
+
+
+@pytest.fixture(scope="module")
+def native():
+    return loss_and_gradient(NO_DROPOUT)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "least", "most"),
+    [
+        ("train.xla:True", 0, 1e-4),
+        ("train.xla:True;train.precision:bfloat16;task.encoder.recompute:True", 1e-3, 0.1),
+        ("train.precision:float16", 1e-4, 0.02),
+    ],
+)
+def test_a_step_equals_the_native_one_as_closely_as_its_precision_allows(
+    native, overrides, least, most
+):
+    loss, gradient = loss_and_gradient(f"{NO_DROPOUT};{overrides}")
+    np.testing.assert_allclose(loss, native[0], rtol=most / 10)
+    assert least <= np.linalg.norm(gradient - native[1]) / np.linalg.norm(native[1]) < most
+
+
+def test_recomputing_repeats_the_same_dropout():
+    (_, kept), (_, again) = (
+        loss_and_gradient(f"task.encoder.recompute:{r}") for r in (False, True)
+    )
+    np.testing.assert_allclose(again, kept, atol=1e-5)
+
+
+def test_xla_does_not_optimise_the_recomputation_away():
+    def products(recompute):
+        settings = f"task.encoder.subsampling_channels:4;task.encoder.recompute:{recompute}"
+        text = hlo(gradients_of("demo.Conformer", f"train.xla:True;{settings}"))("optimized_hlo")
+        return text.count(" dot(")
+
+    assert products(True) >= products(False) + 8
