@@ -3,7 +3,8 @@ BIN := .venv/bin
 NATIVE := $(wildcard asrkit/ops/*.cc asrkit/ops/*.h)
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
-.PHONY: install demo test lint format check-recipes check-scale check-lhotse check-install clean
+.PHONY: install demo test lint format clean
+.PHONY: check-bazel check-clusters check-image check-recipes check-scale check-lhotse check-install
 
 install: .venv/.installed
 
@@ -33,6 +34,28 @@ format: .venv/.extra-lint
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# The three Bazel commands. Set BAZEL to use a Bazel 7 of your own.
+BAZEL ?= .venv-bazel/bazel
+check-bazel: $(filter .venv-bazel/%,$(BAZEL))
+	$(BAZEL) build //:trainer
+	logdir=$$(mktemp -d) && trap 'rm -r $$logdir' EXIT && \
+	  $(BAZEL) run //:trainer -- --model=demo.Conformer --logdir=$$logdir
+	$(BAZEL) test //...
+	$(BAZEL) shutdown
+
+.venv-bazel/bazel: scripts/install_bazel.py
+	$(PYTHON) -m venv .venv-bazel
+	.venv-bazel/bin/pip install --quiet py-rattler
+	.venv-bazel/bin/python $< .venv-bazel
+
+# Kills workers twenty times, and trains the demo asynchronously and under XLA. About 15 minutes.
+check-clusters: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP tests/check_clusters.py
+
+# Builds the dev image and trains the demo in it. It needs root, buildah and debootstrap.
+check-image:
+	scripts/check_image.sh
+
 # Trains the recipes in full, and holds them to the figures in the docs. About 40 minutes.
 check-recipes: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP tests/check_recipes.py
@@ -56,14 +79,14 @@ check-install:
 	PYTHON=$(PYTHON) scripts/check_install.sh
 
 clean:
-	rm -rf .venv .venv-lhotse build asrkit.egg-info asrkit/*/*.so
+	rm -rf .venv .venv-bazel .venv-lhotse bazel-* build asrkit.egg-info asrkit/*/*.so
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 	  "asrkit needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+.venv/.installed: pyproject.toml setup.py asrkit/ops/native.bzl $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 

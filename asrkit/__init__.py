@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from asrkit.inference import Recognizer
 
 __all__ = ["RunError", "UserError", "load"]
+__version__ = "0.1.0"
 
 if importlib.util.find_spec("asrkit.params") is None:
     raise ImportError(

@@ -14,7 +14,7 @@ from asrkit.corpus import _detect
 from asrkit.tasks.asr import AsrTask
 
 ROOT = Path(__file__).parent.parent
-BIN = Path(sys.executable).parent
+BIN = Path(os.environ.get("ASRKIT_BIN") or Path(sys.executable).parent)
 
 # Makes any recipe small enough to trace and train in seconds.
 TINY = (

@@ -1,16 +1,15 @@
 """The `asrkit` command: its flags, and the subcommands that are a few lines long."""
 
 import argparse
-import importlib.metadata
 import math
 from collections.abc import Sequence
 
+import asrkit
 from asrkit import registry
 from asrkit._errors import UserError
 from asrkit.cli import _inspect, _process, _score, _transcribe
 from asrkit.corpus import _download, _pack
 from asrkit.corpus._detect import open_corpus
-from asrkit.corpus._index import NO_TRANSCRIPT
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _process.Parser(prog="asrkit", description="Speech recognition. `trainer` trains.")
-    parser.add_argument("--version", action="version", version=importlib.metadata.version("asrkit"))
+    parser.add_argument("--version", action="version", version=asrkit.__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
@@ -120,8 +119,7 @@ def _write_shards(flags: argparse.Namespace) -> None:
     problems = corpus.known_problems()
     if len(problems) == len(corpus):
         raise UserError(f"no utterance can be used. The first is {corpus.describe(0, problems[0])}")
-    unreadable = {row: reason for row, reason in problems.items() if reason != NO_TRANSCRIPT}
-    _inspect.warn_of(corpus, unreadable, "cannot be packed")
+    _inspect.warn_of(corpus, corpus.unreadable_rows(), "cannot be packed")
     packed = _pack.pack(corpus, flags.out, round(flags.shard_megabytes * 1e6))
     print(
         f"{flags.out}: {packed.utterances:,} utterances in {packed.shards:,} shards, "

@@ -104,6 +104,10 @@ class Index:
         rows = np.flatnonzero(self.problems.ends > self.problems.starts).tolist()
         return {row: self.problems[row] for row in rows}
 
+    def unreadable_rows(self) -> dict[int, str]:
+        """The known problems, apart from the lack of a transcript."""
+        return {row: why for row, why in self.known_problems().items() if why != NO_TRANSCRIPT}
+
     def bad_rows(self) -> dict[int, str]:
         """What no recipe can train on, with the reasons."""
         seconds, limit = self.seconds, f"the limit is {LONGEST_SECONDS:g} s: list it in segments"
