@@ -50,6 +50,7 @@ class Survey:
         self.allow_commands = allow_commands
         self.watched: dict[str, None] = {}
         self.is_final = True  # False if the same files could give another listing next time.
+        self.failed_commands: dict[str, str] = {}  # With the reasons, so that each runs once.
         self._remote_names: dict[str, set[str]] = {}
 
     def watch(self, path: AnyPath) -> AnyPath:

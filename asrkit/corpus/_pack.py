@@ -15,7 +15,7 @@ from asrkit._files import AnyPath, as_path, matches
 from asrkit._parallel import in_parallel
 from asrkit.corpus import _audio, _index_file, _native
 from asrkit.corpus._audio import Clip
-from asrkit.corpus._index import NO_TRANSCRIPT, Index, Kind
+from asrkit.corpus._index import Index, Kind
 from asrkit.corpus._protos import Example
 from asrkit.corpus._readers.packed import INDEX
 from asrkit.corpus._strings import Strings
@@ -36,8 +36,7 @@ def pack(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
     if corpus.has(Kind.FEATURES).any():
         raise UserError("Lingvo's records hold features and no audio. Train on them as they are.")
     _prepare(folder)
-    unreadable = [row for row, why in corpus.known_problems().items() if why != NO_TRANSCRIPT]
-    rows = corpus.rows_except(unreadable)
+    rows = corpus.rows_except(corpus.unreadable_rows())
     records = zip(rows, in_parallel(lambda row: _record(corpus, row), rows), strict=True)
     progress = iter(tqdm(records, "Packing", len(rows), leave=False, unit="utt", disable=None))
 

@@ -12,7 +12,9 @@ from formats import assert_lists, listed, recording, supervision, write_json, wr
 from asrkit import UserError
 from asrkit.corpus import Corpus, _audio
 from asrkit.corpus._dataset import Data, NotPresent
+from asrkit.corpus._listing import Survey
 from asrkit.corpus._readers import commands
+from asrkit.corpus._readers.values import BadRow
 
 each_format = pytest.mark.parametrize("write", formats.WRITERS, ids=lambda write: write.__name__)
 
@@ -156,3 +158,11 @@ def test_a_shell_command_runs_only_behind_the_flag_and_once(cli, said, tmp_path,
     soundfile.write(said[0].path, noise(2), 16000)
     assert listed(cli, folder, "--allow_shell_commands")[0]["seconds"] == 2
     assert "--allow_shell_commands" in cli("inspect", folder, status=2).err
+
+
+def test_a_command_that_fails_runs_once_for_all_its_utterances(tmp_path):
+    survey, mark = Survey(allow_commands=True), tmp_path / "ran"
+    for _ in range(3):
+        with pytest.raises(BadRow, match="status 3"):
+            commands.output_of(f"echo >> {mark}; exit 3", "here", survey)
+    assert mark.read_text() == "\n"

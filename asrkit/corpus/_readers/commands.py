@@ -36,12 +36,14 @@ def output_of(command: str, where: str, survey: Survey) -> str:
     state = ascii((os.getcwd(), command, _stamps.take(Strings.of(named)).tolist()))
     path = _files.cache_folder() / "commands" / hashlib.sha256(state.encode()).hexdigest()[:32]
     survey.watch(path)
+    if command in survey.failed_commands:
+        raise BadRow(survey.failed_commands[command])
     if not path.exists():
         try:
             with _files.writing(path) as output:
                 _run(command, output)
-        except BadRow:
-            survey.is_final = False
+        except BadRow as fault:
+            survey.is_final, survey.failed_commands[command] = False, str(fault)
             raise
     return str(path)
 
