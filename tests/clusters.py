@@ -11,6 +11,7 @@ import numpy as np
 from corpora import NO_BLOCKS, ROOT, finish, metrics, start
 
 from asrkit.runner._logdir import Logdir
+from asrkit.runner._summaries import read_metrics
 
 ENDLESS = "train.max_steps:1000000;train.save_interval_steps:20"
 
@@ -77,6 +78,10 @@ def wait_until(condition, *processes):
 
 def saved(logdir):
     return max(Logdir(logdir).checkpoints.steps(), default=0)
+
+
+def reported(logdir):
+    return max((line["step"] for line in read_metrics(Logdir(logdir).metrics_file)), default=0)
 
 
 def wait_for_step(step, logdir, *processes):

@@ -54,7 +54,9 @@ def test_the_log_is_quiet_and_results_go_to_standard_output(unbroken):
     _, out, err = unbroken
     assert [line.split()[0] for line in out.splitlines()] == ["Dev", "Dev"]
     ours = ("Running", "Indexing", "There is no", "Train", "Dev", "Learning", "librispeech", "Step")
-    assert all(line.startswith((*ours, "No test", "The run")) for line in err.splitlines()), err
+    assert all(
+        line.startswith((*ours, "Trying", "No test", "The run")) for line in err.splitlines()
+    ), err
 
 
 def test_a_killed_run_ends_exactly_as_an_unbroken_one(launch, unbroken, tmp_path):

@@ -1,5 +1,7 @@
 """Waits for an iterator, but not for ever."""
 
+import contextlib
+import math
 import queue
 import threading
 from collections.abc import Callable, Iterator
@@ -23,10 +25,14 @@ def within(seconds: float, items: Iterator[Any], complaint: Callable[[], str]) -
     def ask() -> Any:
         wanted.put(True)
         try:
-            return answers.get(timeout=min(seconds, threading.TIMEOUT_MAX))
-        except BaseException as error:
+            # A second at a time, so that the time for which the process is suspended is left out.
+            for _ in range(math.ceil(seconds)):
+                with contextlib.suppress(queue.Empty):
+                    return answers.get(timeout=seconds / math.ceil(seconds))
+            raise RunError(complaint())
+        except BaseException:
             _exit.skip_cleanup()  # TensorFlow would wait for the read.
-            raise RunError(complaint()) if isinstance(error, queue.Empty) else error from None
+            raise
 
     threading.Thread(target=serve, daemon=True).start()
     try:

@@ -1,6 +1,5 @@
 """The devices that the flags ask for, and the tf.distribute strategy over them."""
 
-import functools
 import importlib.util
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from asrkit._errors import RunError, UserError
 from asrkit.runner._cluster import Cluster
+
+_HOST_GROUP = 2**30  # Far above the keys that the strategy counts up from 1.
 
 
 class Devices(NamedTuple):
@@ -88,20 +89,20 @@ class Replicas:
         """Every host's values, in order. It waits for them all."""
         table = np.zeros([self.hosts, *np.shape(values)])
         table[self.host] = values
-        return table if self.hosts == 1 else self._sum(tf.constant(table)).numpy() / self.devices
-
-    @functools.cached_property
-    def _sum(self) -> Any:
-        def over_replicas(values: tf.Tensor) -> tf.Tensor:
-            sums = self.strategy.run(lambda: all_reduce(tf.identity(values)))  # A copy on each.
-            return self.strategy.experimental_local_results(sums)[0]
-
-        return tf.function(over_replicas, autograph=False)
-
-
-def all_reduce(values: tf.Tensor) -> tf.Tensor:
-    """Within a replica: the sum over all of them."""
-    return tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, values)
+        if self.hosts == 1:
+            return table
+        # Between the hosts' CPUs, so that it works before their devices are known to match.
+        with tf.device(f"/job:worker/task:{self.host}/device:CPU:0"):
+            sums = tf.raw_ops.CollectiveReduceV2(
+                input=tf.constant(table.ravel()),
+                group_size=self.hosts,
+                group_key=_HOST_GROUP,
+                instance_key=_HOST_GROUP + table.size,  # A key is for one shape.
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+            )
+        return sums.numpy().reshape(table.shape)
 
 
 def _multi_worker(devices: Devices, cluster: Cluster) -> Any:
@@ -110,12 +111,16 @@ def _multi_worker(devices: Devices, cluster: Cluster) -> Any:
     )
     from tensorflow.python.eager import context
 
-    if devices.kind != "GPU" and len(devices.names) != 1:
-        flag = "--tpu" if devices.kind == "TPU" else "--worker_cpus"
-        raise UserError(f"{flag} is for one process: a synchronous cluster cannot use it")
+    if devices.tpu is not None:
+        raise UserError("--tpu takes no cluster: one process drives all of a TPU's hosts")
     # `_peers` takes the place of TensorFlow's two health checks, which have no public switch.
     context.context().configure_coordination_service("")
     CollectiveAllReduceExtended._enable_check_health = False
+    # By itself it would use only the first of several logical CPUs.
+    CollectiveAllReduceExtended._initialize_local_devices = lambda self, resolver, worker: (
+        tuple(f"{worker}/device:{name}" for name in devices.names),
+        devices.kind,
+    )
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": list(cluster.workers)}),
         task_type="worker",

@@ -1,5 +1,6 @@
 """A step's gradient: added up over micro-batches and replicas, divided by its weight, clipped."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,8 +12,10 @@ from asrkit._errors import RunError, UserError
 from asrkit.core import Metric, Seed
 from asrkit.core._input import Batch, Step
 from asrkit.core._recipe import RunParams
-from asrkit.runner._devices import Replicas, all_reduce
+from asrkit.runner._devices import Replicas
 from asrkit.runner._model import Model, added_up, compiled
+
+_log = logging.getLogger(__name__)
 
 
 def uses_xla(p: RunParams, replicas: Replicas) -> bool:
@@ -54,6 +57,8 @@ class Gradients:
 
     def rehearse(self, batch: Batch) -> None:
         """Comes first, on every host. It changes nothing, but shows that this batch fits."""
+        # Said beforehand, because a system that runs out of memory may just kill the process.
+        _log.info("Trying the costliest batch: %s. If memory runs out, %s", *self._advice(batch))
         try:
             self._add([batch], [0], 0, 0, 1.0).numpy()
         except TypeError as error:
@@ -100,7 +105,8 @@ class Gradients:
                 tf.constant(loss_scale, tf.float32),
             )
         except (tf.errors.ResourceExhaustedError, MemoryError):
-            raise RunError(self._out_of_memory(batches[0])) from None
+            size, advice = self._advice(batches[0])
+            raise RunError(f"out of memory on a batch of {size}: {advice}") from None
 
     def _on_each_replica(
         self, batches: Sequence[Batch], counts: tf.Tensor, keys: tf.Tensor, loss_scale: tf.Tensor
@@ -136,16 +142,16 @@ class Gradients:
         gradient = tf.concat([tf.reshape(each, [-1]) for each in self._sums], 0)
         for each in self._sums:
             each.assign(tf.zeros(each.shape), read_value=False)
-        gradient = scale * all_reduce(gradient)
+        replica = tf.distribute.get_replica_context()
+        gradient = scale * replica.all_reduce(tf.distribute.ReduceOp.SUM, gradient)
         norm, most = tf.norm(gradient), self._p.train.clip_norm
         return gradient if most is None else gradient * (most / tf.maximum(norm, most)), norm
 
-    def _out_of_memory(self, batch: Batch) -> str:
-        (rows, frames, _), (_, tokens) = batch.features.values.shape, batch.labels.values.shape
-        size = f"{frames:,} frames and {tokens:,} tokens"
+    def _advice(self, batch: Batch) -> tuple[str, str]:
+        """The batch's size, and how to make it smaller."""
+        rows, frames = batch.features.values.shape[:2]
+        size = f"{rows:,} x {frames:,} frames, with {batch.labels.values.shape[1]:,} tokens each"
         if rows == 1:
-            return f"out of memory on one utterance of {size}. Lower input.max_seconds."
-        return (
-            f"out of memory on a batch of {rows:,} utterances of {size}. Lower "
-            f"input.micro_batch_seconds, which is {self._p.input.micro_batch_seconds:g}."
-        )
+            return size, "lower input.max_seconds."
+        seconds = self._p.input.micro_batch_seconds
+        return size, f"lower input.micro_batch_seconds, which is {seconds:g}."

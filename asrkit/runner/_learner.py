@@ -47,6 +47,7 @@ class Outcome(NamedTuple):
 
 class Learner(abc.ABC):
     variables: dict[str, tf.Variable]  # A checkpoint is restored into them, before `steps`.
+    signal = 0  # One that another process has passed on.
 
     @abc.abstractmethod
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome | None, None, None]:

@@ -53,9 +53,8 @@ def refusal(folder: AnyPath, job: str) -> UserError:
 
 
 def has_writer(folder: AnyPath) -> bool:
-    """For a job on another host, it stays true for a while after a kill."""
-    locked = is_locked(folder)
-    return locked or _live_lease(folder, trust_flock=locked is not None) is not None
+    """It stays true for the rest of the lease if the job freezes, or dies on another host."""
+    return _live_lease(folder, trust_flock=is_locked(folder) is False) is not None
 
 
 def is_locked(folder: AnyPath) -> bool | None:

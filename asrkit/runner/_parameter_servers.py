@@ -125,19 +125,21 @@ class Board:
             time.sleep(0.1)
         return None if self.is_closed else self.notice()
 
-    def send(self, outcome: Outcome | None) -> None:
-        """None only says that this worker is alive."""
+    def send(self, report: Outcome | int) -> None:
+        """A step, or the number of a signal. The number 0 only says that the sender is alive."""
         try:
-            self._session.run(self._send, {self._report: json.dumps(outcome)})
+            self._session.run(self._send, {self._report: json.dumps(report)})
         except tf.errors.CancelledError:
             self.is_closed = True
         except tf.errors.DeadlineExceededError:  # The first server is busy with its files.
             pass
 
-    def receive(self) -> list[Outcome | None]:
+    def receive(self) -> list[Outcome | int]:
         reports = [json.loads(each) for each in self._session.run(self._receive)]
         return [
-            each and Outcome({name: Metric(*pair) for name, pair in each[0].items()}, *each[1:])
+            each
+            if isinstance(each, int)
+            else Outcome({name: Metric(*pair) for name, pair in each[0].items()}, *each[1:])
             for each in reports
         ]
 
@@ -149,7 +151,7 @@ class Board:
         def beat() -> None:
             with contextlib.suppress(tf.errors.OpError):  # `_peers` reports a lost server.
                 while not (self.is_closed or over.wait(0.5)):
-                    self.send(None)
+                    self.send(0)
 
         over = threading.Event()
         threading.Thread(target=beat, daemon=True).start()
@@ -180,9 +182,13 @@ class ServerLearner(Learner):
         while True:
             self._board.post(step=step, fingerprint=self._fingerprint)
             reports = self._board.receive()
-            for outcome in reports or [None]:
-                step += outcome is not None
-                yield outcome
+            for report in reports:
+                if isinstance(report, int):
+                    self.signal = self.signal or report
+                else:
+                    step += 1
+                    yield report
+            yield None
             if reports:
                 heard_at = time.monotonic()
             elif time.monotonic() - heard_at > self._p.peer_seconds:

@@ -42,7 +42,7 @@ class Trainer:
             saved = logdir.checkpoints.read(step)
             logdir.checkpoints.restore(step, learner.variables, saved)
             self._window = Means(json.loads(saved["metrics"]))
-            self._skips = Skips(**json.loads(saved["skips"]))
+            self._skips = Skips(**json.loads(saved.get("skips", "{}")))
 
     def run(self, after_checkpoint: Callable[[], None]) -> None:
         p = self._p.train
@@ -123,7 +123,8 @@ class Trainer:
         """Whether the run is over, and any signal that any host has had. All get one answer."""
         p = self._p.train
         stop = self._leads and self._logdir.stop_requested(p.early_stop_steps)
-        stop, signal = self._replicas.gather([stop, self._signals.received]).max(axis=0)
+        signal = self._signals.received or self._learner.signal
+        stop, signal = self._replicas.gather([stop, signal]).max(axis=0)
         self._signals.note(int(signal))
         return self._step >= p.max_steps or bool(stop), int(signal)
 

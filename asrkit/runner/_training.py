@@ -20,6 +20,7 @@ from asrkit.runner._logdir import Logdir
 from asrkit.runner._model import Model
 from asrkit.runner._parameter_servers import LINGER_SECONDS, Board, ServerLearner, Shards, serve
 from asrkit.runner._peers import Peers, require_free_port
+from asrkit.runner._signals import StopSignals
 from asrkit.runner._trainer import Trainer
 
 _log = logging.getLogger(__name__)
@@ -64,9 +65,7 @@ class Training:
         elif cluster.leads:
             self._as_first_server(cluster, corpus(), after_checkpoint)
         elif cluster.role == "ps":
-            while not self._is_finished():
-                time.sleep(0.5)
-            time.sleep(LINGER_SECONDS)
+            self._as_other_server()
         elif not self._is_finished():
             self._as_worker(cluster, corpus(), after_checkpoint)
 
@@ -79,6 +78,7 @@ class Training:
         step = int(replicas.gather(step)[0])
         if replicas.hosts > 1:
             own = _set_up.fingerprint(p, logdir, corpus)
+            own |= {"number of devices": replicas.devices, "kind of device": replicas.kind == "CPU"}
             for host, theirs in enumerate(replicas.gather(list(own.values())).tolist()):
                 _require_same(own, dict(zip(own, theirs, strict=True)), f"worker {host}")
         with replicas.strategy.scope():
@@ -103,6 +103,16 @@ class Training:
         learner = ServerLearner(p.train, model.weights, cluster.servers, self._board, fingerprint)
         Trainer(p, logdir, step, learner, self._replicas).run(after_checkpoint)
         self._board.close()
+        time.sleep(LINGER_SECONDS)
+
+    def _as_other_server(self) -> None:
+        """It passes a signal on and stays, since the checkpoint needs its part of the weights."""
+        signals = StopSignals()
+        with signals.installed():
+            while not self._is_finished():
+                if signals.received:
+                    self._board.send(signals.received)
+                time.sleep(0.5)
         time.sleep(LINGER_SECONDS)
 
     def _as_worker(

@@ -12,6 +12,7 @@ from clusters import (
     assert_same_training,
     failure,
     kill_at_random,
+    reported,
     saved,
     wait_for_step,
     wait_until,
@@ -19,17 +20,12 @@ from clusters import (
 from corpora import finish, metrics
 
 from asrkit.runner._logdir import Logdir
-from asrkit.runner._summaries import read_metrics
 
 STEPS = 200
 SETTINGS = (
     f"train.max_steps:{STEPS};train.save_interval_steps:7;train.summary_interval_steps:3;"
     "train.warmup_steps:10;input.micro_batch_seconds:2;input.speeds:(0.9, 1.1)"
 )
-
-
-def reported(logdir):
-    return max((line["step"] for line in read_metrics(Logdir(logdir).metrics_file)), default=0)
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +109,7 @@ def test_a_batch_that_is_too_large_fails_before_step_1_and_names_its_key(launch,
     launch.model, settings = "faulty.Faulty", "task.most_frames:300;train.max_steps:8"
     message = failure(launch(tmp_path, settings, "--job=trainer"))
     assert "out of memory on a batch of" in message
-    assert "Lower input.micro_batch_seconds, which is 40" in message
+    assert "lower input.micro_batch_seconds, which is 40" in message
     assert metrics(tmp_path) == []
     finish(launch(tmp_path, f"{settings};input.micro_batch_seconds:3", "--job=trainer"))
 

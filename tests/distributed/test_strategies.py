@@ -8,7 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from clusters import ENDLESS, cluster_spec, failure, free_addresses, saved, wait_for_step
+from clusters import (
+    ENDLESS,
+    cluster_spec,
+    failure,
+    free_addresses,
+    reported,
+    saved,
+    wait_for_step,
+    wait_until,
+)
 from corpora import TINY, finish, metrics, score_file, some_utterances, write_subset
 
 NO_RANDOMNESS = (
@@ -29,7 +38,7 @@ def listening_addresses(process):
     return [socket.inet_ntoa(bytes.fromhex(h)[::-1]) if len(h) == 8 else h for h in hosts]
 
 
-def test_replicas_and_workers_give_the_losses_of_one_and_resume_each_others_runs(launch, tmp_path):
+def test_replicas_and_workers_give_the_losses_of_one_and_a_run_resumes_on_more(launch, tmp_path):
     launch.model, launch.size = "librispeech.Conformer", TINY
     settings = f"{NO_RANDOMNESS};task.heads.transducer.dropout:0;task.heads.transducer.dim:16"
     settings += ";input.micro_batch_seconds:2.5"
@@ -50,8 +59,9 @@ def test_replicas_and_workers_give_the_losses_of_one_and_resume_each_others_runs
         np.testing.assert_allclose(curves(logdir)[:, 0], curves(one)[:20, 0], rtol=1e-4)
         np.testing.assert_allclose(curves(logdir)[:, 1], curves(one)[:20, 1], rtol=1e-3)
 
-    finish(launch(workers, thirty, "--job=trainer"))
-    np.testing.assert_allclose(curves(workers)[:, 0], curves(one)[:, 0], rtol=1e-4)
+    for worker in launch.workers(cpus, thirty, "--job=worker", "--worker_cpus=2"):
+        finish(worker)
+    np.testing.assert_allclose(curves(cpus)[:, 0], curves(one)[:, 0], rtol=1e-4)
 
 
 def test_fewer_utterances_than_replicas_under_slurm_tf_config_and_xla(launch, tmp_path):
@@ -91,21 +101,34 @@ def test_a_local_cluster_listens_on_loopback_and_refuses_a_second_copy(launch, t
     wait_for_step(saved(tmp_path) + 1, tmp_path, *workers)
 
 
-def test_workers_with_different_params_are_refused(launch, tmp_path):
+@pytest.mark.parametrize(
+    ("flag", "what"),
+    [("--model_params_override=train.seed:2", "Params"), ("--worker_cpus=2", "number of devices")],
+)
+def test_workers_that_differ_are_refused(launch, tmp_path, flag, what):
     spec = cluster_spec()
-    workers = [launch(tmp_path, f"train.seed:{n}", *spec, f"--task={n}") for n in (0, 1)]
-    for worker in workers:
-        assert "do not have the same Params" in failure(worker, 2)
+    for worker in [launch(tmp_path, "", *spec), launch(tmp_path, "", *spec, "--task=1", flag)]:
+        assert f"do not have the same {what}" in failure(worker, 2)
 
 
 def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(launch, tmp_path):
     settings = f"{NO_RANDOMNESS};train.max_steps:12"
     spec = cluster_spec(workers=1, servers=2)
     jobs = [("--job=ps", "--task=0"), ("--job=ps", "--task=1"), ("--job=worker",)]
-    processes = [launch(tmp_path / "async", settings, *spec, *job) for job in jobs]
+    logdir = tmp_path / "async"
+    processes = [launch(logdir, settings, *spec, *job) for job in jobs]
     for process in [*processes, launch(tmp_path / "one", settings, "--job=trainer")]:
         finish(process)
-    np.testing.assert_allclose(curves(tmp_path / "async"), curves(tmp_path / "one"), rtol=1e-4)
+    np.testing.assert_allclose(curves(logdir), curves(tmp_path / "one"), rtol=1e-4)
+
+    # The first server cannot save without the second, which therefore passes its signal on.
+    processes = [launch(logdir, f"{settings};train.max_steps:1000000", *spec, *j) for j in jobs]
+    wait_until(lambda: reported(logdir) > 20, *processes)
+    processes[1].terminate()
+    message = failure(processes[0], 143)
+    assert f"Step {saved(logdir)} is saved" in message
+    assert saved(logdir) > 20
+    assert all("has ended" in failure(each) for each in processes[1:])
 
 
 def test_asynchronous_training_outlives_a_worker_but_not_its_server(launch, tmp_path):
