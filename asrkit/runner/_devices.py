@@ -1,6 +1,7 @@
 """The devices that the flags ask for, and the tf.distribute strategy over them."""
 
-import importlib.util
+import importlib.metadata
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,9 +36,7 @@ def choose_devices(
             "device. Choose one kind."
         )
     if tpu is not None:
-        # Checked first, because looking for a TPU asks the cloud's metadata service.
-        if importlib.util.find_spec("libtpu") is None:
-            raise UserError(f"--tpu={tpu}, but this TensorFlow has no TPU support: install [tpu]")
+        _require_tensorflow_for_tpus()
         return Devices("TPU", (), f"the TPU {tpu}", tpu)
     visible = tf.config.list_physical_devices("GPU")
     if on_gpu and len(visible) < (gpus or 1):
@@ -48,6 +47,22 @@ def choose_devices(
     if visible:
         tf.config.set_visible_devices(chosen, "GPU")
     return _use_gpus(chosen) if chosen else _use_cpus(cpus or 1)
+
+
+def _require_tensorflow_for_tpus() -> None:
+    """Before any search for a TPU, which asks the cloud's metadata service."""
+    try:
+        package = importlib.metadata.distribution("tensorflow-tpu")
+    except importlib.metadata.PackageNotFoundError:
+        raise UserError(
+            "--tpu: this TensorFlow has no TPU support. Install asrkit's extra [tpu]."
+        ) from None
+    for file in package.files or ():
+        if file.name.startswith("libtensorflow_cc") and file.size != os.path.getsize(file.locate()):
+            raise UserError(
+                "--tpu: the package tensorflow has overwritten tensorflow-tpu. Run: "
+                f"pip install --force-reinstall --no-deps tensorflow-tpu=={package.version}"
+            )
 
 
 def _use_gpus(gpus: Sequence[Any]) -> Devices:

@@ -6,6 +6,7 @@ lease: a file with the time in it, which it keeps renewing.
 """
 
 import contextlib
+import errno
 import fcntl
 import logging
 import socket
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asrkit import _exit
-from asrkit._errors import UserError
+from asrkit._errors import RunError, UserError
 from asrkit._files import AnyPath
 
 _log = logging.getLogger(__name__)
@@ -42,6 +43,8 @@ def sole_writer(folder: AnyPath, job: str) -> Iterator[None]:
                 raise refusal(folder, job)
             held.enter_context(_leased(folder, job))
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise RunError(f"cannot write to {folder}: {error.strerror}") from None
             raise UserError(
                 f"cannot write to {folder}: {error.strerror}. Change --logdir."
             ) from None

@@ -32,6 +32,7 @@ class Training:
     ) -> None:
         """Opens this process's port. It must come before TensorFlow runs anything."""
         self._p, self._logdir, self._cluster = p, logdir, cluster
+        self._was_finished = self._is_finished()  # Then no peer of an asynchronous run would wait.
         if cluster and cluster.listens:
             require_free_port(cluster)
         self._replicas = Replicas(devices, None if cluster and cluster.servers else cluster)
@@ -50,7 +51,7 @@ class Training:
         with contextlib.ExitStack() as stack:
             if cluster and not cluster.servers:
                 stack.enter_context(Peers(cluster, p.peer_seconds).watched())
-            elif cluster and (cluster.leads or not self._is_finished()):
+            elif cluster and not self._was_finished:
                 stack.enter_context(Peers(cluster, p.peer_seconds).watched(self._is_finished))
                 self._board = Board(cluster.servers[0], p, len(cluster.workers))
                 if cluster.role == "worker":
@@ -62,11 +63,17 @@ class Training:
         cluster = self._cluster
         if not (cluster and cluster.servers):
             self._in_step(corpus(), after_checkpoint)
+        elif self._was_finished:
+            if cluster.leads:
+                _set_up.prepare(self._p, self._logdir, corpus())
+            if not self._is_finished():
+                raise RunError("the last checkpoint was damaged. Start every process again.")
+            _log.info("The run is finished already")
         elif cluster.leads:
             self._as_first_server(cluster, corpus(), after_checkpoint)
         elif cluster.role == "ps":
             self._as_other_server()
-        elif not self._is_finished():
+        else:
             self._as_worker(cluster, corpus(), after_checkpoint)
 
     def _is_finished(self) -> bool:

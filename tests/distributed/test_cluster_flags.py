@@ -98,7 +98,19 @@ def test_a_wrong_cluster_is_explained(spec, task, mode, environment, message):
         (("cpu", None, None, "local"), "different kinds"),
     ],
 )
-def test_a_device_that_is_not_there_is_an_error(flags, message, monkeypatch):
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)  # Never look for a TPU.
+def test_a_device_that_is_not_there_is_an_error(flags, message):
     with pytest.raises(UserError, match=message):
         choose_devices(*flags)
+
+
+def test_an_overwritten_tpu_package_is_noticed(tmp_path, monkeypatch):
+    (info := tmp_path / "tensorflow_tpu-2.20.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: tensorflow_tpu\nVersion: 2.20.0\n")
+    (info / "RECORD").write_text("libtensorflow_cc.so.2,,3\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    (tmp_path / "libtensorflow_cc.so.2").write_text("tpu")
+    assert choose_devices(None, None, None, "local").kind == "TPU"  # It connects to nothing yet.
+    (tmp_path / "libtensorflow_cc.so.2").write_text("ordinary")
+    with pytest.raises(UserError, match=r"--no-deps tensorflow-tpu==2\.20\.0"):
+        choose_devices(None, None, None, "local")

@@ -157,7 +157,7 @@ def test_the_evaler_outlasts_deleted_checkpoints_and_gives_up_on_a_dead_trainer(
     settings = f"{ENDLESS};train.save_interval_steps:3;train.keep_checkpoints:1"
     trainer = launch(tmp_path, f"{settings};train.wait_seconds:3", "--job=trainer")
     wait_for_step(1, tmp_path, trainer)
-    evaler, scores = launch(tmp_path, "", "--job=evaler_dev"), tmp_path / "eval_dev"
+    evaler, scores = launch(tmp_path, "", "--job=controller,evaler_dev"), tmp_path / "eval_dev"
     claimed = []
 
     def delete_what_is_claimed():

@@ -154,6 +154,10 @@ def test_asynchronous_training_outlives_a_worker_but_not_its_server(launch, tmp_
     finish(first), finish(second)
     assert score_file(tmp_path / f"decoder_dev/score-{last:08d}.txt")["total_samples"] > 0
     assert metrics(tmp_path)[-1]["loss"] < metrics(tmp_path)[0]["loss"]
+    assert (
+        "finished already"
+        in finish(launch(tmp_path, f"train.warmup_steps:10;train.max_steps:{last}", *spec))[1]
+    )
 
 
 @pytest.mark.parametrize(
