@@ -58,14 +58,13 @@ def test_a_run_leaves_a_page_that_needs_nothing_else_and_keeps_text_as_text(trai
 def test_the_worst_come_first_with_each_error_marked_and_a_long_run_stays_small(tmp_path):
     logdir = Logdir(tmp_path)
     logdir.train.mkdir()
-    logdir.checkpoints.save(7, {})
     write_values(logdir.dev_decoder.file(7), {"wer": 0.5})
     logdir.dev_decoder.references_file.write_text("right a b\none a b c\nthree a b c d e\n")
     logdir.dev_decoder.hypotheses_file(7).write_text("right a b\none a c\nthree x b d e y\n")
     lines = (json.dumps({"step": step, "loss": 1 / step}) for step in range(1, 50_000))
     logdir.metrics_file.write_text("\n".join(lines) + '\n{"step": 5')
 
-    write_report(registry.get_params("demo.Conformer"), logdir)
+    write_report(registry.get_params("demo.Conformer"), logdir, newest=7)
 
     text = logdir.report_file.read_text()
     rows = [line[8:] for line in text.splitlines() if line.startswith("<tr><td>")]

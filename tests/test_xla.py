@@ -13,29 +13,36 @@ from asrkit.core._input import Batch, Step
 from asrkit.core._layer import named_weights
 from asrkit.runner._devices import Devices, Replicas
 from asrkit.runner._gradients import Gradients
+from asrkit.runner._optimizer import Optimizer
 
+FORBIDDEN = r"\w\[[\d,]*(?:<=|\?)|set-dimension-size|f64\[|c128\[|custom-call|Asrkit"
 BINS, TOKENS = 24, 9
 LABELS = Padded(tf.constant([[1, 2, 2], [4, 0, 0], [7, 3, 0]]), tf.constant([3, 1, 2]))
 BATCH = Batch(testing.random_padded([45, 21, 33], BINS), LABELS)
+BATCH_SPEC = Input._batch_spec.fget(SimpleNamespace(feature_dim=BINS))
 
 
 def gradients_of(recipe, overrides):
     p = registry.get_params(recipe).FromText(f"task.encoder.num_blocks:1;{overrides}")
     tf.random.set_seed(0)
     task = p.task.Instantiate(BINS, TOKENS)
-    input = SimpleNamespace(_batch_spec=Input._batch_spec.fget(SimpleNamespace(feature_dim=BINS)))
+    input = SimpleNamespace(_batch_spec=BATCH_SPEC)
     model = SimpleNamespace(task=task, weights=named_weights(task), input=input)
     return Gradients(p, model, Replicas(Devices()))
 
 
 def hlo(gradients):
-    """Of the function that the trainer runs: traced for any shape, and compiled for this one."""
+    """Of a whole step, as a TPU would get it: traced for any shape, and compiled for this one."""
+    optimizer = Optimizer(gradients._p.train, named_weights(gradients._task))
+
+    def step(batch, count, key, number):
+        metrics = gradients.backward(batch, count, key, number)
+        optimizer.update(gradients._reduce(number)[0], number, number)
+        return metrics
+
     rest = (tf.constant(2), tf.constant([1, 2], tf.int64), tf.constant(1.0))
-    any_shape = tf.nest.map_structure(
-        lambda x: tf.TensorSpec([None, None, BINS][: x.ndim], x.dtype), BATCH
-    )
-    signature = [any_shape, *map(tf.TensorSpec.from_tensor, rest)]
-    traced = tf.function(gradients.backward.python_function, signature, False, jit_compile=True)
+    signature = [BATCH_SPEC, *map(tf.TensorSpec.from_tensor, rest)]
+    traced = tf.function(step, signature, autograph=False, jit_compile=True)
     return traced.experimental_get_compiler_ir(BATCH, *rest)
 
 
@@ -45,8 +52,13 @@ def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(reci
 
     assert "bf16[" in text
     assert " while(" in text  # The loss is there.
-    assert not re.findall(r"\w+\[[\d,]*(?:<=|\?).*?\]|set-dimension-size|f64\[|c128\[", text)
-    assert not re.findall(r"custom-call|Asrkit", text)
+    assert not re.findall(FORBIDDEN, text)
+
+
+@pytest.mark.parametrize("flawed", [lambda x: x[x > 0], lambda x: tf.cast(x, tf.float64)])
+def test_that_check_sees_a_dynamic_dimension_and_float64(flawed):
+    traced = tf.function(flawed, autograph=False, jit_compile=True)
+    assert re.findall(FORBIDDEN, traced.experimental_get_compiler_ir(tf.ones([3]))(stage="hlo"))
 
 
 SMALL = (

@@ -7,6 +7,7 @@ again with `ops/loopback.cc` preloaded, which narrows the address as the socket 
 import importlib.util
 import os
 import sys
+from pathlib import Path
 
 from asrkit._errors import RunError
 from asrkit.runner._cluster import loopback_of
@@ -18,6 +19,8 @@ def confine(address: str) -> None:
     """It returns only in the second start, which has the same process id."""
     if _EARLIER in os.environ:  # Children are not to inherit the library.
         os.environ["LD_PRELOAD"] = os.environ.pop(_EARLIER)
+        if b"/_loopback." not in Path("/proc/self/maps").read_bytes():
+            raise RunError("LD_PRELOAD has no effect here, so the port cannot be kept to loopback")
         return
     spec = importlib.util.find_spec("asrkit.ops._loopback")
     if spec is None or spec.origin is None:

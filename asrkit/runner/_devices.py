@@ -149,7 +149,8 @@ def _multi_worker(devices: Devices, cluster: Cluster) -> Any:
 def _tpu(name: str) -> Any:
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
-        tf.config.experimental_connect_to_cluster(resolver)
+        # The input's ops are loaded in this process only, so it stays the default device.
+        tf.config.experimental_connect_to_cluster(resolver, make_master_device_default=False)
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
     except (tf.errors.NotFoundError, ValueError) as error:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from asrkit import _exit
 from asrkit._errors import RunError, UserError
 from asrkit.core import Metric, Seed
 from asrkit.core._input import Batch, Step
@@ -105,6 +106,7 @@ class Gradients:
                 tf.constant(loss_scale, tf.float32),
             )
         except (tf.errors.ResourceExhaustedError, MemoryError):
+            _exit.skip_cleanup()  # After this, XLA's destructors can corrupt the heap.
             size, advice = self._advice(batches[0])
             raise RunError(f"out of memory on a batch of {size}: {advice}") from None
 

@@ -10,7 +10,7 @@ from asrkit._files import AnyPath
 from asrkit._scoring import aligned
 from asrkit.core._recipe import RunParams
 from asrkit.runner._charts import Series, chart
-from asrkit.runner._logdir import Logdir, Scores
+from asrkit.runner._logdir import Logdir, Scores, read_values
 from asrkit.runner._summaries import read_metrics
 
 _WORST = 20
@@ -36,21 +36,24 @@ pre { background: #f5f6f9; padding: 1em; overflow-x: auto; }
 """
 
 
-def write_report(p: RunParams, logdir: Logdir) -> None:
+def write_report(p: RunParams, logdir: Logdir, newest: int) -> None:
+    best = int(read_values(logdir.best_file).get("step", newest))
     page = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{escape(p.model)}</title><style>{_STYLE}</style><h1>{escape(p.model)}</h1>",
-        *_curves(p, logdir),
+        *_curves(p, logdir, newest, best),
         *_spectrograms(logdir),
-        *_worst_utterances(logdir, by_character=p.task.cls._headline(p.task) == "cer"),
+        *_worst_utterances(
+            logdir.dev_decoder, best, by_character=p.task.cls._headline(p.task) == "cer"
+        ),
         f"<h2>Params</h2><pre>{escape(p.ToText())}</pre></html>\n",
     ]
     _files.write_text(logdir.report_file, "\n".join(page))
 
 
-def _curves(p: RunParams, logdir: Logdir) -> Iterator[str]:
+def _curves(p: RunParams, logdir: Logdir, newest: int, best: int) -> Iterator[str]:
     lines, headline = read_metrics(logdir.metrics_file), p.task.cls._headline(p.task)
 
     def trained(name: str) -> Series:
@@ -61,8 +64,8 @@ def _curves(p: RunParams, logdir: Logdir) -> Iterator[str]:
         return {f.name.partition("_")[2].title(): Scores(f).history(name) for f in folders}
 
     label = headline.upper() if len(headline) <= 3 else headline.title()
-    scores, best = scored("decoder", headline), logdir.best_step()
-    facts = [f"Step {logdir.newest_step():,} of {p.train.max_steps:,} is saved."]
+    scores = scored("decoder", headline)
+    facts = [f"Step {newest:,} of {p.train.max_steps:,} is saved."]
     facts += [
         f"{dataset} {label} at step {best:,}: {series[best]:.2%}."
         for dataset, series in scores.items()
@@ -91,8 +94,7 @@ def _spectrograms(logdir: Logdir) -> Iterator[str]:
             yield f"<figure><figcaption>{caption}</figcaption>{image}</figure>"
 
 
-def _worst_utterances(logdir: Logdir, by_character: bool) -> Iterator[str]:
-    decoder, step = logdir.dev_decoder, logdir.best_step()
+def _worst_utterances(decoder: Scores, step: int, by_character: bool) -> Iterator[str]:
     if not (decoder.hypotheses_file(step).exists() and decoder.references_file.exists()):
         return
     heard = _transcripts(decoder.hypotheses_file(step))

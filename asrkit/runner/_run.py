@@ -133,7 +133,7 @@ class Run:
         news = (steps, _files.matches(self._logdir.path, "*/score-*.txt"))
         if steps and news != self._reported:
             self._reported = news
-            write_report(self._p, self._logdir)
+            write_report(self._p, self._logdir, newest=steps[-1])
 
     def _follow(self) -> None:
         """Acts on new checkpoints and scores until training is over and all is scored."""

@@ -21,7 +21,7 @@ from corpora import finish, metrics
 
 from asrkit.runner._logdir import Logdir
 
-STEPS = 200
+STEPS = 400
 SETTINGS = (
     f"train.max_steps:{STEPS};train.save_interval_steps:7;train.summary_interval_steps:3;"
     "train.warmup_steps:10;input.micro_batch_seconds:2;input.speeds:(0.9, 1.1)"
@@ -71,14 +71,14 @@ def test_a_stalled_input_ends_its_worker_and_then_the_other(launch, tmp_path):
     launch.model, stall = "faulty.Faulty", tmp_path / "stall"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STALL", str(stall))
-        workers = launch.workers(tmp_path, f"{ENDLESS};input.stall_seconds:5", "--job=worker")
+        workers = launch.workers(tmp_path, f"{ENDLESS};input.stall_seconds:10", "--job=worker")
     wait_for_step(1, tmp_path, *workers)
 
     stall.touch()
 
     messages = " ".join(failure(worker) for worker in workers)
     assert "the input has stalled: the batch that starts with" in messages
-    assert "has not come in 5 s (input.stall_seconds)" in messages
+    assert "has not come in 10 s (input.stall_seconds)" in messages
 
 
 def test_steps_that_are_not_finite_are_skipped_by_all_and_many_stop_the_run(launch, tmp_path):
