@@ -1,6 +1,6 @@
 load("//:asrkit/ops/native.bzl", "FLAGS", "KERNELS", "LIBRARIES", "LINK_FLAGS", "NOT_KERNELS", "TENSORFLOW")
 
-HEADERS = glob(["asrkit/ops/*.h"])
+HEADERS = glob(["asrkit/ops/**/*.h"])
 
 RECIPES = glob(["params/*.py"])
 

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(wildcard asrkit/ops/*.cc asrkit/ops/*.h)
+NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h search/*.cc search/*.h))
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
 .PHONY: install demo test lint format clean

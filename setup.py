@@ -16,7 +16,7 @@ def library(path: str, sources: list[str]) -> Pybind11Extension:
     return Pybind11Extension(
         f"asrkit.{path.replace('/', '.')}",
         [f"asrkit/ops/{name}" for name in sources],
-        depends=[*glob("asrkit/ops/*.h"), "asrkit/ops/native.bzl"],
+        depends=[*glob("asrkit/ops/**/*.h", recursive=True), "asrkit/ops/native.bzl"],
         extra_compile_args=list(NATIVE["FLAGS"]),
         extra_link_args=list(NATIVE["LINK_FLAGS"]),
         cxx_std=17,

@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from asrkit._errors import RunError, UserError
 
@@ -19,8 +19,11 @@ if importlib.util.find_spec("asrkit.params") is None:
     )
 
 
-def load(model: str | os.PathLike[str]) -> "Recognizer":
-    """Loads the model in a logdir: its best checkpoint on Dev, else its newest."""
+def load(model: str | os.PathLike[str], **search: Any) -> "Recognizer":
+    """Loads the model in a logdir: its best checkpoint on Dev, else its newest.
+
+    `search` has settings such as `beam_size`, `lm` and `hotwords`. See docs/decoding.md.
+    """
     from asrkit.inference import Recognizer  # Late, because it imports TensorFlow.
 
-    return Recognizer(model)
+    return Recognizer(model, **search)

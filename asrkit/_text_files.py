@@ -64,12 +64,16 @@ def beginning(path: AnyPath) -> str:
 
 def read_text(path: AnyPath) -> str:
     """Lines end in "\\n"."""
+    return "".join(blocks(path))
+
+
+def blocks(path: AnyPath) -> Iterator[str]:
+    """The text in pieces that may end anywhere."""
     with _opened(path, whole=True) as file:
-        blocks, line = [], 1
+        line = 1
         while block := file.read(1 << 20):
-            blocks.append(_check_text(path, block, line))
+            yield _check_text(path, block, line)
             line += block.count("\n")
-        return "".join(blocks)
 
 
 def all_lines(path: AnyPath) -> Iterator[str]:

@@ -1,17 +1,18 @@
-"""Text in any script: its plain form, and whether it is written without spaces."""
+"""Text in any script: its plain form, its case, and where its words part."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-_UNSPACED = (
-    "\u0e00-\u109f"  # Thai, Lao, Tibetan, Myanmar
-    "\u1780-\u17ff"  # Khmer
-    "\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\uff66-\uff9f"  # kana
-    "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Han
+_KANA_AND_HAN = (
+    "\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\uff66-\uff9f"
+    "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 )
+_UNSPACED = f"\u0e00-\u109f\u1780-\u17ff{_KANA_AND_HAN}"  # Thai, Lao, Tibetan, Myanmar; Khmer.
+_WORD_OF_ITS_OWN = re.compile(f"[{_KANA_AND_HAN}]")
 _UNSPACED_LETTER = re.compile(f"[{_UNSPACED}]")
 _NEEDLESS_SPACE = re.compile(f"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
+_TAG = re.compile(r"\[\w+\]|</?\w+>")
 _WIDTH_VARIANTS = re.compile("[\uff01-\uffee]+")
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 # Kept whole: a tag like [noise], a mark between digits, an apostrophe or raised dot inside a word.
@@ -45,3 +46,21 @@ def is_unspaced(texts: Iterable[str]) -> bool:
     """Whether most of the text is in a script that does not part its words."""
     joined = "".join(texts).replace(" ", "")
     return 2 * len(_UNSPACED_LETTER.findall(joined)) > len(joined)
+
+
+def part_words(text: str) -> str:
+    """Puts spaces around each character of Chinese and Japanese, which then counts as a word."""
+    return text if text.isascii() else _WORD_OF_ITS_OWN.sub(r" \g<0> ", text)
+
+
+def join_words(words: Iterable[str]) -> str:
+    return _NEEDLESS_SPACE.sub("", " ".join(words))
+
+
+def case_of(texts: Iterable[str]) -> Callable[[str], str]:
+    """Turns a text into the one case that these have, tags apart. With both, it changes nothing."""
+    letters = _TAG.sub("", " ".join(texts))
+    if not (letters.isupper() or letters.islower()):
+        return str
+    change = str.upper if letters.isupper() else str.lower
+    return lambda text: " ".join(w if _TAG.fullmatch(w) else change(w) for w in text.split(" "))

@@ -4,8 +4,9 @@ from asrkit import registry
 from asrkit.core import Recipe, TrainParams
 from asrkit.corpus import An4
 from asrkit.inputs import LogMel, SpecAugment, SpeechInput, Words
+from asrkit.layers import Chunks
 from asrkit.layers import Conformer as ConformerEncoder
-from asrkit.tasks.asr import AsrTask
+from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead, TransformerHead
 
 
 @registry.RegisterSingleTaskModel
@@ -56,3 +57,33 @@ class Conformer(Recipe):
 
     def Test(self) -> An4.Params:
         return An4.Params(split="test")
+
+
+@registry.RegisterSingleTaskModel
+class ConformerTransducer(Conformer):
+    """The same encoder under a transducer, with auxiliary CTC."""
+
+    def Task(self) -> AsrTask.Params:
+        transducer = TransducerHead.Params(dim=96, context=1, dropout=0.3)
+        return (
+            super().Task().Set(heads={"transducer": transducer, "ctc": CtcHead.Params(weight=0.5)})
+        )
+
+
+@registry.RegisterSingleTaskModel
+class ConformerAttention(Conformer):
+    """The same encoder under a Transformer decoder, trained and searched together with CTC."""
+
+    def Task(self) -> AsrTask.Params:
+        attention = TransformerHead.Params(weight=0.3, dim=96, num_blocks=1, feed_forward_ratio=2)
+        heads = {"attention": attention, "ctc": CtcHead.Params(weight=0.7)}
+        return super().Task().Set(heads=heads, decode_with="attention")
+
+
+@registry.RegisterSingleTaskModel
+class ConformerStreaming(Conformer):
+    """The CTC model for live audio, in chunks of 320 ms."""
+
+    def Task(self) -> AsrTask.Params:
+        chunks = Chunks.Params(training_sizes=(4, 8, 8, 16), history=8)
+        return super().Task().Set(**{"encoder.chunks": chunks})

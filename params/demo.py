@@ -4,8 +4,9 @@ from asrkit import registry
 from asrkit.core import Recipe, TrainParams
 from asrkit.corpus import SyntheticDigits
 from asrkit.inputs import LogMel, SpecAugment, SpeechInput, Words
+from asrkit.layers import BiLstm, Chunks
 from asrkit.layers import Conformer as ConformerEncoder
-from asrkit.tasks.asr import AsrTask
+from asrkit.tasks.asr import AsrTask, LstmHead
 
 
 @registry.RegisterSingleTaskModel
@@ -51,3 +52,24 @@ class Conformer(Recipe):
 
     def Test(self) -> SyntheticDigits.Params:
         return SyntheticDigits.Params(split="test")
+
+
+@registry.RegisterSingleTaskModel
+class ConformerStreaming(Conformer):
+    """The same for `asrkit transcribe --stream`."""
+
+    def Task(self) -> AsrTask.Params:
+        return super().Task().Set(**{"encoder.chunks": Chunks.Params(history=16)})
+
+
+@registry.RegisterSingleTaskModel
+class Las(Conformer):
+    """A tiny Listen, Attend and Spell model."""
+
+    def Task(self) -> AsrTask.Params:
+        return AsrTask.Params(
+            encoder=BiLstm.Params(dim=64, num_blocks=1, subsampling_channels=16, dropout=0.0),
+            heads={
+                "attention": LstmHead.Params(dim=64, num_layers=1, attention_dim=32, dropout=0.0)
+            },
+        )

@@ -4,18 +4,22 @@ from asrkit import registry
 from asrkit.core import Recipe, TrainParams
 from asrkit.corpus import LibriSpeech
 from asrkit.inputs import SentencePieces, SpeechInput
+from asrkit.layers import BiLstm, Chunks
 from asrkit.layers import Conformer as ConformerEncoder
-from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead
+from asrkit.tasks.asr import AsrTask, CtcHead, LstmHead, TransducerHead, TransformerHead
 
 
 @registry.RegisterSingleTaskModel
 class Conformer(Recipe):
-    """The paper's medium model: 16 blocks of width 256, a transducer with auxiliary CTC."""
+    """The paper's medium model: 16 blocks of width 256, a pruned transducer and CTC."""
 
     def Task(self) -> AsrTask.Params:
         return AsrTask.Params(
             encoder=ConformerEncoder.Params(dim=256, num_blocks=16, num_heads=4),
-            heads={"transducer": TransducerHead.Params(), "ctc": CtcHead.Params(weight=0.3)},
+            heads={
+                "transducer": TransducerHead.Params(window=5),
+                "ctc": CtcHead.Params(weight=0.3),
+            },
         )
 
     def Input(self) -> SpeechInput.Params:
@@ -72,3 +76,35 @@ class ConformerCtc(Conformer):
 
     def Task(self) -> AsrTask.Params:
         return super().Task().Set(heads={"ctc": CtcHead.Params()})
+
+
+@registry.RegisterSingleTaskModel
+class ConformerAttention(Conformer):
+    """The medium model with a Transformer decoder, trained and searched together with CTC."""
+
+    def Task(self) -> AsrTask.Params:
+        heads = {"attention": TransformerHead.Params(weight=0.7), "ctc": CtcHead.Params(weight=0.3)}
+        return super().Task().Set(heads=heads)
+
+
+@registry.RegisterSingleTaskModel
+class ConformerStreaming(Conformer):
+    """The medium model for live audio, in chunks of 160 ms or more."""
+
+    def Task(self) -> AsrTask.Params:
+        p = super().Task()
+        p.encoder.Set(chunks=Chunks.Params(), kernel_size=15)
+        return p
+
+
+@registry.RegisterSingleTaskModel
+class Las(Conformer):
+    """Listen, Attend and Spell: convolutions and BiLSTMs, under an LSTM decoder with attention."""
+
+    def Task(self) -> AsrTask.Params:
+        return AsrTask.Params(
+            encoder=BiLstm.Params(), heads={"attention": LstmHead.Params(dim=1024)}
+        )
+
+    def Train(self) -> TrainParams:
+        return super().Train().Set(learning_rate=1e-3, warmup_steps=2000)

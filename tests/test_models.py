@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from random_models import rows_of, with_random_weights
 
 from asrkit import UserError, testing
 from asrkit.core import Layer, Padded, Seed
 from asrkit.core._layer import named_weights
-from asrkit.layers import Conformer, LayerNorm, dropout
+from asrkit.layers import BiLstm, Chunks, Conformer, LayerNorm, dropout
 from asrkit.layers._attention import rotate
 from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead
 
@@ -19,18 +20,68 @@ def small(**changes):
     return Conformer.Params(dim=16, num_blocks=2, num_heads=2, kernel_size=5).Set(**changes)
 
 
-def with_random_weights(module):
-    """The initial biases would hide a leak from the padding, and make every output blank."""
-    for name, variable in named_weights(module).items():
-        variable.assign(tf.random.normal(variable.shape, float(name.endswith("scale")), 0.3))
-    return module
-
-
 @pytest.mark.parametrize(
-    "changes", [{}, {"kernel_size": 4, "convolution_first": True, "attention_reach": 1}]
+    "changes",
+    [
+        {},
+        {"kernel_size": 4, "convolution_first": True, "attention_reach": 1},
+        {"subsampling": 8, "depthwise_subsampling": True},
+        {"chunks": Chunks.Params(size=2, history=1)},
+    ],
 )
 def test_the_conformer_keeps_the_layer_contract(changes):
     testing.check_layer(with_random_weights(small(**changes).Instantiate(11)))
+
+
+def test_the_lstm_encoder_keeps_the_layer_contract_and_each_direction_is_keras():
+    encoder = with_random_weights(BiLstm.Params(dim=5, num_blocks=2).Instantiate(11))
+    testing.check_layer(encoder)
+
+    block, x = encoder.blocks[0], testing.random_padded([7], 5)
+    keras = tf.keras.layers.Bidirectional(tf.keras.layers.LSTM(5, return_sequences=True))
+    keras.build(x.values.shape)
+    kernels, biases = np.split(block.from_input.kernel, 2, 1), np.split(block.from_input.bias, 2)
+    lean = np.repeat([0, 1, 0, 0], 5)
+    keras.set_weights(
+        [w for n in (0, 1) for w in (kernels[n], block.recurrent[n], biases[n] + lean)]
+    )
+    np.testing.assert_allclose(block(x), block.output(keras(x.values)), atol=1e-5)
+
+
+@pytest.mark.parametrize("chunks_at_once", [1, 3])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"chunks": Chunks.Params(size=2, history=3)},
+        {"chunks": Chunks.Params(size=1, history=0), "kernel_size": 1},
+        {"chunks": Chunks.Params(size=3), "attention_reach": 2, "convolution_first": True},
+        {"chunks": Chunks.Params(size=2), "subsampling": 8, "depthwise_subsampling": True},
+    ],
+)
+def test_steps_equal_the_whole_and_their_state_is_bounded(changes, chunks_at_once):
+    encoder = with_random_weights(small(**changes).Instantiate(11))
+    x, size = testing.random_padded([101], 11), encoder._step_frames() * chunks_at_once
+    state, steps = encoder._initial_state(1), []
+    for first in range(0, 101, size):
+        part = x.values[:, first : first + size]
+        y, state = encoder._step(Padded(part, tf.shape(part)[1:2]), state)
+        steps.append(y.values)
+        assert state.blocks[0].attention.shape[3] <= encoder.p.chunks.history
+    np.testing.assert_allclose(np.concatenate(steps, 1), encoder(x).values, atol=1e-4)
+
+
+def test_training_draws_each_chunk_size_and_looks_exactly_that_far_ahead():
+    chunks = Chunks.Params(size=5, training_sizes=(1, 2, 4))
+    encoder, x = small(chunks=chunks, dropout=0).Instantiate(8), testing.random_padded([32], 8)
+
+    def frames_seen_by_the_first(seed):
+        with tf.GradientTape() as tape:
+            tape.watch(x.values)
+            first = encoder(x, seed).values[0, 0, 0]
+        return np.flatnonzero(np.abs(tape.gradient(first, x.values)[0]).sum(1)).max() + 1
+
+    assert frames_seen_by_the_first(None) == 20
+    assert {frames_seen_by_the_first(Seed([1, step])) for step in range(12)} == {4, 8, 16}
 
 
 def test_attention_sees_no_further_than_its_reach():
@@ -93,12 +144,6 @@ def test_dropout_is_unbiased_and_decided_by_its_seed():
     np.testing.assert_array_equal(first, again)
     assert ((first == 0) & (other == 0)).mean() == pytest.approx(0.01, abs=0.003)
     assert dropout(x, 0.1, None) is x
-
-
-def rows_of(x):
-    return [
-        row[:length] for row, length in zip(*(each.numpy().tolist() for each in x), strict=True)
-    ]
 
 
 def test_ctc_search_merges_repeats_and_drops_blanks():

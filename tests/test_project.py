@@ -13,7 +13,7 @@ from asrkit.core._recipe import RunParams, TrainParams
 from asrkit.hyperparams import _CLASSES
 
 BASE = {"_errors", "_params_text", "_params_types", "hyperparams", "_parallel", "_writing_systems"}
-BASE |= {"_exit", "_files", "_remote", "_tensorflow", "_text_files"}
+BASE |= {"_exit", "_files", "_remote", "_tensorflow", "_text_files", "_transcripts"}
 CORE = BASE | {"corpus", "core"}
 MAY_IMPORT = {
     "corpus": BASE,
@@ -22,13 +22,15 @@ MAY_IMPORT = {
     "registry": CORE,
     "testing": CORE,
     "_scoring": {"ops"},
+    "_error_analysis": {"_scoring"},
+    "_kneser_ney": set(),
     "layers": CORE | {"ops"},
     "inputs": CORE | {"ops"},
     "tasks": CORE | {"ops", "layers", "_scoring"},
     "params": CORE | {"registry", "layers", "inputs", "tasks"},
     "runner": CORE | {"registry", "_scoring"},
     "inference": CORE | {"runner"},
-    "cli": CORE | {"registry", "runner", "inference", "_scoring"},
+    "cli": CORE | {"registry", "runner", "inference", "_scoring", "_error_analysis", "_kneser_ney"},
     "__init__": BASE | {"inference"},
     **dict.fromkeys(BASE, BASE),
 }

@@ -22,8 +22,8 @@ BATCH = Batch(testing.random_padded([45, 21, 33], BINS), LABELS)
 BATCH_SPEC = Input._batch_spec.fget(SimpleNamespace(feature_dim=BINS))
 
 
-def gradients_of(recipe, overrides):
-    p = registry.get_params(recipe).FromText(f"task.encoder.num_blocks:1;{overrides}")
+def gradients_of(recipe, overrides, blocks=1):
+    p = registry.get_params(recipe).FromText(f"task.encoder.num_blocks:{blocks};{overrides}")
     tf.random.set_seed(0)
     task = p.task.Instantiate(BINS, TOKENS)
     input = SimpleNamespace(_batch_spec=BATCH_SPEC)
@@ -101,6 +101,30 @@ def test_recomputing_repeats_the_same_dropout():
         loss_and_gradient(f"task.encoder.recompute:{r}") for r in (False, True)
     )
     np.testing.assert_allclose(again, kept, atol=1e-5)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_weight_noise_changes_the_gradient_in_its_time_and_leaves_the_weights_alone(native, xla):
+    noise = f"train.xla:{xla};train.weight_noise:0.05;train.weight_noise_after_steps:1"
+    gradients = gradients_of("librispeech.Conformer", f"{SMALL};{NO_DROPOUT};{noise}")
+    before = [each.numpy() for each in gradients._weights]
+    gradients.rehearse(BATCH)
+    clean, noisy, again, other = (
+        gradients.compute(Step([BATCH], [2], 0, 0), step, 1).values.numpy() for step in (1, 2, 2, 3)
+    )
+    np.testing.assert_allclose(clean, native[1], atol=1e-3)
+    np.testing.assert_array_equal(noisy, again)
+    assert min(np.abs(noisy - each).max() for each in (clean, other)) > 0.01
+    np.testing.assert_equal([each.numpy() for each in gradients._weights], before)
+
+
+def test_the_aids_to_training_lower_too():
+    aids = (
+        "task.consistency:Consistency;task.intermediate_blocks:(1,);train.weight_noise:0.01;"
+        "task.encoder.subsampling:8;task.encoder.depthwise_subsampling:True"
+    )
+    text = hlo(gradients_of("demo.Conformer", f"train.xla:True;{aids}", blocks=2))(stage="hlo")
+    assert not re.findall(FORBIDDEN, text)
 
 
 def test_xla_does_not_optimise_the_recomputation_away():

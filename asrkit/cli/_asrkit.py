@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import asrkit
 from asrkit import registry
 from asrkit._errors import UserError
-from asrkit.cli import _inspect, _process, _score, _transcribe
+from asrkit.cli import _formats, _inspect, _lm, _process, _score, _transcribe
 from asrkit.corpus import _download, _pack
 from asrkit.corpus._detect import open_corpus
 
@@ -55,30 +55,62 @@ def _parser() -> argparse.ArgumentParser:
     pack.add_argument(
         "--shard_megabytes", type=_positive, default=256, metavar="N", help="default: %(default)s"
     )
-    for each in (inspect, pack):
+
+    transcribe = command("transcribe", _transcribe.transcribe, "write down the words in audio")
+    _add_model(transcribe, default_format="text")
+    _add_search(transcribe)
+
+    align = command("align", _transcribe.align, "find the times of the words in known transcripts")
+    _add_model(align, default_format="jsonl")
+
+    lm = command("lm", _lm.run, "make an n-gram language model from text")
+    lm.add_argument(
+        "texts",
+        type=_process.location,
+        nargs="+",
+        metavar="TEXT",
+        help="a file with a sentence on each line, or a corpus",
+    )
+    lm.add_argument(
+        "--out", type=_process.path, required=True, metavar="FILE", help="x.arpa or x.arpa.gz"
+    )
+    lm.add_argument("--order", type=int, choices=range(1, 7), default=3, help="default: 3")
+
+    score = command("score", _score.run, "compare transcripts with references")
+    score.add_argument(
+        "ref", type=_process.location, metavar="REF", help="`id text` lines or a corpus"
+    )
+    score.add_argument("hyp", type=_process.path, metavar="HYP", help="`id text` lines")
+    score.add_argument(
+        "other", type=_process.path, nargs="?", metavar="HYP2", help="a system to compare with"
+    )
+    score.add_argument(
+        "--utt2spk", type=_process.path, metavar="FILE", help="`id speaker` lines, if REF has none"
+    )
+    score.add_argument("--json", action="store_true", help="print the figures as JSON")
+    for each in (score, lm):
+        each.add_argument("--normalize", action="store_true", help="ignore case and punctuation")
+    for each in (inspect, pack, align):
         each.add_argument(
             "corpus", type=_process.location, metavar="CORPUS", help="a folder or a manifest"
         )
+    for each in (inspect, pack, transcribe, align, lm, score):
+        _process.add_allow_shell_commands(each)
+    return parser
 
-    transcribe = command("transcribe", _transcribe.run, "write down the words in audio")
-    transcribe.add_argument("--model", type=_process.path, required=True, help="a logdir")
-    transcribe.add_argument(
-        "inputs",
-        type=_process.location,
-        nargs="+",
-        metavar="INPUT",
-        help="an audio file or a corpus",
-    )
-    transcribe.add_argument(
+
+def _add_model(parser: argparse.ArgumentParser, default_format: str) -> None:
+    parser.add_argument("--model", type=_process.path, required=True, help="a logdir")
+    parser.add_argument(
         "--format",
-        choices=list(_transcribe.FORMATS),
-        default="text",
-        help="a line for each utterance: its text (default), `id text`, or JSON",
+        choices=_formats.FORMATS,
+        default=default_format,
+        help="plain text, `id text`, JSON with word times, subtitles or CTM (default: %(default)s)",
     )
-    transcribe.add_argument(
+    parser.add_argument(
         "--batch_seconds", type=_positive, metavar="S", help="the most padded audio at once"
     )
-    transcribe.add_argument(
+    parser.add_argument(
         "--import",
         dest="modules",
         action="append",
@@ -87,16 +119,29 @@ def _parser() -> argparse.ArgumentParser:
         help="your module, if the model uses classes from it",
     )
 
-    score = command("score", _score.run, "compare transcripts with references")
-    score.add_argument(
-        "ref", type=_process.location, metavar="REF", help="`id text` lines or a corpus"
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        type=_process.location,
+        nargs="+",
+        metavar="INPUT",
+        help="an audio file or a corpus; with --stream, - is raw 16-bit mono PCM on standard input",
     )
-    score.add_argument("hyp", type=_process.path, metavar="HYP", help="`id text` lines")
-    score.add_argument("--json", action="store_true", help="print the figures as JSON")
-    score.add_argument("--normalize", action="store_true", help="ignore case and punctuation")
-    for each in (inspect, pack, transcribe, score):
-        _process.add_allow_shell_commands(each)
-    return parser
+    parser.add_argument("--stream", action="store_true", help="show the words as they are heard")
+    parser.add_argument(
+        "--sample_rate", type=int, metavar="HZ", help="of standard input (default: the model's)"
+    )
+    search = parser.add_argument_group("search", "The defaults are the model's own task.search.")
+    for name, (kind, summary) in _transcribe.SEARCH.items():
+        metavar = "NAME" if kind is str else "N"
+        search.add_argument(f"--{name}", type=kind, metavar=metavar, help=summary)
+    search.add_argument(
+        "--rescore",
+        action="store_true",
+        default=None,
+        help="an attention head only chooses among CTC's hypotheses",
+    )
 
 
 def _positive(text: str) -> float:

@@ -1,11 +1,14 @@
 """`asrkit score`."""
 
 import argparse
+import collections
 import json
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import Any
 
 from asrkit import _text_files
+from asrkit._error_analysis import Errors
 from asrkit._errors import UserError
 from asrkit._files import AnyPath, as_path
 from asrkit._scoring import error_rates
@@ -16,42 +19,103 @@ from asrkit.corpus._index import NO_TRANSCRIPT, Index
 
 _log = logging.getLogger(__name__)
 
+_SHOWN = 10  # Confusions, and speakers.
+
 
 def run(flags: argparse.Namespace) -> None:
+    speakers: dict[str, str] = {}
     if is_corpus(flags.ref):
-        references = _transcripts_of(open_corpus(flags.ref, flags.allow_shell_commands))
+        corpus = open_corpus(flags.ref, flags.allow_shell_commands)
+        references = _transcripts_of(corpus)
+        speakers = dict(zip(corpus.ids, corpus.speakers, strict=True))
     else:
         references = _read_transcripts(as_path(flags.ref))
-    hypotheses = _read_transcripts(flags.hyp)
     if not references:
         raise UserError(f"{flags.ref} has no `id text` lines")
+    if flags.utt2spk:
+        speakers = _read_transcripts(flags.utt2spk)
+        _warn([id for id in references if not speakers.get(id)], f"are not in {flags.utt2spk}")
+
+    said = [normalize(text) if flags.normalize else text for text in references.values()]
+    by_character = is_unspaced(said)
+
+    def figures(path: AnyPath) -> tuple[dict[str, Any], Errors]:
+        heard, unpaired = _paired(references, path, flags)
+        errors = Errors(said, heard, by_character)
+        rows_of = collections.defaultdict(list)
+        for row, id in enumerate(references):
+            rows_of[speakers.get(id, "")].append(row)
+        by_speaker = {
+            name: error_rates([said[n] for n in rows], [heard[n] for n in rows])
+            | {"utterances": len(rows)}
+            for name, rows in sorted(rows_of.items())
+            if name
+        }
+        more = {"interval": errors.interval(), "confusions": errors.commonest(_SHOWN)}
+        return error_rates(said, heard) | unpaired | more | {"speakers": by_speaker}, errors
+
+    score, errors = figures(flags.hyp)
+    if flags.other:
+        other, other_errors = figures(flags.other)
+        score["comparison"] = other | errors.compared_with(other_errors)
+    if flags.json:
+        print(json.dumps(score, ensure_ascii=False))
+    else:
+        print("\n".join(_report(score, "cer" if by_character else "wer", flags)))
+
+
+def _paired(
+    references: dict[str, str], path: AnyPath, flags: argparse.Namespace
+) -> tuple[list[str], dict[str, int]]:
+    """The hypotheses in the order of the references, and how many ids have no partner."""
+    hypotheses = _read_transcripts(path)
     if hypotheses and not references.keys() & hypotheses.keys():
         raise UserError(
-            f"{flags.ref} and {flags.hyp} have no id in common: they start with "
+            f"{flags.ref} and {path} have no id in common: they start with "
             f"{next(iter(references))} and {next(iter(hypotheses))}. Lines must be `id text`, as "
             "from `asrkit transcribe --format=kaldi`."
         )
     missing = [id for id in references if id not in hypotheses]
     extra = [id for id in hypotheses if id not in references]
-    _warn(missing, f"are not in {flags.hyp}, and count as deletions")
+    _warn(missing, f"are not in {path}, and count as deletions")
     _warn(extra, f"are not in {flags.ref}, and are not scored")
-
-    said, heard = list(references.values()), [hypotheses.get(id, "") for id in references]
+    heard = [hypotheses.get(id, "") for id in references]
     if flags.normalize:
-        said, heard = (list(map(normalize, texts)) for texts in (said, heard))
-    elif any(heard) and _is_plain(heard) and not _is_plain(said):
+        heard = list(map(normalize, heard))
+    elif any(heard) and _is_plain(heard) and not _is_plain(list(references.values())):
         _log.warning("only the references have capitals or punctuation: --normalize ignores them")
-    score = error_rates(said, heard)
-    if flags.json:
-        counts = {"utterances": len(references), "missing": len(missing), "extra": len(extra)}
-        print(json.dumps(score | counts))
-    else:
-        lines = [
-            "WER {wer:.2%} ({substitutions} substitutions, {deletions} deletions and "
-            "{insertions} insertions in {words} words)",
-            "CER {cer:.2%}",
-        ]
-        print("\n".join(reversed(lines) if is_unspaced(said) else lines).format(**score))
+    return heard, {"utterances": len(references), "missing": len(missing), "extra": len(extra)}
+
+
+def _report(score: dict[str, Any], rate: str, flags: argparse.Namespace) -> Iterator[str]:
+    rates = [
+        "WER {wer:.2%} ({substitutions} substitutions, {deletions} deletions and "
+        "{insertions} insertions in {words} words)".format(**score),
+        "CER {cer:.2%}".format(**score),
+    ]
+    yield from reversed(rates) if rate == "cer" else rates
+    yield "95% interval of the {}: {:.2%} to {:.2%}".format(rate.upper(), *score["interval"])
+    if score["confusions"]:
+        yield "\nCommonest errors:"
+    for each in score["confusions"]:
+        ref, hyp = ("(space)" if x == " " else x or "(nothing)" for x in (each["ref"], each["hyp"]))
+        yield f"{each['count']:7}  {ref} -> {hyp}"
+    speakers = sorted(score["speakers"].items(), key=lambda item: -item[1][rate])
+    if len(speakers) > 1:
+        some = f" ({_SHOWN} of {len(speakers)}; --json has all)" if len(speakers) > _SHOWN else ""
+        yield f"\nSpeakers, worst first{some}:"
+        for name, own in speakers[:_SHOWN]:
+            yield f"{own[rate]:7.2%}  {name} ({own['utterances']} utterances, {own['words']} words)"
+    if other := score.get("comparison"):
+        low, high = (100 * each for each in other["difference_interval"])
+        yield f"\n{flags.other} has {rate.upper()} {other[rate]:.2%}."
+        yield (
+            f"That is {100 * other['difference']:+.2f} points (95% interval {low:+.2f} to "
+            f"{high:+.2f}, p = {other['p_value']:.2g}), with fewer errors in "
+            f"{other['better_utterances']} utterances and more in {other['worse_utterances']}."
+        )
+        better = flags.other if other["difference"] < 0 else flags.hyp
+        yield f"{better} is better." if other["p_value"] < 0.05 else "It could be chance."
 
 
 def _is_plain(texts: list[str]) -> bool:

@@ -1,44 +1,92 @@
-"""`asrkit transcribe`."""
+"""`asrkit transcribe` and `asrkit align`."""
 
 import argparse
 import itertools
-import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from asrkit import _tensorflow, registry
 from asrkit._errors import UserError
 from asrkit._files import as_path
+from asrkit.cli import _streaming
+from asrkit.cli._formats import WITH_WORDS, Printer
 from asrkit.corpus import _detect
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_files
 
-FORMATS: dict[str, Callable[[str, str], str]] = {
-    "text": lambda id, text: text,
-    "kaldi": lambda id, text: f"{id} {text}".rstrip(),
-    "jsonl": lambda id, text: json.dumps({"id": id, "text": text}, ensure_ascii=False),
+if TYPE_CHECKING:
+    from asrkit.inference._recognizer import Answers, Recognizer
+
+# The flags that are options of `asrkit.load` too.
+SEARCH: dict[str, tuple[Callable[[str], object], str]] = {
+    "beam_size": (int, "hypotheses to keep; 1 is greedy"),
+    "nbest": (int, "the most transcripts to give, with --format=jsonl"),
+    "lm": (str, "an n-gram model of words: an ARPA file, plain or gzipped"),
+    "lm_weight": (float, "multiplies its log probability"),
+    "word_bonus": (float, "added for each word, with --lm"),
+    "hotwords": (str, "a file of words and phrases to listen for, one on each line"),
+    "hotword_bonus": (float, "added for each token of a hotword"),
+    "decode_with": (str, "the name of a head"),
+    "ctc_weight": (float, "the CTC head's share of an attention head's score"),
+    "chunk_ms": (float, "a streaming model's chunk; a longer one is later, but more accurate"),
 }
 
 
-def run(flags: argparse.Namespace) -> int:
-    """An unreadable utterance keeps its line, with no text, so that lines still match inputs."""
+def transcribe(flags: argparse.Namespace) -> int:
+    if (flags.nbest or 1) > 1 and flags.format != "jsonl":
+        raise UserError("only --format=jsonl has room for the alternatives of --nbest")
+    if (_streaming.STDIN in flags.inputs) and not flags.stream:
+        raise UserError("standard input is read as raw PCM, and only with --stream")
+    if flags.sample_rate is not None and _streaming.STDIN not in flags.inputs:
+        raise UserError("--sample_rate is for standard input: a file says what its own rate is")
     for path in flags.inputs:
-        if not _detect.exists(path):
+        if path != _streaming.STDIN and not _detect.exists(path):
             raise UserError(f"there is no file or folder {path}")
+    for name in ("lm", "hotwords"):
+        if (path := getattr(flags, name)) is not None and not (path and as_path(path).exists()):
+            raise UserError(f"--{name}: there is no file {path!r}")
+    if flags.stream:
+        return _streaming.run(flags, _load(flags))
     corpora = list(_corpora(flags.inputs, flags.allow_shell_commands))
+    recognizer, with_words = _load(flags), flags.format in WITH_WORDS
+    return _print(
+        corpora, lambda each: recognizer._transcribe_corpus(each, with_words), flags.format
+    )
 
+
+def align(flags: argparse.Namespace) -> int:
+    if _detect.exists(flags.corpus) and not _detect.is_corpus(flags.corpus):
+        raise UserError(
+            f"{flags.corpus} is not a corpus. To align one recording, put it in a folder beside a "
+            ".txt file of the same name, and give that folder."
+        )
+    corpus = _detect.open_corpus(flags.corpus, flags.allow_shell_commands)
+    return _print([corpus], _load(flags)._align_corpus, flags.format)
+
+
+def _load(flags: argparse.Namespace) -> "Recognizer":
     _tensorflow.import_quietly()
     from asrkit.inference import Recognizer
 
     for module in flags.modules:
         if not registry._import_user_module(module):
             raise UserError(f"--import: there is no module {module} on the Python path or here")
-    recognizer = Recognizer(str(flags.model), flags.batch_seconds)
-    status = 0
+    given = {name: getattr(flags, name, None) for name in [*SEARCH, "rescore"]}
+    search = {name: value for name, value in given.items() if value is not None}
+    recognizer = Recognizer(str(flags.model), flags.batch_seconds, **search)
+    if flags.format in ("srt", "vtt", "ctm") and not recognizer._transcriber.gives_words:
+        raise UserError(f"this model gives no word times, which --format={flags.format} needs")
+    return recognizer
+
+
+def _print(corpora: Sequence[Index], answer: Callable[[Index], "Answers"], format: str) -> int:
+    """An unreadable utterance keeps its line, with no text, so that lines still match inputs."""
+    printer, status = Printer(format), 0
     for corpus in corpora:
-        texts, problems = recognizer._transcribe_corpus(corpus)
-        for row, (id, text) in enumerate(zip(corpus.ids, texts, strict=True)):
-            print(FORMATS[flags.format](id, text))
+        transcripts, problems = answer(corpus)
+        for row, (id, seconds) in enumerate(zip(corpus.ids, corpus.seconds.tolist(), strict=True)):
+            printer.print(id, transcripts[row], seconds)
             if row in problems:
                 print(f"error: {id}: {problems[row]}", file=sys.stderr)
                 status = 2

@@ -14,6 +14,9 @@ from asrkit.corpus._index import Index
 from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Configurable, Define
 
+UNKNOWN = 1
+"""The id of the token that stands for any text outside the vocabulary."""
+
 Lost = Callable[[int, str], None]
 """Is told the row and the reason, when an utterance that was sound can no longer be read."""
 
@@ -66,6 +69,14 @@ class Feed(abc.ABC):
         """One utterance's features "before" and "after" augmentation, unless it cannot be read."""
 
 
+class FeatureStream(abc.ABC):
+    """Gives the same features as `Input._features`, from samples that come in any amounts."""
+
+    @abc.abstractmethod
+    def add(self, samples: NDArray[np.float32], is_last: bool) -> NDArray[np.float32]:
+        """The frames that are complete now, [time, feature_dim]."""
+
+
 class Input(Configurable):
     """Turns a corpus into batches, and token ids back into text."""
 
@@ -82,6 +93,7 @@ class Input(Configurable):
         max_shapes: int = Define(12, "The most static batch shapes under XLA.", at_least=1)
         stall_seconds: float = Define(120.0, "The longest wait for a batch.", at_least=0.001)
 
+    p: Any
     feature_dim: int
     sample_rate: int
     vocabulary: Sequence[str]
@@ -114,7 +126,30 @@ class Input(Configurable):
         """The model's input for audio in memory."""
 
     @abc.abstractmethod
+    def _feature_stream(self, sample_rate: int) -> FeatureStream: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def _frame_seconds(cls, p: Any) -> float:
+        """From one frame of features to the next."""
+
+    @abc.abstractmethod
+    def _loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Each frame's, in decibels above some fixed level."""
+
+    @abc.abstractmethod
     def _text(self, ids: Sequence[int]) -> str: ...
+
+    @abc.abstractmethod
+    def _ids(self, text: str) -> list[int]: ...
+
+    @abc.abstractmethod
+    def _spellings(self) -> list[str]:
+        """Each token's text. Joined, they have at least one space between any two words."""
+
+    @abc.abstractmethod
+    def _as_written(self, text: str) -> str:
+        """A user's text in the form that the model writes: normalised, and in its case."""
 
     @abc.abstractmethod
     def _references(self, corpus: Index) -> list[str]:

@@ -28,6 +28,17 @@ class Layer(Configurable, tf.Module):
         """The lengths that `__call__` gives, for a tensor or a NumPy array of lengths."""
         return lengths
 
+    def _step_frames(self) -> int | None:
+        """A layer that streams takes a multiple of this many frames in each step but the last."""
+        return None
+
+    def _initial_state(self, batch: int) -> Any:
+        raise NotImplementedError
+
+    def _step(self, x: Padded, state: Any) -> tuple[Padded, Any]:
+        """Calling the layer is one step from the initial state."""
+        raise NotImplementedError
+
     def _cost(self, frames: Any) -> Any:
         """About how many values training keeps, for a sequence that is padded to this length."""
         return frames * self.output_dim

@@ -56,6 +56,14 @@ def checked(x: Padded, name: str, *inner_axes: int | str) -> Padded:
     return Padded(values, to_int32(lengths, f"the lengths of {name}"))
 
 
+def within_bounds(x: Padded) -> Padded:
+    time = tf.shape(x.values)[1]
+    fits = tf.reduce_all((x.lengths >= 0) & (x.lengths <= time))
+    complaint = ["the lengths", x.lengths, "must be between 0 and the padded length", time]
+    with tf.control_dependencies([tf.debugging.Assert(fits, complaint)]):
+        return Padded(x.values, tf.identity(x.lengths))
+
+
 def to_int32(value: tf.Tensor, name: str) -> tf.Tensor:
     """Saturates, so that a huge value stays wrong rather than wrapping round to a right one."""
     if not value.dtype.is_integer and value.shape.num_elements() != 0:

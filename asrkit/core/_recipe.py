@@ -40,6 +40,10 @@ class TrainParams(Params):
     )
     adam_epsilon: float = Define(1e-9, "Added to Adam's denominator.", at_least=1e-30)
     weight_decay: float = Define(0.0, "AdamW's decay, on matrices and kernels.", at_least=0)
+    weight_noise: float = Define(
+        0.0, "The deviation of the noise that matrices and kernels get for each batch.", at_least=0
+    )
+    weight_noise_after_steps: int = Define(0, "Steps without that noise, at first.", at_least=0)
     clip_norm: float | None = Define(5.0, "The largest norm of the whole gradient.", at_least=1e-9)
     average_decay: float | None = Define(
         None,

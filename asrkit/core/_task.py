@@ -1,16 +1,21 @@
 """What the runner needs from a model."""
 
 import abc
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit._errors import UserError
 from asrkit.core._padded import Padded
 from asrkit.core._seed import Seed
+from asrkit.core._transcriber import Transcriber
 from asrkit.hyperparams import Configurable
+
+if TYPE_CHECKING:
+    from asrkit.core._input import Input
 
 
 class Metric(NamedTuple):
@@ -31,6 +36,9 @@ class Task(Configurable, tf.Module):
     vocabulary_weights: ClassVar[tuple[str, ...]] = ()
     """Prefixes of the weights that mean nothing under another vocabulary."""
 
+    _search_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that change a trained model's predictions, and so may differ between decoders."""
+
     def __init__(self, p: Any, input_dim: int, vocab_size: int) -> None:
         tf.Module.__init__(self)
         self.p = p
@@ -38,6 +46,15 @@ class Task(Configurable, tf.Module):
     @classmethod
     def _headline(cls, p: Any) -> str:
         return cls.headline
+
+    @classmethod
+    def _set_search(cls, p: Any, options: Mapping[str, Any], frame_seconds: float) -> None:
+        """Sets the keys behind the options of `asrkit.load`."""
+        if options:
+            raise UserError(f"a {cls.__name__} has no search, so {min(options)} means nothing")
+
+    def _transcriber(self, input: "Input") -> Transcriber:
+        return Transcriber(self, input)
 
     @abc.abstractmethod
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:

@@ -19,6 +19,7 @@ from asrkit.corpus._index import Index, Kind
 from asrkit.corpus._native import Unreadable
 
 SAMPLE_RATES = range(1000, 768001)  # What the resampler takes.
+_PART_SECONDS = 60
 SUFFIXES = tuple(
     f".{suffix}"
     for group in (
@@ -122,6 +123,19 @@ def read(clip: Clip) -> NDArray[np.float32]:
     if (len(samples), rate) != (clip.num_samples, clip.sample_rate):
         raise Unreadable("it has changed since it was indexed")
     return samples
+
+
+def read_in_parts(clip: Clip) -> Iterator[NDArray[np.float32]]:
+    """In bounded memory, but for a record of a shard, which is read whole."""
+    if clip.kind & Kind.FEATURES:
+        raise Unreadable("it holds features, and no audio")
+    size = _PART_SECONDS * clip.sample_rate
+    if clip.num_samples <= size or clip.record >= 0:
+        yield read(clip)
+        return
+    for at in range(0, clip.num_samples, size):
+        count = min(size, clip.num_samples - at)
+        yield read(clip._replace(start=max(clip.start, 0) + at, num_samples=count))
 
 
 def fault_of(clip: Clip) -> str:

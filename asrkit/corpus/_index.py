@@ -108,6 +108,11 @@ class Index:
         """The known problems, apart from the lack of a transcript."""
         return {row: why for row, why in self.known_problems().items() if why != NO_TRANSCRIPT}
 
+    def without_transcripts(self) -> Self:
+        """For work on the audio alone, where the lack of a transcript is no problem."""
+        problems = ("" if each == NO_TRANSCRIPT else each for each in self.problems)
+        return self.replace(problems=Strings.shared(problems))
+
     def bad_rows(self) -> dict[int, str]:
         """What no recipe can train on, with the reasons."""
         seconds, limit = self.seconds, f"the limit is {LONGEST_SECONDS:g} s: list it in segments"

@@ -1,5 +1,7 @@
 """Using a trained model."""
 
+from asrkit._transcripts import Transcript, Word
 from asrkit.inference._recognizer import Recognizer
+from asrkit.inference._stream import Stream
 
-__all__ = ["Recognizer"]
+__all__ = ["Recognizer", "Stream", "Transcript", "Word"]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit._errors import UserError
@@ -20,6 +21,7 @@ class Frontend(Configurable):
     _num_bins: int
     _frame_length: int
     _frame_step: int
+    _power_of_features = 1  # That turns what they are the log of into energy.
 
     def __init__(self, p: Any, mean: Any = None, stddev: Any = None) -> None:
         self.p = p
@@ -30,6 +32,11 @@ class Frontend(Configurable):
 
     def _num_frames(self, num_samples: Any) -> Any:
         return np.maximum((num_samples - self._frame_length) // self._frame_step + 1, 0)
+
+    def _loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        # Without the mean, each bin counts by how loud it is for that bin.
+        nats = np.logaddexp.reduce(features * self._stddev.numpy(), axis=-1)
+        return nats * np.float32(10 * self._power_of_features / np.log(10))
 
     def __call__(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
         return self._compute(ops.resample(audio, sample_rates, self._sample_rate))
@@ -43,6 +50,7 @@ class LingvoLogMel(Frontend):
     """The features that Lingvo's records hold, for models that are trained on them."""
 
     _sample_rate, _num_bins, _frame_length, _frame_step = 16000, 80, 401, 160
+    _power_of_features = 2
 
     def _compute(self, audio: Padded) -> Padded:
         return lingvo_log_mel(audio, self._mean, self._stddev)

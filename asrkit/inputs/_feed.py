@@ -11,14 +11,13 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit.core import Padded, Task
-from asrkit.core._input import Batch, Feed, Lost, Share, Step
+from asrkit.core._input import UNKNOWN, Batch, Feed, Lost, Share, Step
 from asrkit.corpus._index import Index
 from asrkit.corpus._strings import Rows
 from asrkit.inputs import _selection
 from asrkit.inputs._loader import Request
 from asrkit.inputs._plan import BatchPlan, BucketPlan, Choice, MixedPlan, Plan, VariantPlan
 from asrkit.inputs._shapes import Shape, choose_buckets, rows_at_once
-from asrkit.inputs._tokenizers import UNKNOWN
 
 if TYPE_CHECKING:
     from asrkit.inputs._speech import SpeechInput

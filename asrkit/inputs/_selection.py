@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from asrkit.core import Task
+from asrkit.core._input import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS, Index
-from asrkit.inputs._tokenizers import UNKNOWN
 
 if TYPE_CHECKING:
     from asrkit.inputs._speech import SpeechInput

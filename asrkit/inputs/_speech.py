@@ -1,7 +1,8 @@
 """The input pipeline for audio with transcripts."""
 
+import functools
 import logging
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._errors import UserError
+from asrkit._writing_systems import case_of, clean
 from asrkit.core import Input, Padded, Task
 from asrkit.core._input import Assets, Batch, Lost, Share
 from asrkit.corpus._audio import SAMPLE_RATES
@@ -23,6 +25,7 @@ from asrkit.inputs._loader import Loader, Request
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._normalization import by_utterance
 from asrkit.inputs._plan import partition
+from asrkit.inputs._streaming import SampleStream
 from asrkit.inputs._text import TextNormalizer
 from asrkit.inputs._tokenizers import Characters, Tokenizer
 
@@ -124,8 +127,39 @@ class SpeechInput(Input):
         features = self._frontend(audio, sample_rates)
         return features if self.p.normalization == "global" else by_utterance(features)
 
+    def _feature_stream(self, sample_rate: int) -> SampleStream:
+        if self.p.normalization != "global":
+            raise UserError(
+                f"this model cannot stream: input.normalization is {self.p.normalization}, which "
+                "needs all of the audio first"
+            )
+        return SampleStream(self._frontend, sample_rate)
+
+    @classmethod
+    def _frame_seconds(cls, p: Params) -> float:
+        frontend = p.frontend.Instantiate()
+        return frontend._frame_step / frontend._sample_rate
+
+    def _loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self._frontend._loudness(features)
+
     def _text(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids)
+
+    def _ids(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text)
+
+    def _spellings(self) -> list[str]:
+        return ["", *map(self._tokenizer._spelling, self.vocabulary[1:])]
+
+    def _as_written(self, text: str) -> str:
+        for change in self._ways_of_writing:
+            text = change(text)
+        return text
+
+    @functools.cached_property
+    def _ways_of_writing(self) -> list[Callable[[str], str]]:
+        return [self.p.text.Instantiate() if self.p.text else clean, case_of(self.vocabulary[2:])]
 
     def _references(self, corpus: Index) -> list[str]:
         return list(_normalized(self.p, corpus))

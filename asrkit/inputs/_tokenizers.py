@@ -13,12 +13,11 @@ import tensorflow as tf
 
 from asrkit._errors import UserError
 from asrkit._parallel import cores
-from asrkit.core._input import Assets
+from asrkit.core._input import UNKNOWN, Assets
 from asrkit.hyperparams import Configurable, Define
 from asrkit.inputs import _assets
 
 _RESERVED = ("<blank>", "<unk>")
-UNKNOWN = 1
 _MOST_SENTENCES = 1_000_000  # SentencePiece holds them all in memory, many times over.
 
 
@@ -41,6 +40,10 @@ class Tokenizer(Configurable):
 
     @abc.abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
+
+    @abc.abstractmethod
+    def _spelling(self, token: str) -> str:
+        """With a space on each side where it parts words."""
 
     def _labels(self, texts: list[str]) -> tf.RaggedTensor:
         return _ragged([self.encode(text) for text in texts])
@@ -75,6 +78,9 @@ class _Units(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._separator.join(self.vocabulary[id] for id in ids).split())
+
+    def _spelling(self, token: str) -> str:
+        return self._separator + token + self._separator
 
 
 class Characters(_Units):
@@ -175,6 +181,9 @@ class SentencePieces(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._model.DecodeIds(list(ids)).split())
+
+    def _spelling(self, token: str) -> str:
+        return token.replace("\u2581", " ")
 
     def _labels(self, texts: list[str]) -> tf.RaggedTensor:
         return _ragged(self._model.Encode(texts, num_threads=cores()) if texts else [])

@@ -1,6 +1,7 @@
-"""The Conformer encoder and the small parts that models are built from."""
+"""The encoders, and the small parts that models are built from."""
 
 from asrkit.layers._basic import LayerNorm, Linear, dropout
-from asrkit.layers._conformer import Conformer
+from asrkit.layers._conformer import Chunks, Conformer
+from asrkit.layers._lstm import BiLstm
 
-__all__ = ["Conformer", "LayerNorm", "Linear", "dropout"]
+__all__ = ["BiLstm", "Chunks", "Conformer", "LayerNorm", "Linear", "dropout"]

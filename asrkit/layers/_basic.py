@@ -36,6 +36,17 @@ class LayerNorm(tf.Module):
         return tf.cast(centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.bias, x.dtype)
 
 
+class FeedForward(tf.Module):
+    def __init__(self, dim: int, hidden_dim: int) -> None:
+        super().__init__()
+        self.norm = LayerNorm(dim)
+        self.hidden = Linear(dim, hidden_dim)
+        self.output = Linear(hidden_dim, dim)
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return self.output(swish(self.hidden(self.norm(x))))
+
+
 def dropout(x: tf.Tensor, rate: float, seed: Seed | None) -> tf.Tensor:
     """Zeroes a share `rate` of the values, and scales up the rest. Without a seed, does nothing."""
     if seed is None or rate == 0:

@@ -1,21 +1,46 @@
 """The Conformer encoder (Gulati et al. 2020)."""
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
 from asrkit._errors import UserError
 from asrkit.core import Layer, Padded, Seed
-from asrkit.core._padded import checked
+from asrkit.core._padded import checked, within_bounds
 from asrkit.core._seed import fold
-from asrkit.hyperparams import Define
-from asrkit.layers._attention import SelfAttention
-from asrkit.layers._basic import LayerNorm, Linear, dropout, swish
+from asrkit.hyperparams import Configurable, Define
+from asrkit.layers._attention import SelfAttention, attention_bias
+from asrkit.layers._basic import FeedForward, LayerNorm, dropout
 from asrkit.layers._convolution import ConvolutionModule, Subsampling
 
 
+class Chunks(Configurable):
+    """Makes a Conformer stream: it looks no further than the end of the current chunk."""
+
+    class Params(Configurable.Params):
+        size: int = Define(
+            8, "Encoded frames in a chunk, outside training.", at_least=1, at_most=10**6
+        )
+        training_sizes: tuple[int, ...] = Define(
+            (4, 8, 16, 32), "Each batch is trained with one of these.", at_least=1, at_most=10**6
+        )
+        history: int = Define(
+            64, "Frames before its chunk that attention sees.", at_least=0, at_most=10**6
+        )
+
+
+class _Past(NamedTuple):
+    attention: tf.Tensor | None = None
+    convolution: tf.Tensor | None = None
+
+
+class _State(NamedTuple):
+    subsampling: list[tf.Tensor] | None
+    blocks: list[_Past]
+
+
 class Conformer(Layer):
-    """Subsamples features four times, then applies Conformer blocks."""
+    """Subsamples features, then applies Conformer blocks."""
 
     class Params(Layer.Params):
         dim: int = Define(256, "The width of the blocks.", at_least=2)
@@ -26,8 +51,11 @@ class Conformer(Layer):
         )
         kernel_size: int = Define(31, "Frames that a block's convolution sees.", at_least=1)
         feed_forward_ratio: int = Define(4, "Feed-forward width, over dim.", at_least=1)
+        subsampling: Literal[4, 8] = Define(4, "Feature frames in an encoded one.")
+        depthwise_subsampling: bool = Define(False, "Cheaper convolutions, after the first.")
         subsampling_channels: int | None = Define(None, "None means dim.", at_least=1)
         convolution_first: bool = Define(False, "Put convolution before attention in each block.")
+        chunks: Chunks.Params | None = Define(None, "None sees all the frames, and cannot stream.")
         dropout: float = Define(0.1, "On each module's output.", at_least=0, at_most=0.99)
         recompute: bool = Define(
             False, "Save memory: run each block again for its gradient, and keep only its input."
@@ -42,67 +70,105 @@ class Conformer(Layer):
                 f"the encoder's dim ({p.dim}) must be a multiple of twice its num_heads "
                 f"({p.num_heads}), because rotary positions turn pairs of values"
             )
+        if p.chunks and not p.chunks.training_sizes:
+            raise UserError("the encoder's chunks.training_sizes needs at least one size")
         self.output_dim = p.dim
-        self.subsampling = Subsampling(input_dim, p.subsampling_channels or p.dim, p.dim)
+        channels = p.subsampling_channels or p.dim
+        self.subsampling = Subsampling(
+            input_dim, channels, p.dim, p.subsampling, p.depthwise_subsampling
+        )
         self.blocks = [_Block(p) for _ in range(p.num_blocks)]
 
     def output_lengths(self, lengths: Any) -> Any:
         return self.subsampling.output_lengths(lengths)
 
     def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
-        x = self.subsampling(_within_bounds(checked(x, "features", self.input_dim)))
-        x = Padded(dropout(x.values, self.p.dropout, fold(seed, "input")), x.lengths)
+        return self._stages(x, None, seed)[0][-1]
+
+    def _step_frames(self) -> int | None:
+        return self.p.chunks.size * self.p.subsampling if self.p.chunks else None
+
+    def _initial_state(self, batch: tf.Tensor | int, dtype: tf.DType = tf.float32) -> _State:
+        if not self.p.chunks:
+            return _State(None, [_Past()] * len(self.blocks))
+        blocks = [
+            _Past(each.attention.no_past(batch, dtype), each.convolution.no_past(batch, dtype))
+            for each in self.blocks
+        ]
+        return _State(self.subsampling.no_past(batch, dtype), blocks)
+
+    def _step(self, x: Padded, state: _State) -> tuple[Padded, _State]:
+        stages, state = self._stages(x, state, None)
+        return stages[-1], state
+
+    def _stages(
+        self, x: Padded, state: _State | None, seed: Seed | None
+    ) -> tuple[list[Padded], _State]:
+        """The frames after the subsampling and after each block."""
+        x = within_bounds(checked(x, "features", self.input_dim))
+        state = state or self._initial_state(tf.shape(x.values)[0], x.values.dtype)
+        x, last_frames = self.subsampling(x, state.subsampling)
+        stages = [Padded(dropout(x.values, self.p.dropout, fold(seed, "input")), x.lengths)]
+        bias, pasts = self._bias(x, state, fold(seed, "chunk")), []
         for number, block in enumerate(self.blocks):
-            x = block(x, fold(seed, number))
-        return x
+            values, past = block(stages[-1], bias, state.blocks[number], fold(seed, number))
+            stages.append(Padded(values, x.lengths))
+            pasts.append(past)
+        return stages, _State(last_frames, pasts)
+
+    def _bias(self, x: Padded, state: _State, seed: Seed | None) -> tf.Tensor:
+        chunks, reach = self.p.chunks, self.p.attention_reach
+        if not chunks or not self.blocks:
+            return attention_bias(x, reach=reach)
+        size, past = chunks.size, tf.shape(state.blocks[0].attention)[3]
+        if seed:
+            sizes = chunks.training_sizes
+            pick = tf.random.stateless_uniform([], seed.tensor, 0, len(sizes), tf.int32)
+            size = tf.gather(sizes, pick)
+        return attention_bias(x, past, reach, size, chunks.history)
 
     def _cost(self, frames: Any) -> Any:
         p, time = self.p, self.output_lengths(frames)
-        subsampling = 8 * self.input_dim * (p.subsampling_channels or p.dim)
+        subsampling = 2 * p.subsampling * self.input_dim * (p.subsampling_channels or p.dim)
         block = (30 + 6 * p.feed_forward_ratio) * p.dim + 3 * p.num_heads * time
         return time * (subsampling + p.num_blocks * block)
-
-
-def _within_bounds(x: Padded) -> Padded:
-    time = tf.shape(x.values)[1]
-    fits = tf.reduce_all((x.lengths >= 0) & (x.lengths <= time))
-    complaint = ["the lengths", x.lengths, "must be between 0 and the padded length", time]
-    with tf.control_dependencies([tf.debugging.Assert(fits, complaint)]):
-        return Padded(x.values, tf.identity(x.lengths))
-
-
-class _FeedForward(tf.Module):
-    def __init__(self, dim: int, hidden_dim: int) -> None:
-        super().__init__()
-        self.norm = LayerNorm(dim)
-        self.hidden = Linear(dim, hidden_dim)
-        self.output = Linear(hidden_dim, dim)
-
-    def __call__(self, x: Padded) -> tf.Tensor:
-        return 0.5 * self.output(swish(self.hidden(self.norm(x.values))))
 
 
 class _Block(tf.Module):
     def __init__(self, p: Conformer.Params) -> None:
         super().__init__()
         self.p = p
-        self.feed_forward_in = _FeedForward(p.dim, p.feed_forward_ratio * p.dim)
-        self.attention = SelfAttention(p.dim, p.num_heads, p.attention_reach)
+        self.feed_forward_in = FeedForward(p.dim, p.feed_forward_ratio * p.dim)
+        self.attention = SelfAttention(p.dim, p.num_heads)
         self.convolution = ConvolutionModule(p.dim, p.kernel_size)
-        self.feed_forward_out = _FeedForward(p.dim, p.feed_forward_ratio * p.dim)
+        self.feed_forward_out = FeedForward(p.dim, p.feed_forward_ratio * p.dim)
         self.norm = LayerNorm(p.dim)
 
-    def __call__(self, x: Padded, seed: Seed | None) -> Padded:
-        def apply(values: tf.Tensor) -> tf.Tensor:
-            return self._apply(Padded(values, x.lengths), seed)
+    def __call__(
+        self, x: Padded, bias: tf.Tensor, past: _Past, seed: Seed | None
+    ) -> tuple[tf.Tensor, _Past]:
+        def apply(values: tf.Tensor) -> tuple[tf.Tensor, _Past]:
+            return self._apply(values, x.lengths, bias, past, seed)
 
-        recompute = self.p.recompute and seed is not None
-        return Padded((tf.recompute_grad(apply) if recompute else apply)(x.values), x.lengths)
+        if self.p.recompute and seed:  # Training has no use for the next past.
+            return tf.recompute_grad(lambda values: apply(values)[0])(x.values), past
+        return apply(x.values)
 
-    def _apply(self, x: Padded, seed: Seed | None) -> tf.Tensor:
-        middle: list[tf.Module] = [self.attention, self.convolution]
-        if self.p.convolution_first:
-            middle.reverse()
-        for number, module in enumerate([self.feed_forward_in, *middle, self.feed_forward_out]):
-            x = Padded(x.values + dropout(module(x), self.p.dropout, fold(seed, number)), x.lengths)
-        return self.norm(x.values)
+    def _apply(
+        self, x: tf.Tensor, lengths: tf.Tensor, bias: tf.Tensor, past: _Past, seed: Seed | None
+    ) -> tuple[tf.Tensor, _Past]:
+        def dropped(y: tf.Tensor, number: int) -> tf.Tensor:
+            return dropout(y, self.p.dropout, fold(seed, number))
+
+        keys, frames = past
+        x += dropped(0.5 * self.feed_forward_in(x), 0)
+        for number in (1, 2):
+            if self.p.convolution_first == (number == 1):
+                y, frames = self.convolution(Padded(x, lengths), frames)
+            else:
+                y, keys = self.attention(x, bias, keys)
+            x += dropped(y, number)
+        x += dropped(0.5 * self.feed_forward_out(x), 3)
+        if self.p.chunks and keys is not None:
+            keys = keys[:, :, :, tf.maximum(tf.shape(keys)[3] - self.p.chunks.history, 0) :]
+        return self.norm(x), _Past(keys, frames)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from asrkit.core._padded import Padded
 
-_IMPOSSIBLE = -1e30  # The log of 0. Being finite, it can be subtracted from itself.
+IMPOSSIBLE = -1e30  # The log of 0. Being finite, it can be subtracted from itself.
 _BLANK = 0
 
 
@@ -18,34 +18,45 @@ def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
     emit = tf.gather(values, classes, axis=2, batch_dims=1)  # [B, T, S]
     emit -= tf.reduce_logsumexp(values, 2, keepdims=True)
     may_skip = tf.not_equal(classes, _shifted(classes, -2, _BLANK))
-    skip = tf.where(tf.expand_dims(may_skip, 1), _shifted(emit, -2), _IMPOSSIBLE)
+    skip = tf.where(tf.expand_dims(may_skip, 1), _shifted(emit, -2), IMPOSSIBLE)
     states, last = tf.range(tf.shape(classes)[1]), 2 * tf.expand_dims(labels.lengths, 1)
     is_final = tf.equal(states, last) | tf.equal(states, last - 1)
     return -_log_sum_over_paths([emit, _shifted(emit, -1), skip], logits.lengths, is_final)
 
 
 def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
-    """A move goes from one diagonal t + u to the next. The state is u."""
     _, _, nodes, classes = tf.unstack(tf.shape(logits.values))
-    states, last = tf.range(nodes), tf.expand_dims(labels.lengths, 1)
-    valid = tf.expand_dims(logits.mask(), 2) & tf.expand_dims(states <= last, 1)  # [B, T, U + 1]
-    values = tf.where(tf.expand_dims(valid, 3), logits.values, 0.0)
+    values = tf.where(tf.expand_dims(_valid_nodes(logits, labels.lengths), 3), logits.values, 0.0)
     normalizers = tf.reduce_logsumexp(values, 3)
 
     def log_probs(ids: tf.Tensor) -> tf.Tensor:
         # A select and a sum fuse with their neighbours, where a gather's gradient would not.
         chosen = tf.reduce_sum(tf.where(tf.equal(ids, tf.range(classes)), values, 0.0), 3)
-        return _by_diagonal(tf.where(valid, chosen - normalizers, _IMPOSSIBLE))
+        return chosen - normalizers
 
     ids = tf.reshape(tf.pad(labels.zeroed(), [[0, 0], [0, 1]]), [-1, 1, nodes, 1])
-    moves = [log_probs(tf.constant(_BLANK)), log_probs(ids)]
-    return -_log_sum_over_paths(moves, logits.lengths + labels.lengths, tf.equal(states, last))
+    moves = tf.stack([log_probs(tf.constant(_BLANK)), log_probs(ids)], 3)
+    return transducer_lattice(Padded(moves, logits.lengths), labels.lengths)
+
+
+def transducer_lattice(moves: Padded, label_lengths: tf.Tensor) -> tf.Tensor:
+    """A move goes from one diagonal t + u to the next. The state is u."""
+    valid = _valid_nodes(moves, label_lengths)
+    weights = [_by_diagonal(tf.where(valid, x, IMPOSSIBLE)) for x in tf.unstack(moves.values, 2, 3)]
+    is_final = tf.equal(tf.range(tf.shape(valid)[2]), tf.expand_dims(label_lengths, 1))
+    return -_log_sum_over_paths(weights, moves.lengths + label_lengths, is_final)
+
+
+def _valid_nodes(lattice: Padded, label_lengths: tf.Tensor) -> tf.Tensor:
+    """[B, T, U + 1]"""
+    reached = tf.range(tf.shape(lattice.values)[2]) <= tf.expand_dims(label_lengths, 1)
+    return tf.expand_dims(lattice.mask(), 2) & tf.expand_dims(reached, 1)
 
 
 def _by_diagonal(x: tf.Tensor) -> tf.Tensor:
     """[B, T, N] to [B, T + N - 1, N], by moving column u down u rows."""
     batch, frames, nodes = tf.unstack(tf.shape(x))
-    rows = tf.pad(tf.transpose(x, [0, 2, 1]), [[0, 0], [0, 0], [0, nodes]], "CONSTANT", _IMPOSSIBLE)
+    rows = tf.pad(tf.transpose(x, [0, 2, 1]), [[0, 0], [0, 0], [0, nodes]], "CONSTANT", IMPOSSIBLE)
     flat = tf.reshape(rows, [batch, nodes * (frames + nodes)])[:, : nodes * (frames + nodes - 1)]
     return tf.transpose(tf.reshape(flat, [batch, nodes, frames + nodes - 1]), [0, 2, 1])
 
@@ -60,13 +71,13 @@ def _log_sum_over_paths(
     reach = len(moves)
     weights = tf.transpose(tf.stack(moves), [2, 0, 1, 3])  # [N, K, B, S]
     # One more move than the longest path has, so that there is one even without frames.
-    weights = tf.maximum(tf.pad(weights, [[0, 1], [0, 0], [0, 0], [0, 0]]), _IMPOSSIBLE)
+    weights = tf.maximum(tf.pad(weights, [[0, 1], [0, 0], [0, 0], [0, 0]]), IMPOSSIBLE)
     under_way = tf.reshape(tf.range(tf.shape(weights)[0]), [-1, 1, 1, 1]) < tf.reshape(
         lengths, [-1, 1]
     )
-    staying = tf.reshape(tf.one_hot(0, reach, 0.0, _IMPOSSIBLE), [reach, 1, 1])
-    final = tf.where(is_final, 0.0, _IMPOSSIBLE)
-    first = tf.zeros_like(final) + tf.one_hot(0, tf.shape(final)[1], 0.0, _IMPOSSIBLE)
+    staying = tf.reshape(tf.one_hot(0, reach, 0.0, IMPOSSIBLE), [reach, 1, 1])
+    final = tf.where(is_final, 0.0, IMPOSSIBLE)
+    first = tf.zeros_like(final) + tf.one_hot(0, tf.shape(final)[1], 0.0, IMPOSSIBLE)
 
     def forward(before: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
         return tf.stack([_shifted(before + weight[k], k) for k in range(reach)])
@@ -78,7 +89,7 @@ def _log_sum_over_paths(
     def log_sum(weights: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         reached, scales = _recurse(forward, weights, first, reverse=False)
         total = tf.reduce_sum(scales, 0) + tf.reduce_logsumexp(reached[-1] + final, 1)
-        impossible = total < _IMPOSSIBLE / 2
+        impossible = total < IMPOSSIBLE / 2
 
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
             rest, _ = _recurse(backward, weights, final, reverse=True)
@@ -104,7 +115,7 @@ def _recurse(
     """The log sums after each move, less their largest, which keeps float32 precise; and those."""
 
     def move(state: tuple[tf.Tensor, tf.Tensor], weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        sums = tf.maximum(tf.reduce_logsumexp(arcs(state[0], weight), 0), _IMPOSSIBLE)
+        sums = tf.maximum(tf.reduce_logsumexp(arcs(state[0], weight), 0), IMPOSSIBLE)
         top = tf.reduce_max(sums, 1)
         sums = tf.ensure_shape(sums - tf.expand_dims(top, 1), start.shape)
         return sums, tf.ensure_shape(top, start.shape[:1])
@@ -112,7 +123,7 @@ def _recurse(
     return tf.scan(move, weights, (start, start[:, 0]), reverse=reverse)
 
 
-def _shifted(x: tf.Tensor, by: int, fill: float = _IMPOSSIBLE) -> tf.Tensor:
+def _shifted(x: tf.Tensor, by: int, fill: float = IMPOSSIBLE) -> tf.Tensor:
     """Moves the last axis towards its end, or for a negative `by` towards its start."""
     padding = [[0, 0]] * (x.shape.rank - 1) + [[max(by, 0), max(-by, 0)]]
     padded = tf.pad(x, padding, constant_values=fill)

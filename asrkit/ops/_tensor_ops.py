@@ -138,6 +138,29 @@ def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
     )
 
 
+def transducer_lattice(moves: Padded, label_lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The loss from [batch, time, labels + 1, 2]: the log probabilities of the blank and the label.
+
+    Also gives the share of the alignments that make each move, which has no gradient.
+    """
+    values = tf.stop_gradient(moves.values)
+    if _under_xla():
+        with tf.GradientTape() as tape:
+            tape.watch(values)
+            losses = _plain_losses.transducer_lattice(Padded(values, moves.lengths), label_lengths)
+        shares = tf.stop_gradient(-tape.gradient(losses, values))
+    else:
+        losses, shares = kernels().asrkit_transducer_lattice(
+            values, moves.lengths, label_lengths, threads=threads()
+        )
+
+    @tf.custom_gradient
+    def loss(_: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        return tf.stop_gradient(losses), lambda up: -tf.reshape(up, [-1, 1, 1, 1]) * shares
+
+    return loss(moves.values), tf.stop_gradient(shares)
+
+
 def _under_xla() -> bool:
     """Whether XLA will compile what is being traced. It cannot run a C++ kernel."""
     return tf.__internal__.get_enclosing_xla_context() is not None

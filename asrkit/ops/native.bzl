@@ -18,6 +18,16 @@ LIBRARIES = {
     "corpus/_native": ["corpus_module.cc", "audio_file.cc", "record.cc"],
     "ops/_levenshtein": ["edit_distance.cc"],
     "ops/_loopback": ["loopback.cc"],
+    "ops/_search": [
+        "search/module.cc",
+        "search/alignment.cc",
+        "search/attention_search.cc",
+        "search/ctc_search.cc",
+        "search/frame_search.cc",
+        "search/fusion.cc",
+        "search/ngram.cc",
+        "search/transducer_search.cc",
+    ],
 }
 
 # It has every .cc file in asrkit/ops but those of NOT_KERNELS.

@@ -138,8 +138,49 @@ class TransducerLossGradient {
   const int threads_;
 };
 
-[[maybe_unused]] const bool registered =
-    Register<TransducerLoss>() && Register<TransducerLossGradient>();
+// The same sum for a caller that has the moves' log probabilities, but no logits for every node.
+class TransducerLattice {
+ public:
+  static Signature Describe() {
+    return {"AsrkitTransducerLattice",
+            {{"log_probs", "float", "BTN2"},
+             {"frame_lengths", "int32", "B"},
+             {"label_lengths", "int32", "B"}},
+            {{"loss", "float", "B"}, {"moves", "float", "BTN2"}},
+            {"threads: int"}};
+  }
+
+  explicit TransducerLattice(const Attrs& attrs) : threads_(attrs.Int("threads")) {}
+
+  void Compute(Call& call) const {
+    const int64_t batch = call.Size('B'), max_nodes = call.Size('N');
+    const int64_t size = call.Size('T') * max_nodes;
+    const int32_t* frames = call.Lengths("frame_lengths", 'T');
+    const int32_t* labels = call.Lengths("label_lengths", 'N');
+    const Moves* log_probs = reinterpret_cast<const Moves*>(call.Input<float>("log_probs"));
+    float* loss = call.Output<float>("loss");
+    Moves* moves = reinterpret_cast<Moves*>(call.Output<float>("moves"));
+    std::fill_n(moves, batch * size, Moves{0, 0});
+    ParallelFor(batch, batch * size * 64, threads_, [&](int64_t row) {
+      Require(labels[row] < max_nodes, "axis 2 of log_probs must be longer than the labels");
+      for (int64_t t = 0; t < frames[row]; ++t) {
+        for (int64_t u = 0, node = row * size + t * max_nodes; u <= labels[row]; ++u, ++node) {
+          moves[node].blank = std::max<float>(log_probs[node].blank, kImpossible);
+          moves[node].label =
+              u < labels[row] ? std::max<float>(log_probs[node].label, kImpossible) : kImpossible;
+        }
+      }
+      loss[row] = -ForwardBackward(frames[row], labels[row] + 1, moves + row * size, max_nodes);
+    });
+  }
+
+ private:
+  const int threads_;
+};
+
+[[maybe_unused]] const bool registered = Register<TransducerLoss>() &&
+                                         Register<TransducerLossGradient>() &&
+                                         Register<TransducerLattice>();
 
 }  // namespace
 }  // namespace asrkit

@@ -1,8 +1,9 @@
 """A step's gradient: added up over micro-batches and replicas, divided by its weight, clipped."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ import tensorflow as tf
 from asrkit import _exit
 from asrkit._errors import RunError, UserError
 from asrkit.core import Metric, Seed
+from asrkit.core._graphs import compiled
 from asrkit.core._input import Batch, Step
 from asrkit.core._recipe import RunParams
 from asrkit.runner._devices import Replicas
-from asrkit.runner._model import Model, added_up, compiled
+from asrkit.runner._model import Model, added_up
 
 _log = logging.getLogger(__name__)
 
@@ -127,17 +129,33 @@ class Gradients:
     ) -> tf.Tensor:
         """Adds to this replica's sums. Returns the metrics as [names, 2]."""
         values = tf.cast(batch.features.values, self._p.train.precision)
-        with tf.GradientTape() as tape:
-            each_row = self._task.loss(
-                batch.features._replace(values=values), batch.labels, Seed(key)
-            )
-            metrics = added_up(each_row, count)
-            scaled = metrics["loss"].total * loss_scale
-        for total, gradient in zip(self._sums, tape.gradient(scaled, self._weights), strict=True):
+        with self._noisy_weights(key):
+            with tf.GradientTape() as tape:
+                each_row = self._task.loss(
+                    batch.features._replace(values=values), batch.labels, Seed(key)
+                )
+                metrics = added_up(each_row, count)
+                scaled = metrics["loss"].total * loss_scale
+            gradients = tape.gradient(scaled, self._weights)
+        for total, gradient in zip(self._sums, gradients, strict=True):
             if gradient is not None:
                 total.assign_add(tf.convert_to_tensor(gradient), read_value=False)
         self._names = list(metrics)
         return tf.stack([tf.stack(metric) for metric in metrics.values()])
+
+    @contextlib.contextmanager
+    def _noisy_weights(self, key: tf.Tensor) -> Iterator[None]:
+        """Variational noise (Graves 2011), on this replica's own copy of each matrix and kernel."""
+        p = self._p.train
+        noisy = [each for each in self._weights if p.weight_noise and each.shape.rank > 1]
+        clean = [tf.identity(each) for each in noisy]
+        for number, (each, value) in enumerate(zip(noisy, clean, strict=True)):
+            noise = tf.random.stateless_normal(each.shape, Seed(key).fold(f"noise {number}").tensor)
+            scale = tf.where(key[1] > p.weight_noise_after_steps, p.weight_noise, 0.0)
+            each.assign(value + scale * noise, read_value=False)
+        yield
+        for each, value in zip(noisy, clean, strict=True):
+            each.assign(value, read_value=False)
 
     def _reduce(self, scale: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The clipped gradient, and its norm before. It empties the sums."""

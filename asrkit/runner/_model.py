@@ -1,20 +1,24 @@
 """A task with its input: what a logdir's Params, assets and weights add up to."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 import tensorflow as tf
 from tqdm import tqdm
 
 from asrkit._errors import UserError
 from asrkit.core import Input, Metric, Padded, Task
+from asrkit.core._graphs import compiled
 from asrkit.core._input import Assets, Batch, Lost
 from asrkit.core._layer import named_weights
 from asrkit.core._recipe import RunParams
+from asrkit.core._transcriber import Transcriber
 from asrkit.corpus._index import Index
 from asrkit.corpus._strings import Rows
 from asrkit.runner._logdir import Logdir
+
+_Answer = TypeVar("_Answer")
 
 
 class Model:
@@ -45,17 +49,22 @@ class Model:
             means.add(self._loss(*batch))
         return means.values()
 
-    def transcripts(self, corpus: Index, unusable: Mapping[int, str], lost: Lost) -> list[str]:
-        """In the corpus's order. An unusable utterance gets an empty one."""
-        texts = [""] * len(corpus)
+    def answers(
+        self,
+        corpus: Index,
+        unusable: Mapping[int, str],
+        lost: Lost,
+        work: Callable[[Padded, Rows], Sequence[_Answer]],
+    ) -> dict[int, _Answer]:
+        """What `work` makes of each usable row's features, a batch at a time."""
+        found: dict[int, _Answer] = {}
         for rows, batch in self._batches(corpus, unusable, lost, "Decoding"):
-            for row, text in zip(rows, self.decode(batch.features), strict=True):
-                texts[row] = text
-        return texts
+            found.update(zip(rows.tolist(), work(batch.features, rows), strict=True))
+        return found
 
-    def decode(self, features: Padded) -> list[str]:
-        ids, lengths = (each.numpy().tolist() for each in self._decode(features))
-        return [self.input._text(row[:length]) for row, length in zip(ids, lengths, strict=True)]
+    @functools.cached_property
+    def transcriber(self) -> Transcriber:
+        return self.task._transcriber(self.input)
 
     def _batches(
         self, corpus: Index, unusable: Mapping[int, str], lost: Lost, doing: str
@@ -75,15 +84,6 @@ class Model:
             return added_up(self.task.loss(features, labels, None), tf.size(features.lengths))
 
         return compiled(loss, *self.input._batch_spec)
-
-    @functools.cached_property
-    def _decode(self) -> Any:
-        return compiled(self.task.decode, self.input._batch_spec.features)
-
-
-def compiled(function: Any, *signature: Any) -> Any:
-    """One graph for all batch shapes. AutoGraph is off: it doubles the time to trace."""
-    return tf.function(function, input_signature=signature, autograph=False)
 
 
 def added_up(metrics: Mapping[str, Metric], count: tf.Tensor) -> dict[str, Metric]:

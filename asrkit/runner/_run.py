@@ -85,7 +85,7 @@ class Run:
         if self._jobs.controller:
             locks.enter_context(sole_writer(self._logdir.control, "controller"))
         for job in self._jobs.following:
-            folder = self._logdir.path / job.folder
+            folder = self._scorekeeper.folder(job)
             locks.enter_context(sole_writer(folder, f"{job.kind}_{job.dataset}"))
 
     def _conclude(self) -> None:
@@ -109,7 +109,8 @@ class Run:
 
     @functools.cached_property
     def _scorekeeper(self) -> Scorekeeper:
-        return Scorekeeper(self._p, self._logdir, self._datasets)
+        other = "" if self._jobs.trainer else _settings.other_search(self._logdir, self._p)
+        return Scorekeeper(self._p, self._logdir, self._datasets, other)
 
     def _index_datasets(self) -> None:
         """So that a fault in a dataset shows now, and not after the training."""

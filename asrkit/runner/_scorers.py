@@ -60,7 +60,11 @@ class Decoder(Scorer):
 
     def _measure(self, step: int) -> dict[str, float]:
         task, references = self._model.task, self._model.input._references(self._corpus)
-        hypotheses = self._model.transcripts(self._corpus, self._unusable, self._lose)
+        transcribe = self._model.transcriber.transcribe
+        found = self._model.answers(
+            self._corpus, self._unusable, self._lose, lambda x, _: transcribe(x, False)
+        )
+        hypotheses = [found[row].text if row in found else "" for row in range(len(references))]
         self._write(self._scores.references_file, references)
         self._write(self._scores.hypotheses_file(step), hypotheses)
         values = task.score(references, hypotheses)

@@ -67,6 +67,7 @@ def first_model(p: RunParams, logdir: Logdir, step: int) -> Model:
 
 def describe(p: RunParams, logdir: Logdir, model: Model, feed: Feed) -> None:
     """Writes what people and the report read about a new run."""
+    model.task._transcriber(model.input)  # So that a fault in the search shows before any training.
     _files.write_text(logdir.control / "model_analysis.txt", model_analysis(model.weights))
     parameters, tokens = count_parameters(model.weights), len(model.input.vocabulary)
     _log.info("%s: %s parameters, %d tokens", p.model, f"{parameters:,}", tokens)

@@ -68,12 +68,29 @@ def for_scoring(logdir: Logdir, recipe: RunParams, overrides: Sequence[Override]
     stored = logdir.params()
     p = overridden(stored, overrides).Set(model=recipe.model)
     if logdir.checkpoints.steps():
-        refuse_changes(logdir, p, FREE_IN_SCORING)
+        refuse_changes(logdir, p, [*FREE_IN_SCORING, *_search_keys(p)])
     return p
 
 
+def other_search(logdir: Logdir, p: RunParams) -> str:
+    """The lines of `p` that make its search differ from the run's."""
+    if not logdir.params_file.exists():
+        return ""
+    searching, diff = _lines_of(_search_keys(p)), logdir.params().TextDiff(p).splitlines()
+    return "".join(f"{line[2:]}\n" for line in diff if line[0] == "+" and searching.match(line))
+
+
+def _search_keys(p: RunParams) -> list[str]:
+    return [f"task.{key}" for key in p.task.cls._search_keys]
+
+
+def _lines_of(keys: Sequence[str]) -> re.Pattern[str]:
+    """In a diff."""
+    return re.compile(rf"[-+] ({'|'.join(map(re.escape, keys))})[ .]")
+
+
 def refuse_changes(logdir: Logdir, p: RunParams, free: Sequence[str]) -> None:
-    allowed = re.compile(rf"[-+] ({'|'.join(map(re.escape, free))})[ .]")
+    allowed = _lines_of(free)
     diff = [line for line in logdir.params().TextDiff(p).splitlines() if not allowed.match(line)]
     if diff:
         raise UserError(

@@ -6,10 +6,19 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit.core import Padded, Seed
-from asrkit.tasks.asr._head import BLANK, Head, output_layer, select
+from asrkit.ops._search import CtcSearch, align_ctc
+from asrkit.tasks.asr._head import (
+    BLANK,
+    FrameHead,
+    Head,
+    NativeSearches,
+    log_softmax,
+    output_layer,
+    select,
+)
 
 
-class CtcHead(Head):
+class CtcHead(FrameHead):
     """A token or a blank for each frame. Repeats merge unless a blank parts them."""
 
     def __init__(self, p: Head.Params, input_dim: int, vocab_size: int) -> None:
@@ -23,6 +32,12 @@ class CtcHead(Head):
         best = tf.argmax(self.output(encoded.values), -1, tf.int32)
         previous = tf.pad(best, [[0, 0], [1, 0]], constant_values=BLANK)[:, :-1]
         return select(best, encoded.mask() & (best != BLANK) & (best != previous))
+
+    def _frames(self, encoded: tf.Tensor) -> tf.Tensor:
+        return log_softmax(self.output(encoded))
+
+    def _searches(self) -> NativeSearches:
+        return NativeSearches(CtcSearch, align_ctc)
 
     def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
         ids, rows = labels.values.numpy(), labels.value_rowids().numpy()

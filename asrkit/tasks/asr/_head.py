@@ -2,7 +2,8 @@
 
 import abc
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from asrkit.core import Padded, Seed
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers import Linear
+from asrkit.ops._found import Result
+from asrkit.ops._search import FrameSearch, Fusion
 
 BLANK = 0
 
@@ -42,11 +45,32 @@ class Head(Configurable, tf.Module):
         return 2 * frames * self._vocab_size
 
 
+class NativeSearches(NamedTuple):
+    start: Callable[[Fusion, int, int], FrameSearch]  # Takes the beam's size and horizon too.
+    align: Callable[[NDArray[np.float32], Sequence[int]], Result | None]
+
+
+class FrameHead(Head):
+    """Is searched a frame at a time, so it can stream."""
+
+    @abc.abstractmethod
+    def _frames(self, encoded: tf.Tensor) -> tf.Tensor:
+        """What its searches read."""
+
+    @abc.abstractmethod
+    def _searches(self) -> NativeSearches:
+        """With the weights as they are now."""
+
+
 def output_layer(input_dim: int, vocab_size: int) -> Linear:
     """Starts out saying blank most of the time, so that the encoder need not be bent to do so."""
     layer = Linear(input_dim, vocab_size)
     layer.bias.assign(tf.one_hot(BLANK, vocab_size) * math.log(5 * vocab_size))
     return layer
+
+
+def log_softmax(logits: tf.Tensor) -> tf.Tensor:
+    return tf.nn.log_softmax(tf.cast(logits, tf.float32))
 
 
 def select(tokens: tf.Tensor, keep: tf.Tensor) -> Padded:

@@ -1,24 +1,35 @@
 """A transducer with a stateless predictor (Ghodsi et al. 2020)."""
 
+import functools
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit.core import Padded, Seed, weight
 from asrkit.hyperparams import Define
 from asrkit.layers import Linear, dropout
-from asrkit.tasks.asr._head import BLANK, Head, output_layer, select
+from asrkit.ops._search import Joint, TransducerSearch, align_transducer
+from asrkit.tasks.asr import _pruning
+from asrkit.tasks.asr._head import BLANK, FrameHead, Head, NativeSearches, output_layer, select
 
 
-class TransducerHead(Head):
+class TransducerHead(FrameHead):
     """Joins each frame with a prediction from the last few tokens."""
 
     class Params(Head.Params):
         dim: int = Define(320, "The width of the predictor and the joint.", at_least=1)
         context: int = Define(2, "Previous tokens that the predictor sees.", at_least=1)
         dropout: float = Define(0.1, "On the token embeddings.", at_least=0, at_most=0.99)
-        max_tokens_per_frame: int = Define(8, "Bounds the search.", at_least=1)
+        max_tokens_per_frame: int = Define(8, "Bounds the search.", at_least=1, at_most=100)
+        window: int | None = Define(
+            None, "Prunes the loss to this many labels for each frame. None is all.", at_least=2
+        )
+        simple_weight: float = Define(
+            0.5, "Multiplies the loss of the simple joint that places the windows.", at_least=0
+        )
 
     p: Params
 
@@ -28,6 +39,9 @@ class TransducerHead(Head):
         self.from_tokens = Linear(p.context * p.dim, p.dim)
         self.from_frames = Linear(input_dim, p.dim)
         self.output = output_layer(p.dim, vocab_size)
+        if p.window:
+            self.simple_frames = output_layer(input_dim, vocab_size)
+            self.simple_tokens = Linear(p.dim, vocab_size)
 
     def _predict(self, context: tf.Tensor, seed: Seed | None = None) -> tf.Tensor:
         """[..., context] token ids, oldest first, to [..., dim]."""
@@ -38,17 +52,48 @@ class TransducerHead(Head):
         return self.output(tf.tanh(frames + tf.cast(predictions, frames.dtype)))
 
     def _cost(self, frames: Any, tokens: Any) -> Any:
-        return 2 * frames * (tokens + 1) * (self.p.dim + self._vocab_size)
+        if not self.p.window:
+            return 2 * frames * (tokens + 1) * (self.p.dim + self._vocab_size)
+        joints = (self.p.window + 1) * 3 * (self.p.dim + self._vocab_size)
+        return frames * (joints + 20 * (tokens + 1) + frames)
+
+    def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
+        if not self.p.window:
+            return super().min_frames(labels)
+        return np.maximum(-(-labels.row_lengths().numpy() // (self.p.window - 1)), 1)
+
+    def _frames(self, encoded: tf.Tensor) -> tf.Tensor:
+        return self.from_frames(encoded)
+
+    def _searches(self) -> NativeSearches:
+        # The predictor is linear, so each token of a context adds a row of its own.
+        kernels = self.from_tokens.kernel.numpy().reshape(self.p.context, self.p.dim, self.p.dim)
+        rows = self.embedding.numpy() @ kernels + self.from_tokens.bias.numpy() / self.p.context
+        output = (self.output.kernel.numpy().T, self.output.bias.numpy())
+        joint = Joint(rows, *output, self.p.max_tokens_per_frame)
+        return NativeSearches(
+            lambda fusion, size, horizon: TransducerSearch(fusion, size, horizon, joint),
+            functools.partial(align_transducer, joint),
+        )
 
     def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
         history = tf.pad(labels.zeroed(), [[0, 0], [self.p.context, 0]], constant_values=BLANK)
         nodes = tf.shape(labels.values)[1] + 1
         contexts = tf.stack([history[:, i : i + nodes] for i in range(self.p.context)], -1)
-        logits = self._join(
-            tf.expand_dims(self.from_frames(encoded.values), 2),
-            tf.expand_dims(self._predict(contexts, seed), 1),
+        values, predictions = encoded.zeroed(), self._predict(contexts, seed)
+        frames = tf.expand_dims(self.from_frames(values), 2)
+        if not self.p.window:
+            logits = self._join(frames, tf.expand_dims(predictions, 1))
+            return ops.transducer_loss(Padded(logits, encoded.lengths), labels)
+
+        simple_frames = Padded(self.simple_frames(values), encoded.lengths)
+        simple, shares = _pruning.simple_loss(
+            simple_frames, self.simple_tokens(predictions), labels
         )
-        return ops.transducer_loss(Padded(logits, encoded.lengths), labels)
+        places = _pruning.windows(Padded(shares, encoded.lengths), labels.lengths, self.p.window)
+        logits = self._join(frames, tf.gather(predictions, places, batch_dims=1))
+        pruned = _pruning.pruned_loss(Padded(logits, encoded.lengths), places, labels)
+        return pruned + self.p.simple_weight * simple if seed else pruned
 
     def decode(self, encoded: Padded) -> Padded:
         """Greedy search. Each row moves through its frames at its own pace."""

@@ -1,0 +1,34 @@
+"""Checks audio that a program hands over."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from asrkit._errors import UserError
+from asrkit.corpus._audio import SAMPLE_RATES
+
+
+def checked_rate(rate: int | None, default: int) -> int:
+    if rate is not None and rate not in SAMPLE_RATES:
+        raise UserError(
+            f"sample_rate must be a whole number from {SAMPLE_RATES[0]} to {SAMPLE_RATES[-1]}, "
+            f"but is {rate!r}"
+        )
+    return int(rate or default)
+
+
+def mono_floats(audio: ArrayLike) -> NDArray[np.float32]:
+    samples = np.asarray(audio)
+    if samples.dtype == np.int16:
+        samples = samples / 32768
+    if samples.dtype.kind != "f":
+        raise UserError(f"samples must be floats in [-1, 1] or int16, but are {samples.dtype}")
+    if samples.ndim == 2 and 1 <= samples.shape[1] <= 32:
+        samples = samples.mean(axis=1)
+    if samples.ndim != 1:
+        shape = list(samples.shape)
+        raise UserError(f"samples must have shape [time] or [time, channels], but have {shape}")
+    if not np.isfinite(samples).all():
+        raise UserError("some samples are NaN or infinite")
+    if np.abs(samples).max(initial=0) > 64:  # Far past any clipping: integers, cast to floats.
+        raise UserError("float samples must lie in [-1, 1]. Divide 16-bit values by 32768.")
+    return samples.astype(np.float32)

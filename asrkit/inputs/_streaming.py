@@ -1,0 +1,69 @@
+"""Features of audio that comes in pieces, from the same ops that take it whole."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit import ops
+from asrkit.core import Padded
+from asrkit.core._graphs import compiled
+from asrkit.core._input import FeatureStream
+from asrkit.inputs._features import Frontend
+
+_FILTER_REACH = 36  # Past that of resample.cc, in samples at the lower rate.
+
+
+class SampleStream(FeatureStream):
+    def __init__(self, frontend: Frontend, rate: int) -> None:
+        self._frontend = frontend
+        self._resampler = _Resampler(rate, frontend._sample_rate)
+        self._compute = compiled(
+            lambda x: frontend._compute(_row(x)).values[0], tf.TensorSpec([None])
+        )
+        self._unresampled: list[NDArray[np.float32]] = []
+        self._waiting, self._worth_a_call = 0, rate // 100
+        self._unframed = np.zeros(0, np.float32)
+        self._to_skip = 0  # Where frames are further apart than they are long.
+
+    def add(self, samples: NDArray[np.float32], is_last: bool) -> NDArray[np.float32]:
+        self._unresampled.append(samples)
+        self._waiting += len(samples)
+        if self._waiting < self._worth_a_call and not is_last:
+            return np.zeros([0, self._frontend._num_bins], np.float32)
+        resampled = self._resampler.add(np.concatenate(self._unresampled), is_last)
+        self._unresampled, self._waiting = [], 0
+        audio = np.concatenate([self._unframed, resampled])
+        features = self._compute(audio[self._to_skip :]).numpy()
+        used = self._to_skip + len(features) * self._frontend._frame_step
+        self._unframed, self._to_skip = audio[used:], max(used - len(audio), 0)
+        return features
+
+
+class _Resampler:
+    """Keeps what the filter still reaches, from a point where the two rates' samples coincide."""
+
+    def __init__(self, rate: int, new_rate: int) -> None:
+        common = math.gcd(rate, new_rate)
+        self._up, self._down = new_rate // common, rate // common
+        self._reach = math.ceil(_FILTER_REACH * max(rate / new_rate, 1))
+        self._resample = compiled(
+            lambda x: ops.resample(_row(x), [rate], new_rate).values[0], tf.TensorSpec([None])
+        )
+        self._kept = np.zeros(0, np.float32)
+        self._given = 0  # Of the new samples that `_kept` makes.
+
+    def add(self, samples: NDArray[np.float32], is_last: bool) -> NDArray[np.float32]:
+        if self._up == self._down:
+            return samples
+        kept = np.concatenate([self._kept, samples])
+        complete = max(len(kept) - (0 if is_last else self._reach), 0) * self._up // self._down
+        new = self._resample(kept).numpy()[self._given : complete]
+        periods = max(complete * self._down // self._up - self._reach, 0) // self._down
+        self._kept, self._given = kept[periods * self._down :], complete - periods * self._up
+        return new
+
+
+def _row(samples: tf.Tensor) -> Padded:
+    return Padded(tf.expand_dims(samples, 0), tf.shape(samples))

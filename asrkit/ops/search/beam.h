@@ -1,0 +1,90 @@
+// What the searches share: hypotheses, the choice of tokens to try, and the pruning of a beam.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "fusion.h"
+
+namespace asrkit {
+
+constexpr int32_t kBlankToken = 0;  // For an attention decoder it is the start and the end.
+constexpr double kLogZero = -1e30;
+
+inline double LogSum(double a, double b) {
+  const double gap = std::abs(a - b);
+  return std::max(a, b) + (gap < 40 ? std::log1p(std::exp(-gap)) : 0);
+}
+
+// Rows of floats. They belong to the caller.
+struct Matrix {
+  const float* operator[](int64_t row) const { return values + row * columns; }
+  const float* values;
+  int64_t rows, columns;
+};
+
+struct Token {
+  int32_t id, first_frame, last_frame;
+  float log_prob;  // At its peak.
+};
+using Tokens = std::vector<Token>;
+
+struct Result {
+  Tokens tokens;
+  double score;
+};
+
+// A sequence of tokens in a few bytes, so that most can be pruned before they are spelled out.
+struct Prefix {
+  Prefix Then(int32_t token, const Fusion& fusion) const {
+    Prefix next = {HashWith(token), state, bonus};
+    next.bonus += fusion.Extend(next.state, token);
+    return next;
+  }
+  uint64_t HashWith(int32_t token) const { return Scramble(hash + token); }
+
+  uint64_t hash;
+  Fusion::State state;
+  double bonus;  // From the fusion.
+};
+
+inline Prefix EmptyPrefix(const Fusion& fusion) { return {0x243f6a8885a308d3, fusion.Start(), 0}; }
+
+// Keeps the `count` with the highest Score(), best first. Equals stay in their order.
+template <class T>
+void KeepBest(std::vector<T>& items, size_t count) {
+  std::vector<std::pair<double, size_t>> order;
+  for (size_t i = 0; i < items.size(); ++i) order.emplace_back(-items[i].Score(), i);
+  count = std::min(count, items.size());
+  std::partial_sort(order.begin(), order.begin() + count, order.end());
+  std::vector<T> kept;
+  for (size_t i = 0; i < count; ++i) kept.push_back(std::move(items[order[i].second]));
+  items = std::move(kept);
+}
+
+// The tokens that a beam of this size should try. The blank is not among them.
+inline std::vector<int32_t> LikelyTokens(const float* log_probs, const Fusion& fusion,
+                                         size_t beam_size) {
+  const float least =
+      *std::max_element(log_probs, log_probs + fusion.vocabulary()) - fusion.margin();
+  std::vector<int32_t> tokens;
+  for (int32_t token = 1; token < fusion.vocabulary(); ++token) {
+    if (log_probs[token] >= least) tokens.push_back(token);
+  }
+  // The fusion may prefer a token that is well down the model's own list.
+  const size_t most = fusion.is_empty() ? beam_size : std::max<size_t>(2 * beam_size, 32);
+  if (tokens.size() > most) {
+    std::nth_element(tokens.begin(), tokens.begin() + most, tokens.end(),
+                     [&](int32_t a, int32_t b) { return log_probs[a] > log_probs[b]; });
+    tokens.resize(most);
+  }
+  return tokens;
+}
+
+inline std::vector<Result> BestFirst(std::vector<Result> results) {
+  std::stable_sort(results.begin(), results.end(),
+                   [](const Result& a, const Result& b) { return a.score > b.score; });
+  return results;
+}
+
+}  // namespace asrkit

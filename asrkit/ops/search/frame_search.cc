@@ -1,0 +1,54 @@
+#include "frame_search.h"
+
+namespace asrkit {
+
+FrameSearch::FrameSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options)
+    : fusion_(std::move(fusion)), options_(options) {
+  if (options.size < 1) throw std::invalid_argument("a beam needs room for a hypothesis");
+  beam_.push_back({EmptyPrefix(*fusion_), 0, kLogZero, {}});
+}
+
+void FrameSearch::Advance(const Matrix& frames) {
+  if (frames.columns != FrameSize()) throw std::invalid_argument("the frames have the wrong size");
+  for (int64_t row = 0; row < frames.rows; ++row, ++time_) {
+    Step(frames[row]);
+    Settle();
+  }
+}
+
+void FrameSearch::Settle() {
+  // A beam of one has no doubts, once a token is no longer being repeated.
+  const int32_t horizon = options_.size == 1 ? 0 : options_.horizon;
+  while (!beam_[0].tokens.empty() && time_ - beam_[0].tokens[0].last_frame > horizon) {
+    settled_.push_back(beam_[0].tokens[0]);
+    const auto differs = [&](const Hypothesis& each) {
+      return each.tokens.empty() || each.tokens[0].id != settled_.back().id;
+    };
+    beam_.erase(std::remove_if(beam_.begin(), beam_.end(), differs), beam_.end());
+    for (Hypothesis& each : beam_) each.tokens.erase(each.tokens.begin());
+  }
+}
+
+std::vector<Result> FrameSearch::Results() const {
+  std::vector<Result> results;
+  for (const Hypothesis& each : beam_) {
+    Tokens tokens = settled_;
+    tokens.insert(tokens.end(), each.tokens.begin(), each.tokens.end());
+    results.push_back({std::move(tokens), each.Score() + fusion_->Finish(each.prefix.state)});
+  }
+  return BestFirst(std::move(results));
+}
+
+Tokens FrameSearch::Best(size_t first) const {
+  Tokens tokens(settled_.begin() + std::min(first, settled_.size()), settled_.end());
+  tokens.insert(tokens.end(), beam_[0].tokens.begin(), beam_[0].tokens.end());
+  return tokens;
+}
+
+int32_t FrameSearch::Recent(const Tokens& tokens, size_t back) const {
+  if (back < tokens.size()) return tokens.rbegin()[back].id;
+  back -= tokens.size();
+  return back < settled_.size() ? settled_.rbegin()[back].id : kBlankToken;
+}
+
+}  // namespace asrkit

@@ -1,0 +1,136 @@
+#include "fusion.h"
+
+#include <algorithm>
+
+namespace asrkit {
+namespace {
+
+constexpr float kLn10 = 2.302585093f;
+// An unknown word must also be spelled. Otherwise one long one would be cheaper than a sentence.
+constexpr float kLog10PerLetter = -1;
+
+}  // namespace
+
+WordScores::WordScores(std::shared_ptr<const Ngram> model,
+                       const std::vector<std::string>& spellings,
+                       const std::vector<std::string>& extra, float weight, float word_bonus)
+    : model_(std::move(model)), weight_(weight * kLn10), word_bonus_(word_bonus) {
+  if (spellings.size() != model_->words.size()) {
+    throw std::invalid_argument("there must be a spelling for each word");
+  }
+  for (Node word = 1; word < spellings.size(); ++word) {
+    if (word == model_->start || word == model_->end || word == model_->unknown) continue;
+    const float unigram = model_->Unigram(word);
+    rarest_ = std::min(rarest_, unigram);
+    if (spellings[word].empty()) continue;
+    Node& holder = Add(spellings[word], unigram).word;
+    if (holder == kRoot || model_->Unigram(holder) < unigram) holder = word;
+  }
+  for (const std::string& spelling : extra) {
+    Node& holder = Add(spelling, rarest_).word;
+    if (holder == kRoot) holder = model_->unknown;
+  }
+}
+
+WordScores::Prefix& WordScores::Add(const std::string& spelling, float unigram) {
+  Node node = kRoot;
+  prefixes_.resize(trie_.size() + spelling.size());
+  for (const uint8_t byte : spelling) {
+    node = trie_.Add(node, byte);
+    prefixes_[node].best = std::max(prefixes_[node].best, unigram);
+  }
+  return prefixes_[node];
+}
+
+float WordScores::Read(State& state, char byte) const {
+  const float paid = state.advance;
+  if (byte == ' ') {
+    const Node word = state.spelled == kRoot ? kRoot : prefixes_[state.spelled].word;
+    float score = model_->Score(state.history, word == kRoot ? model_->unknown : word);
+    if (word == kRoot) score += kLog10PerLetter * state.letters;
+    if (word == model_->unknown) score = rarest_;
+    state = {state.history};
+    return weight_ * score + word_bonus_ - paid;
+  }
+  if (state.spelled != kRoot || state.letters == 0) {
+    state.spelled = trie_.Child(state.spelled, static_cast<uint8_t>(byte));
+  }
+  state.letters += (byte & 0xc0) != 0x80;  // The first byte of a UTF-8 character.
+  const float hope = state.spelled != kRoot
+                         ? prefixes_[state.spelled].best
+                         : model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
+  state.advance = weight_ * hope + word_bonus_;
+  return state.advance - paid;
+}
+
+float WordScores::Finish(State state) const {
+  return weight_ * model_->Score(state.history, model_->end);
+}
+
+PhraseScores::PhraseScores(const std::vector<Phrase>& phrases) {
+  struct Growing {
+    std::string text;
+    float bonus;
+    Node node;
+  };
+  std::vector<Growing> growing;
+  for (const auto& [text, bonus] : phrases) {
+    growing.push_back({' ' + text + ' ', bonus, kRoot});
+    largest_bonus_ = std::max(largest_bonus_, bonus);
+  }
+  // A level at a time, because a prefix takes over from its endings, which are shorter.
+  for (size_t depth = 0; !growing.empty(); ++depth) {
+    const Node first = trie_.size();
+    for (auto& [text, bonus, node] : growing) {
+      const Node shorter = node == kRoot ? kRoot : Next(prefixes_[node].shorter, text[depth]);
+      node = trie_.Add(node, static_cast<uint8_t>(text[depth]));
+      prefixes_.resize(trie_.size(), {shorter});
+      Prefix& prefix = prefixes_[node];
+      if (depth + 1 == text.size()) {
+        prefix.earned = std::max(prefix.earned, bonus);
+      } else {
+        prefix.advance = std::max(prefix.advance, bonus * depth / (text.size() - 2));
+      }
+    }
+    for (Node node = first; node < trie_.size(); ++node) {
+      Prefix& prefix = prefixes_[node];
+      prefix.earned += prefixes_[prefix.shorter].earned;
+      prefix.advance = std::max(prefix.advance, prefixes_[prefix.shorter].advance);
+    }
+    const auto is_whole = [&](const Growing& each) { return each.text.size() == depth + 1; };
+    growing.erase(std::remove_if(growing.begin(), growing.end(), is_whole), growing.end());
+  }
+}
+
+Node PhraseScores::Next(Node state, char byte) const {
+  for (;; state = prefixes_[state].shorter) {
+    const Node next = trie_.Child(state, static_cast<uint8_t>(byte));
+    if (next != kRoot || state == kRoot) return next;
+  }
+}
+
+float PhraseScores::Read(Node& state, char byte) const {
+  const float paid = prefixes_[state].advance;
+  state = Next(state, byte);
+  return prefixes_[state].earned + prefixes_[state].advance - paid;
+}
+
+float Fusion::Read(State& state, char byte) const {
+  if (byte == ' ' && !state.in_word) return 0;
+  state.in_word = byte != ' ';
+  return (words_ ? words_->Read(state.words, byte) : 0) + phrases_.Read(state.phrases, byte);
+}
+
+float Fusion::Extend(State& state, int32_t token) const {
+  float score = 0;
+  if (is_empty_) return score;
+  for (const char byte : spellings_[token]) score += Read(state, byte);
+  return score;
+}
+
+float Fusion::Finish(State state) const {
+  const float last_word = Read(state, ' ');
+  return last_word + (words_ ? words_->Finish(state.words) : 0) + phrases_.Finish(state.phrases);
+}
+
+}  // namespace asrkit

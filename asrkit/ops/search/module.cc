@@ -1,0 +1,159 @@
+// The searches, for Python. Their types are in ../_search.pyi.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "alignment.h"
+#include "attention_search.h"
+
+// A token and a result are plain tuples in Python.
+namespace pybind11::detail {
+
+template <>
+struct type_caster<asrkit::Token> {
+  PYBIND11_TYPE_CASTER(asrkit::Token, const_name("Token"));
+  static handle cast(const asrkit::Token& token, return_value_policy, handle) {
+    return pybind11::make_tuple(token.id, token.first_frame, token.last_frame, token.log_prob)
+        .release();
+  }
+};
+
+template <>
+struct type_caster<asrkit::Result> {
+  PYBIND11_TYPE_CASTER(asrkit::Result, const_name("Result"));
+  static handle cast(const asrkit::Result& result, return_value_policy, handle) {
+    return pybind11::make_tuple(result.tokens, result.score).release();
+  }
+};
+
+}  // namespace pybind11::detail
+
+namespace asrkit {
+namespace {
+
+namespace py = pybind11;
+using Array = py::array_t<float, py::array::c_style | py::array::forcecast>;
+using Strings = std::vector<std::string>;
+using Ids = std::vector<int32_t>;
+template <class T, class... Base>
+using Shared = py::class_<T, Base..., std::shared_ptr<T>>;
+
+// NaN has no place in an order, and would break the sorting of a beam.
+std::vector<float> Checked(const Array& array, int rank) {
+  std::vector<float> values(array.data(), array.data() + array.size());
+  const auto is_finite = [](float value) { return std::abs(value) < 1e20f; };
+  if (array.ndim() != rank) throw std::invalid_argument("an array has the wrong rank");
+  if (!std::all_of(values.begin(), values.end(), is_finite)) {
+    throw std::overflow_error("the model gives NaN or infinity");
+  }
+  return values;
+}
+
+// Calls `work` on a matrix, without the GIL.
+template <class Work>
+auto On(const Array& array, Work work) {
+  const std::vector<float> values = Checked(array, 2);
+  const Matrix matrix = {values.data(), array.shape(0), array.shape(1)};
+  const py::gil_scoped_release unlocked;
+  return work(matrix);
+}
+
+void DefineScores(py::module_& module) {
+  Shared<Ngram>(module, "Ngram")
+      .def_readonly("words", &Ngram::words)
+      .def("scores", [](const Ngram& model, const Strings& words) {
+        std::vector<float> scores;
+        Node history = model.start;
+        for (const std::string& word : words)
+          scores.push_back(model.Score(history, model.Find(word)));
+        scores.push_back(model.Score(history, model.end));
+        return scores;
+      });
+  Shared<ArpaReader>(module, "ArpaReader")
+      .def(py::init())
+      .def("read", &ArpaReader::Read)
+      .def("finish", &ArpaReader::Finish);
+  Shared<WordScores>(module, "WordScores")
+      .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float>());
+  Shared<Fusion>(module, "Fusion")
+      .def(py::init([](Strings spellings, std::shared_ptr<WordScores> words,
+                       const std::map<std::string, float>& bonuses) {
+        if (spellings.empty()) throw std::invalid_argument("there must be a blank");
+        std::vector<PhraseScores::Phrase> phrases;
+        for (const auto& [text, bonus] : bonuses) phrases.push_back({text, bonus});
+        return std::make_shared<Fusion>(std::move(spellings), words, phrases);
+      }))
+      .def_property_readonly("is_empty", &Fusion::is_empty)
+      .def("score", [](const Fusion& fusion, const Ids& ids) {
+        Prefix prefix = EmptyPrefix(fusion);
+        for (const int32_t id : ids) {
+          if (id < 0 || id >= fusion.vocabulary()) throw std::invalid_argument("no such token");
+          prefix = prefix.Then(id, fusion);
+        }
+        return prefix.bonus + fusion.Finish(prefix.state);
+      });
+}
+
+void DefineFrameSearches(py::module_& module) {
+  Shared<FrameSearch>(module, "FrameSearch")
+      .def("advance",
+           [](FrameSearch& search, const Array& frames) {
+             On(frames, [&](const Matrix& matrix) { search.Advance(matrix); });
+           })
+      .def("results", &FrameSearch::Results)
+      .def("best", &FrameSearch::Best)
+      .def_property_readonly("settled", &FrameSearch::settled);
+  Shared<CtcSearch, FrameSearch>(module, "CtcSearch")
+      .def(py::init([](std::shared_ptr<Fusion> fusion, size_t size, int32_t horizon) {
+        return std::make_shared<CtcSearch>(fusion, BeamOptions{size, horizon});
+      }));
+  Shared<Joint>(module, "Joint")
+      .def(py::init([](const Array& predictions, const Array& kernel, const Array& bias,
+                       int64_t max_tokens_per_frame) {
+        Joint joint = {predictions.shape(0), predictions.shape(1),    predictions.shape(2),
+                       max_tokens_per_frame, Checked(predictions, 3), Checked(kernel, 2),
+                       Checked(bias, 1)};
+        if (kernel.shape(0) != joint.vocabulary || kernel.shape(1) != joint.dim ||
+            bias.size() != joint.vocabulary) {
+          throw std::invalid_argument("the joint's weights do not fit each other");
+        }
+        return joint;
+      }));
+  Shared<TransducerSearch, FrameSearch>(module, "TransducerSearch")
+      .def(py::init([](std::shared_ptr<Fusion> fusion, size_t size, int32_t horizon,
+                       std::shared_ptr<Joint> joint) {
+        return std::make_shared<TransducerSearch>(fusion, BeamOptions{size, horizon}, joint);
+      }));
+  module.def("align_ctc", [](const Array& log_probs, const Ids& ids) {
+    return On(log_probs, [&](const Matrix& matrix) { return AlignCtc(matrix, ids); });
+  });
+  module.def("align_transducer", [](const Joint& joint, const Array& frames, const Ids& ids) {
+    return On(frames, [&](const Matrix& matrix) { return AlignTransducer(joint, matrix, ids); });
+  });
+}
+
+void DefineAttentionSearch(py::module_& module) {
+  Shared<AttentionSearch>(module, "AttentionSearch")
+      .def(py::init([](std::shared_ptr<Fusion> fusion, size_t beam_size, size_t results,
+                       int64_t max_tokens, double ctc_weight, const Array& ctc) {
+        const AttentionSearch::Options options = {beam_size, results, max_tokens, ctc_weight};
+        return On(ctc, [&](const Matrix& matrix) {
+          return std::make_shared<AttentionSearch>(fusion, options, matrix);
+        });
+      }))
+      .def("step",
+           [](AttentionSearch& search, const Array& log_probs) {
+             const auto next = On(log_probs, [&](const Matrix& rows) { return search.Step(rows); });
+             return std::pair(next.parents, next.tokens);
+           })
+      .def("results", &AttentionSearch::Results);
+}
+
+}  // namespace
+}  // namespace asrkit
+
+PYBIND11_MODULE(_search, module) {
+  asrkit::DefineScores(module);
+  asrkit::DefineFrameSearches(module);
+  asrkit::DefineAttentionSearch(module);
+}

@@ -1,0 +1,63 @@
+// A back-off n-gram model, and the reader of its ARPA file. Scores are in ARPA's log10.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "trie.h"
+
+namespace asrkit {
+
+// A word is its unigram's node. A history is the node of its longest ending that the model has.
+class Ngram {
+ public:
+  // Moves `history` on by `word`.
+  float Score(Node& history, Node word) const;
+  float Unigram(Node word) const { return entries_[word].score; }
+  Node Find(const std::string& spelling) const;  // `unknown` if the model lacks it.
+
+  std::vector<std::string> words = {""};  // By node.
+  Node start = kRoot, end = kRoot, unknown = kRoot;
+
+ private:
+  friend class ArpaReader;
+  struct Entry {
+    float score, backoff;
+    Node shorter;  // The longest ending that is a node too.
+  };
+
+  Trie trie_;
+  std::vector<Entry> entries_ = {{0, 0, kRoot}};
+  std::unordered_map<std::string, Node> nodes_;
+};
+
+// Takes a file in pieces of any size. A fault throws invalid_argument("LINE: cause").
+class ArpaReader {
+ public:
+  void Read(std::string_view text);
+  std::shared_ptr<Ngram> Finish();
+
+ private:
+  enum class Part { kPreamble, kCounts, kNgrams, kEnded };
+
+  void ReadLine();
+  void ReadCount();
+  void ReadHeading();
+  void ReadNgram();
+  float Number(std::string_view field) const;
+  Node AddWord(const std::string& spelling, float score, float backoff);
+  [[noreturn]] void Fail(const std::string& cause) const;
+
+  std::shared_ptr<Ngram> model_ = std::make_shared<Ngram>();
+  Part part_ = Part::kPreamble;
+  std::string line_;
+  std::vector<std::string_view> fields_;
+  int64_t line_number_ = 1;
+  std::vector<uint64_t> counts_;  // As the header gives them, by order.
+  size_t order_ = 0;              // Of the section that is being read.
+  uint64_t seen_ = 0;             // In that section.
+};
+
+}  // namespace asrkit

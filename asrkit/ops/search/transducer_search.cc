@@ -1,0 +1,122 @@
+#include <map>
+
+#include "../simd.h"
+#include "frame_search.h"
+
+namespace asrkit {
+namespace {
+
+ASRKIT_VECTORIZED void Project(const Joint& joint, float* hidden, float* log_probs) {
+  const int64_t dim = joint.dim, vocabulary = joint.vocabulary;
+#pragma omp simd
+  for (int64_t i = 0; i < dim; ++i) {
+    hidden[i] = 1 - 2 / (1 + Exp(hidden[i] < 20 ? 2 * hidden[i] : 40));  // tanh
+  }
+  for (int64_t token = 0; token < vocabulary; ++token) {
+    const float* row = &joint.kernel[token * dim];
+    float logit = joint.bias[token];
+#pragma omp simd reduction(+ : logit)
+    for (int64_t i = 0; i < dim; ++i) logit += hidden[i] * row[i];
+    log_probs[token] = logit;
+  }
+  const float top = *std::max_element(log_probs, log_probs + vocabulary);
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t token = 0; token < vocabulary; ++token) sum += Exp(log_probs[token] - top);
+  const float normalizer = top + std::log(sum);
+  for (int64_t token = 0; token < vocabulary; ++token) log_probs[token] -= normalizer;
+}
+
+struct Extension {
+  double Score() const { return acoustic + prefix.bonus; }
+
+  Prefix prefix;
+  double acoustic;
+  size_t parent;
+  Token token;
+};
+
+}  // namespace
+
+std::vector<float> Joint::Output(float* sum) const {
+  std::vector<float> log_probs(vocabulary);
+  Project(*this, sum, log_probs.data());
+  return log_probs;
+}
+
+TransducerSearch::TransducerSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options,
+                                   std::shared_ptr<const Joint> joint)
+    : FrameSearch(std::move(fusion), options), joint_(std::move(joint)) {
+  if (joint_->vocabulary != fusion_->vocabulary()) {
+    throw std::invalid_argument("the joint and the fusion have different vocabularies");
+  }
+}
+
+std::vector<float> TransducerSearch::LogProbs(const float* frame, const Tokens& tokens) const {
+  return joint_->LogProbs(frame, [&](size_t back) { return Recent(tokens, back); });
+}
+
+void TransducerSearch::Step(const float* frame) {
+  if (IsGreedy()) return StepGreedily(frame);
+  std::map<std::vector<int32_t>, std::vector<float>> known;  // Many hypotheses end alike.
+  const auto log_probs_after = [&](const Tokens& tokens) -> const std::vector<float>& {
+    std::vector<int32_t> context(joint_->context);
+    for (size_t back = 0; back < context.size(); ++back) context[back] = Recent(tokens, back);
+    std::vector<float>& log_probs = known[context];
+    if (log_probs.empty()) log_probs = LogProbs(frame, tokens);
+    return log_probs;
+  };
+
+  // `open` has emitted this many tokens in the frame, and `beam_` gathers what has left it.
+  std::vector<Hypothesis> open = std::move(beam_);
+  beam_.clear();
+  std::unordered_map<uint64_t, size_t> places;
+  for (int64_t emitted = 0; !open.empty(); ++emitted) {
+    for (const Hypothesis& each : open) {
+      const double left = each.after_blank + log_probs_after(each.tokens)[kBlankToken];
+      const auto [place, is_new] = places.emplace(each.prefix.hash, beam_.size());
+      if (is_new) beam_.push_back({each.prefix, kLogZero, kLogZero, {}});
+      Hypothesis& same = beam_[place->second];
+      if (is_new || left > same.after_blank) same.tokens = each.tokens;  // For their times.
+      same.after_blank = LogSum(same.after_blank, left);
+    }
+    if (emitted == joint_->max_tokens_per_frame) break;
+
+    std::vector<double> scores;
+    for (const Hypothesis& each : beam_) scores.push_back(each.Score());
+    std::sort(scores.rbegin(), scores.rend());
+    const double least = scores.size() < options_.size ? kLogZero : scores[options_.size - 1];
+    std::vector<Extension> extensions;
+    for (size_t i = 0; i < open.size(); ++i) {
+      const std::vector<float>& log_probs = log_probs_after(open[i].tokens);
+      for (const int32_t token : LikelyTokens(log_probs.data(), *fusion_, options_.size)) {
+        const Extension next = {open[i].prefix.Then(token, *fusion_),
+                                open[i].after_blank + log_probs[token],
+                                i,
+                                {token, time_, time_, log_probs[token]}};
+        if (next.Score() > least || places.count(next.prefix.hash)) extensions.push_back(next);
+      }
+    }
+    KeepBest(extensions, options_.size);
+    std::vector<Hypothesis> longer;
+    for (const Extension& each : extensions) {
+      longer.push_back({each.prefix, each.acoustic, kLogZero, open[each.parent].tokens});
+      longer.back().tokens.push_back(each.token);
+    }
+    open = std::move(longer);
+  }
+  KeepBest(beam_, options_.size);
+}
+
+void TransducerSearch::StepGreedily(const float* frame) {
+  Hypothesis& only = beam_[0];
+  for (int64_t emitted = 0; emitted < joint_->max_tokens_per_frame; ++emitted) {
+    const std::vector<float> log_probs = LogProbs(frame, only.tokens);
+    const int32_t best = std::max_element(log_probs.begin(), log_probs.end()) - log_probs.begin();
+    only.after_blank += log_probs[best];
+    if (best == kBlankToken) return;
+    only.tokens.push_back({best, time_, time_, log_probs[best]});
+  }
+}
+
+}  // namespace asrkit

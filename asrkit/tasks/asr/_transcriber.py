@@ -1,0 +1,180 @@
+"""An AsrTask's transcripts: it encodes a batch, and then searches each utterance alone."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from asrkit._errors import RunError, UserError
+from asrkit._parallel import in_parallel
+from asrkit._transcripts import Transcript
+from asrkit._writing_systems import clean, part_words
+from asrkit.core import Input, Padded
+from asrkit.core._graphs import compiled
+from asrkit.core._transcriber import OpenTranscript, Transcriber
+from asrkit.ops._found import Result
+from asrkit.tasks.asr._attention import AttentionHead
+from asrkit.tasks.asr._attention_search import AttentionSearches, Frames
+from asrkit.tasks.asr._head import FrameHead, NativeSearches
+from asrkit.tasks.asr._search import Search
+from asrkit.tasks.asr._streaming import ChunkEncoder, StreamingTranscript
+from asrkit.tasks.asr._words import WordTimer
+
+if TYPE_CHECKING:
+    from asrkit.tasks.asr._task import AsrTask
+
+_Answer = TypeVar("_Answer")
+
+_HORIZON_SECONDS = 4  # After this long, the beam must agree with its best hypothesis.
+_NO_HORIZON = 2**31 - 1
+
+
+class _Utterance(NamedTuple):
+    features: Frames
+    encoded: Frames
+    frames: Any  # For the frame head's searches, or None if there is no such head.
+
+
+class AsrTranscriber(Transcriber):
+    def __init__(self, task: "AsrTask", input: Input) -> None:
+        super().__init__(task, input)
+        self._encoder, head = task.encoder, task.heads[task._decode_with]
+        attends = isinstance(head, AttentionHead)
+        self._search: Search = task.p.search.Instantiate(input, attends)
+        self._frame_head: Any = task.heads.get(task._ctc) if attends else head
+        self._attention = None
+        if isinstance(head, AttentionHead):
+            self._attention = AttentionSearches(head, self._encoder.output_dim, self._search)
+        self.gives_words = attends or isinstance(head, FrameHead)
+        self._is_greedy = not attends and self._search._beam_size == 1
+        self._is_greedy &= self._search._fusion.is_empty
+        if not self.gives_words and not self._is_greedy:
+            raise UserError(f"a {type(head).__name__} has no beam search")
+        if self._search.p.rescore and not (attends and self._frame_head):
+            raise UserError("rescore needs a CTC head, and an attention head to decode with")
+
+        many = 2**10 * 3**4 * 5**2
+        stride = many / int(self._encoder.output_lengths(np.array(many)))
+        frame_seconds = input._frame_seconds(input.p)
+        self._timer = WordTimer(self._search._spellings, frame_seconds, stride)
+        self._horizon = round(_HORIZON_SECONDS / (stride * frame_seconds))
+        if self._search.p.nbest > 1 or self._search.p.rescore:
+            self._horizon = _NO_HORIZON
+
+    def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
+        if self._is_greedy and not (with_words and self.gives_words):
+            return super().transcribe(features, with_words)
+
+        def transcript(_: int, each: _Utterance, searches: NativeSearches) -> Transcript:
+            results = self._distinct(self._results(each, searches))
+            if with_words and self._attention:
+                timed = (self._align(each, searches, _ids(result)) or result for result in results)
+                results = [(new[0], old[1]) for new, old in zip(timed, results, strict=True)]
+            return self._transcript(results, self._input._loudness(each.features), with_words)
+
+        return self._for_each(features, transcript)
+
+    def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
+        if not self.gives_words:
+            return super().align(features, texts)
+
+        def transcript(row: int, each: _Utterance, searches: NativeSearches) -> Transcript | None:
+            text = self._input._as_written(given := clean(texts[row]))
+            if not (found := self._align(each, searches, self._input._ids(text))):
+                return None
+            words = self._timer.words(found[0], self._input._loudness(each.features))
+            # As they were given, where they pair up: not with <unk>, or without their punctuation.
+            for names in (part_words(version).split() for version in (text, given)):
+                if len(names) == len(words):
+                    pairs = zip(words, names, strict=True)
+                    words = tuple(dataclasses.replace(word, word=name) for word, name in pairs)
+            return Transcript(given, words, found[1])
+
+        return self._for_each(features, transcript)
+
+    def open(self) -> OpenTranscript:
+        if not self._encoder._step_frames():
+            raise UserError(
+                "this model cannot stream: its encoder looks at the whole utterance. Train with "
+                "task.encoder.chunks:Chunks, as the ConformerStreaming recipes do."
+            )
+        if self._attention or not self.gives_words:
+            raise UserError("only a CTC or transducer head can stream: choose one with decode_with")
+        if self._search.p.nbest > 1:
+            raise UserError("a stream has one transcript, so nbest must be 1")
+        with _finite():
+            searches = self._frame_head._searches()
+        search = searches.start(self._search._fusion, self._search._beam_size, self._horizon)
+        return StreamingTranscript(self._chunk_encoder, search, self._input, self._timer)
+
+    def _for_each(
+        self, features: Padded, work: Callable[[int, _Utterance, Any], _Answer]
+    ) -> list[_Answer]:
+        def rows(x: Padded) -> list[Any]:
+            return [row[:size] for row, size in zip(*(each.numpy() for each in x), strict=True)]
+
+        encoded, frames = self._encode(features)
+        utterances = map(
+            _Utterance, rows(features), rows(encoded), rows(frames) if frames else repeat(None)
+        )
+        with _finite():
+            searches = self._frame_head and self._frame_head._searches()
+            return list(in_parallel(lambda row: work(*row, searches), enumerate(utterances)))
+
+    def _results(self, each: _Utterance, searches: NativeSearches) -> list[Result]:
+        if self._attention and not self._search.p.rescore:
+            return self._attention.search(each.encoded, each.frames)
+        search = searches.start(self._search._fusion, self._search._beam_size, self._horizon)
+        search.advance(each.frames)
+        results = search.results()
+        return self._attention.rescore(each.encoded, results) if self._attention else results
+
+    def _align(self, each: _Utterance, searches: NativeSearches, ids: list[int]) -> Result | None:
+        if self._attention:
+            return self._attention.align(each.encoded, each.frames, ids)
+        return searches.align(each.frames, ids)
+
+    def _distinct(self, results: Sequence[Result]) -> list[Result]:
+        by_text: dict[str, Result] = {}
+        for result in results:
+            by_text.setdefault(self._input._text(_ids(result)), result)
+        return list(by_text.values())[: self._search.p.nbest]
+
+    def _transcript(self, results: list[Result], loudness: Frames, with_words: bool) -> Transcript:
+        best, *rest = (
+            Transcript(
+                self._input._text(_ids(result)),
+                self._timer.words(result[0], loudness) if with_words else (),
+                result[1],
+            )
+            for result in results
+        )
+        return dataclasses.replace(best, alternatives=tuple(rest))
+
+    @functools.cached_property
+    def _encode(self) -> Any:
+        def encode(features: Padded) -> tuple[Padded, Padded | None]:
+            encoded, head = self._encoder(features), self._frame_head
+            return encoded, head and Padded(head._frames(encoded.values), encoded.lengths)
+
+        return compiled(encode, self._input._batch_spec.features)
+
+    @functools.cached_property
+    def _chunk_encoder(self) -> ChunkEncoder:
+        return ChunkEncoder(self._encoder, self._frame_head)
+
+
+def _ids(result: Result) -> list[int]:
+    return [token[0] for token in result[0]]
+
+
+@contextlib.contextmanager
+def _finite() -> Iterator[None]:
+    try:
+        yield
+    except OverflowError as fault:
+        raise RunError(f"cannot search: {fault}") from None

@@ -1,0 +1,90 @@
+"""A Transformer decoder (Vaswani et al. 2017), with its norms first."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit._errors import UserError
+from asrkit.core import Padded, Seed, weight
+from asrkit.core._seed import fold
+from asrkit.hyperparams import Define
+from asrkit.layers import LayerNorm, Linear, dropout
+from asrkit.layers._attention import SelfAttention, angles_of, attend, attention_bias, split_heads
+from asrkit.layers._basic import FeedForward
+from asrkit.tasks.asr._attention import AttentionHead, Written, never_empty
+
+
+class TransformerHead(AttentionHead):
+    """Its state is each block's keys and values, so a step computes only the newest token."""
+
+    class Params(AttentionHead.Params):
+        num_blocks: int = Define(6, "The depth.", at_least=1)
+        num_heads: int = Define(4, "Attention heads. Each gets an even share of dim.", at_least=1)
+        feed_forward_ratio: int = Define(4, "Feed-forward width, over dim.", at_least=1)
+
+    p: Params
+
+    def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
+        super().__init__(p, input_dim, vocab_size)
+        if p.dim % (2 * p.num_heads) or input_dim % 2:
+            raise UserError(
+                f"a TransformerHead's dim ({p.dim}) must be a multiple of twice its num_heads "
+                f"({p.num_heads}), and the encoder's dim ({input_dim}) must be even"
+            )
+        self.embedding = weight([vocab_size, p.dim], fan_in=1)
+        self.blocks = [_Block(p, input_dim) for _ in range(p.num_blocks)]
+        self.norm = LayerNorm(p.dim)
+        self.output = Linear(p.dim, vocab_size)
+
+    def _start(self, encoded: Padded) -> tuple[Any, Any]:
+        encoded = never_empty(encoded)
+        # Rotary positions leave no trace in the encoder's output, and the order matters here.
+        frames = _with_positions(encoded.values, 0)
+        sources = [split_heads(each.key_value(frames), 2, self.p.num_heads) for each in self.blocks]
+        pasts = [each.attention.no_past(tf.shape(frames)[0], frames.dtype) for each in self.blocks]
+        return (sources, attention_bias(encoded)), pasts
+
+    def _write(self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None) -> Written:
+        (sources, source_bias), written = memory, tf.shape(state[0])[3]
+        x = tf.cast(tf.gather(self.embedding, tokens), state[0].dtype)
+        x = dropout(_with_positions(x, written), self.p.dropout, fold(seed, "input"))
+        bias, pasts, shares = attention_bias(Padded(x, tf.shape(x)[1:2]), written, chunk=1), [], []
+        for number, block in enumerate(self.blocks):
+            source = (*sources[number], source_bias)
+            x, past, share = block(x, bias, state[number], source, fold(seed, number))
+            pasts.append(past)
+            shares.append(tf.reduce_mean(share, 1))
+        return Written(self.output(self.norm(x)), tf.add_n(shares) / len(shares), pasts)
+
+    def _cost(self, frames: Any, tokens: Any) -> Any:
+        p = self.p
+        per_token = (20 + 3 * p.feed_forward_ratio) * p.dim + 3 * p.num_heads * (frames + tokens)
+        blocks = p.num_blocks * (4 * frames * p.dim + (tokens + 1) * per_token)
+        return blocks + 3 * (tokens + 1) * self._vocab_size
+
+
+def _with_positions(x: tf.Tensor, first: tf.Tensor | int) -> tf.Tensor:
+    angles = angles_of(x, first)
+    return x + tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], -1), x.dtype)
+
+
+class _Block(tf.Module):
+    def __init__(self, p: TransformerHead.Params, input_dim: int) -> None:
+        super().__init__()
+        self.p = p
+        self.attention = SelfAttention(p.dim, p.num_heads)
+        self.norm = LayerNorm(p.dim)
+        self.query = Linear(p.dim, p.dim)
+        self.key_value = Linear(input_dim, 2 * p.dim)
+        self.output = Linear(p.dim, p.dim)
+        self.feed_forward = FeedForward(p.dim, p.feed_forward_ratio * p.dim)
+
+    def __call__(
+        self, x: tf.Tensor, bias: tf.Tensor, past: tf.Tensor, source: Any, seed: Seed | None
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        y, past = self.attention(x, bias, past)
+        x += dropout(y, self.p.dropout, fold(seed, "tokens"))
+        (query,) = split_heads(self.query(self.norm(x)), 1, self.p.num_heads)
+        y, shares = attend(query, *source)
+        x += dropout(self.output(y), self.p.dropout, fold(seed, "frames"))
+        return x + dropout(self.feed_forward(x), self.p.dropout, fold(seed, "own")), past, shares
