@@ -64,7 +64,7 @@ class ConformerTransducer(Conformer):
     """The same encoder under a transducer, with auxiliary CTC."""
 
     def Task(self) -> AsrTask.Params:
-        transducer = TransducerHead.Params(dim=96, context=1, dropout=0.3)
+        transducer = TransducerHead.Params(dim=96, dropout=0.3)
         return (
             super().Task().Set(heads={"transducer": transducer, "ctc": CtcHead.Params(weight=0.5)})
         )

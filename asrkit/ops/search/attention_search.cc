@@ -79,7 +79,7 @@ AttentionSearch::Continuation AttentionSearch::Step(const Matrix& log_probs) {
   // Only a fusion can raise a score, so without one a prefix that has fallen behind stays there.
   const double slack = fusion_->is_empty() ? 0 : fusion_->margin();
   const double least = finished_.size() < options_.results ? kLogZero : finished_.back().score;
-  KeepBest(extensions, options_.beam_size);
+  KeepBest(extensions, options_.beam_size, *fusion_);
   std::vector<Hypothesis> live;
   Continuation next;
   for (const auto& [score, prefix, row, token] : extensions) {

@@ -50,13 +50,24 @@ struct Prefix {
 
 inline Prefix EmptyPrefix(const Fusion& fusion) { return {0x243f6a8885a308d3, fusion.Start(), 0}; }
 
-// Keeps the `count` with the highest Score(), best first. Equals stay in their order.
+// The score that is left if the hotword under way is not completed.
 template <class T>
-void KeepBest(std::vector<T>& items, size_t count) {
-  std::vector<std::pair<double, size_t>> order;
-  for (size_t i = 0; i < items.size(); ++i) order.emplace_back(-items[i].Score(), i);
+double FirmScore(const T& item, const Fusion& fusion) {
+  return item.Score() - fusion.HotwordAdvance(item.prefix.state);
+}
+
+// Keeps `count` items, with the highest Score() first. Half of them are chosen by FirmScore(), so
+// that the beginnings of hotwords cannot crowd out what was said.
+template <class T>
+void KeepBest(std::vector<T>& items, size_t count, const Fusion& fusion) {
   count = std::min(count, items.size());
-  std::partial_sort(order.begin(), order.begin() + count, order.end());
+  std::vector<std::pair<double, size_t>> order;  // The index keeps equals in their order.
+  for (size_t i = 0; i < items.size(); ++i) order.emplace_back(-FirmScore(items[i], fusion), i);
+  const auto half = order.begin() + count / 2, end = order.begin() + count;
+  std::nth_element(order.begin(), half, order.end());
+  for (auto& [key, i] : order) key -= fusion.HotwordAdvance(items[i].prefix.state);
+  std::nth_element(half, end, order.end());
+  std::sort(order.begin(), end);
   std::vector<T> kept;
   for (size_t i = 0; i < count; ++i) kept.push_back(std::move(items[order[i].second]));
   items = std::move(kept);

@@ -26,7 +26,7 @@ void CtcSearch::Step(const float* log_probs) {
     candidates.push_back({each.prefix, each.Acoustic() + log_probs[kBlankToken],
                           each.after_token + log_probs[Recent(each.tokens, 0)], i, kBlankToken});
     places[each.prefix.hash] = i;
-    worst = std::min(worst, candidates[i].Score());
+    worst = std::min(worst, FirmScore(candidates[i], *fusion_));
   }
   const double least = beam_.size() == options_.size ? worst : kLogZero / 2;
 
@@ -49,7 +49,7 @@ void CtcSearch::Step(const float* log_probs) {
     }
   }
 
-  KeepBest(candidates, options_.size);
+  KeepBest(candidates, options_.size, *fusion_);
   std::vector<Hypothesis> beam;
   for (const Candidate& each : candidates) {
     Tokens spelled = beam_[each.parent].tokens;

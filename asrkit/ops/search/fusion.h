@@ -91,6 +91,7 @@ class Fusion {
   State Start() const { return {words_ ? words_->Start() : WordScores::State{}, phrases_.Start()}; }
   float Extend(State& state, int32_t token) const;
   float Finish(State state) const;
+  float HotwordAdvance(const State& state) const { return -phrases_.Finish(state.phrases); }
 
  private:
   float Read(State& state, char byte) const;

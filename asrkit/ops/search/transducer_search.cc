@@ -83,7 +83,7 @@ void TransducerSearch::Step(const float* frame) {
     if (emitted == joint_->max_tokens_per_frame) break;
 
     std::vector<double> scores;
-    for (const Hypothesis& each : beam_) scores.push_back(each.Score());
+    for (const Hypothesis& each : beam_) scores.push_back(FirmScore(each, *fusion_));
     std::sort(scores.rbegin(), scores.rend());
     const double least = scores.size() < options_.size ? kLogZero : scores[options_.size - 1];
     std::vector<Extension> extensions;
@@ -97,7 +97,7 @@ void TransducerSearch::Step(const float* frame) {
         if (next.Score() > least || places.count(next.prefix.hash)) extensions.push_back(next);
       }
     }
-    KeepBest(extensions, options_.size);
+    KeepBest(extensions, options_.size, *fusion_);
     std::vector<Hypothesis> longer;
     for (const Extension& each : extensions) {
       longer.push_back({each.prefix, each.acoustic, kLogZero, open[each.parent].tokens});
@@ -105,7 +105,7 @@ void TransducerSearch::Step(const float* frame) {
     }
     open = std::move(longer);
   }
-  KeepBest(beam_, options_.size);
+  KeepBest(beam_, options_.size, *fusion_);
 }
 
 void TransducerSearch::StepGreedily(const float* frame) {

@@ -59,9 +59,10 @@ class LstmHead(AttentionHead):
             scores = tf.cast(tf.squeeze(tf.matmul(hidden, score), 2), tf.float32)
             shares = tf.cast(tf.nn.softmax(scores + bias), frames.dtype)
             context = tf.squeeze(tf.matmul(tf.expand_dims(shares, 1), frames), 1)
-            return tf.nest.map_structure(
-                lambda new, old: tf.ensure_shape(new, old.shape), (after, context, shares), state
-            )
+            # Not ensure_shape, which XLA turns into a dynamic dimension here.
+            tf.nest.map_structure(lambda new, old: new.set_shape(old.shape), after, lstms)
+            context.set_shape(state[1].shape)
+            return after, context, shares
 
         embedded = tf.cast(tf.gather(self.embedding, tf.transpose(tokens)), frames.dtype)
         states = tf.scan(step, dropout(embedded, self.p.dropout, fold(seed, "input")), state)

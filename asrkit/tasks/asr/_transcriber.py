@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +16,7 @@ from asrkit.core import Input, Padded
 from asrkit.core._graphs import compiled
 from asrkit.core._transcriber import OpenTranscript, Transcriber
 from asrkit.ops._found import Result
+from asrkit.ops._search import align_ctc
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._attention_search import AttentionSearches, Frames
 from asrkit.tasks.asr._head import FrameHead, NativeSearches
@@ -36,7 +36,8 @@ _NO_HORIZON = 2**31 - 1
 class _Utterance(NamedTuple):
     features: Frames
     encoded: Frames
-    frames: Any  # For the frame head's searches, or None if there is no such head.
+    frames: Any = None  # For the frame head's searches.
+    ctc: Frames | None = None  # Log probabilities.
 
 
 class AsrTranscriber(Transcriber):
@@ -45,7 +46,8 @@ class AsrTranscriber(Transcriber):
         self._encoder, head = task.encoder, task.heads[task._decode_with]
         attends = isinstance(head, AttentionHead)
         self._search: Search = task.p.search.Instantiate(input, attends)
-        self._frame_head: Any = task.heads.get(task._ctc) if attends else head
+        self._ctc: Any = task.heads.get(task._ctc)
+        self._frame_head: Any = self._ctc if attends else head
         self._attention = None
         if isinstance(head, AttentionHead):
             self._attention = AttentionSearches(head, self._encoder.output_dim, self._search)
@@ -54,7 +56,7 @@ class AsrTranscriber(Transcriber):
         self._is_greedy &= self._search._fusion.is_empty
         if not self.gives_words and not self._is_greedy:
             raise UserError(f"a {type(head).__name__} has no beam search")
-        if self._search.p.rescore and not (attends and self._frame_head):
+        if self._search.p.rescore and not (attends and self._ctc):
             raise UserError("rescore needs a CTC head, and an attention head to decode with")
 
         many = 2**10 * 3**4 * 5**2
@@ -117,17 +119,18 @@ class AsrTranscriber(Transcriber):
         def rows(x: Padded) -> list[Any]:
             return [row[:size] for row, size in zip(*(each.numpy() for each in x), strict=True)]
 
-        encoded, frames = self._encode(features)
-        utterances = map(
-            _Utterance, rows(features), rows(encoded), rows(frames) if frames else repeat(None)
-        )
+        parts = {name: rows(x) for name, x in self._encode(features).items()}
+        utterances = [
+            _Utterance(own, **{name: each[row] for name, each in parts.items()})
+            for row, own in enumerate(rows(features))
+        ]
         with _finite():
             searches = self._frame_head and self._frame_head._searches()
             return list(in_parallel(lambda row: work(*row, searches), enumerate(utterances)))
 
     def _results(self, each: _Utterance, searches: NativeSearches) -> list[Result]:
         if self._attention and not self._search.p.rescore:
-            return self._attention.search(each.encoded, each.frames)
+            return self._attention.search(each.encoded, each.ctc)
         search = searches.start(self._search._fusion, self._search._beam_size, self._horizon)
         search.advance(each.frames)
         results = search.results()
@@ -135,8 +138,10 @@ class AsrTranscriber(Transcriber):
 
     def _align(self, each: _Utterance, searches: NativeSearches, ids: list[int]) -> Result | None:
         if self._attention:
-            return self._attention.align(each.encoded, each.frames, ids)
-        return searches.align(each.frames, ids)
+            return self._attention.align(each.encoded, each.ctc, ids)
+        # CTC first: a transducer that doubts a word tends to put it right after the one before.
+        by_ctc = None if each.ctc is None else align_ctc(each.ctc, ids)
+        return by_ctc or searches.align(each.frames, ids)
 
     def _distinct(self, results: Sequence[Result]) -> list[Result]:
         by_text: dict[str, Result] = {}
@@ -157,9 +162,13 @@ class AsrTranscriber(Transcriber):
 
     @functools.cached_property
     def _encode(self) -> Any:
-        def encode(features: Padded) -> tuple[Padded, Padded | None]:
-            encoded, head = self._encoder(features), self._frame_head
-            return encoded, head and Padded(head._frames(encoded.values), encoded.lengths)
+        def encode(features: Padded) -> dict[str, Padded]:
+            encoded, heads = self._encoder(features), {"frames": self._frame_head, "ctc": self._ctc}
+            return {"encoded": encoded} | {
+                name: Padded(head._frames(encoded.values), encoded.lengths)
+                for name, head in heads.items()
+                if head
+            }
 
         return compiled(encode, self._input._batch_spec.features)
 

@@ -12,6 +12,7 @@ from asrkit._transcripts import Word
 from asrkit.ops._found import Token
 
 _REACH_SECONDS = 0.6  # How far a word may stretch from the frames of its tokens.
+_PAUSE_SECONDS = 0.12  # Longer than the silence within a word, before a p, t or k.
 _QUIET_DECIBELS = 30  # Below the word's peak.
 
 
@@ -30,6 +31,7 @@ class WordTimer:
         """`stride` is the frames of features in an encoded one."""
         self._spellings, self._frame_seconds, self._stride = spellings, frame_seconds, stride
         self._reach = math.ceil(_REACH_SECONDS / frame_seconds)
+        self._pause = _PAUSE_SECONDS / frame_seconds
 
     def words(self, tokens: Sequence[Token], loudness: NDArray[np.float32]) -> tuple[Word, ...]:
         spikes = list(self._spikes(tokens, len(loudness)))
@@ -71,7 +73,11 @@ class WordTimer:
             return before, after
         floor, peak = loudness[low:high].min(), own.max()
         loud = np.flatnonzero(own >= max(peak - _QUIET_DECIBELS, floor + (peak - floor) / 4))
-        return first + int(loud[0]), first + int(loud[-1]) + 1
+        # What lies beyond a pause is a noise or a missed word, unless the tokens are there too.
+        runs = np.split(first + loud, np.flatnonzero(np.diff(loud) > self._pause) + 1)
+        gaps = [max(run[0] - spike.end, spike.first - run[-1], 0) for run in runs]
+        nearest = [run for run, gap in zip(runs, gaps, strict=True) if gap == min(gaps)]
+        return int(nearest[0][0]), int(nearest[-1][-1]) + 1
 
 
 def _quietest(loudness: NDArray[np.float32], a: _Spike, b: _Spike) -> int:
