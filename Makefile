@@ -4,7 +4,8 @@ NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h search/*.cc search/*.h))
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
 .PHONY: install demo test lint format clean
-.PHONY: check-bazel check-clusters check-image check-recipes check-scale check-lhotse check-install
+.PHONY: check-bazel check-clusters check-image check-recipes check-decoding
+.PHONY: check-scale check-lhotse check-install
 
 install: .venv/.installed
 
@@ -48,7 +49,7 @@ check-bazel: $(filter .venv-bazel/%,$(BAZEL))
 	.venv-bazel/bin/pip install --quiet py-rattler
 	.venv-bazel/bin/python $< .venv-bazel
 
-# Kills workers twenty times, and trains the demo asynchronously and under XLA. About 15 minutes.
+# Kills workers twenty times, and trains the demo asynchronously and under XLA. About 12 minutes.
 check-clusters: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP tests/check_clusters.py
 
@@ -56,9 +57,13 @@ check-clusters: .venv/.installed .venv/.extra-test
 check-image:
 	scripts/check_image.sh
 
-# Trains the recipes in full, and holds them to the figures in the docs. About 40 minutes.
+# Trains the recipes in full, and holds them to the figures in the docs. About 70 minutes.
 check-recipes: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP tests/check_recipes.py
+
+# Measures language models, hotwords, word times and streaming on real speech. About 45 minutes.
+check-decoding: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest -rP tests/check_decoding.py
 
 # Measures an index of 3 million rows, and the memory of a long run. About 15 minutes.
 check-scale: .venv/.installed .venv/.extra-test

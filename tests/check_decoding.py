@@ -114,9 +114,8 @@ def test_words_lie_where_they_were_spoken(real_data, runs, tmp_path, tokenizer):
         heard += spoken.midpoints_inside(recognizer.recognize(samples), text, spans)
         known += spoken.midpoints_inside(recognizer.align(samples, text), text, spans)
 
-    print(
-        f"inside: {np.mean(heard):.1%} of {len(heard)}, aligned {np.mean(known):.1%} of {len(known)}"
-    )
+    print(f"inside: {np.mean(heard):.1%} of {len(heard)} heard words")
+    print(f"inside: {np.mean(known):.1%} of {len(known)} aligned words")
     assert len(heard) > 0.9 * len(known)
     assert min(np.mean(heard), np.mean(known)) >= 0.95
 
