@@ -51,9 +51,10 @@ def _find(name: str) -> type:
     elif name not in _RECIPES and not _import_user_module(module):
         where = f", and no module {module} on the Python path or in the working folder"
         known = module in {each.partition(".")[0] for each in built_in}
+        of_corpus = [each for each in built_in if each.partition(".")[0] == name]
         raise UserError(
             f"there is no recipe {name}{where if module and not known else ''}. "
-            + suggest(name, built_in)
+            + (f"Choose from: {', '.join(of_corpus)}." if of_corpus else suggest(name, built_in))
         )
     if name in _RECIPES:
         return _RECIPES[name]

@@ -6,7 +6,7 @@ from asrkit.corpus import An4
 from asrkit.inputs import LogMel, SpecAugment, SpeechInput, Words
 from asrkit.layers import Chunks
 from asrkit.layers import Conformer as ConformerEncoder
-from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead, TransformerHead
+from asrkit.tasks.asr import AsrTask, CtcHead, Search, TransducerHead, TransformerHead
 
 
 @registry.RegisterSingleTaskModel
@@ -65,9 +65,8 @@ class ConformerTransducer(Conformer):
 
     def Task(self) -> AsrTask.Params:
         transducer = TransducerHead.Params(dim=96, dropout=0.3)
-        return (
-            super().Task().Set(heads={"transducer": transducer, "ctc": CtcHead.Params(weight=0.5)})
-        )
+        heads = {"transducer": transducer, "ctc": CtcHead.Params(weight=0.5)}
+        return super().Task().Set(heads=heads, search=Search.Params(beam_size=8))
 
 
 @registry.RegisterSingleTaskModel
