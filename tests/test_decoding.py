@@ -222,8 +222,10 @@ def test_files_stream_to_the_same_lines_and_a_bad_one_loses_nothing_else(logdir,
 def test_partial_results_come_while_standard_input_is_open_and_ctrl_c_keeps_them(logdir, load):
     samples = soxr.resample(soundfile.read(EXAMPLE, dtype="int16")[0], 16000, 22050)
     flags = [f"--model={logdir}", "--stream", "--sample_rate=22050", "--format=jsonl", "-"]
+    # A shell's background jobs, and so their children, ignore Ctrl-C.
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     for interrupt in (False, True):
-        process = start("asrkit", "transcribe", *flags, stdin=subprocess.PIPE)
+        process = start("asrkit", "transcribe", *flags, stdin=subprocess.PIPE, preexec_fn=listen)
         data, lines = samples.tobytes(), []
         process.stdin.buffer.write(data[:50001])
         process.stdin.flush()

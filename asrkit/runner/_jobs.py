@@ -1,5 +1,6 @@
 """The `--job` flag. Nothing here imports TensorFlow."""
 
+import hashlib
 import re
 from typing import NamedTuple
 
@@ -23,6 +24,11 @@ class ScoringJob(NamedTuple):
     @property
     def folder(self) -> str:
         return f"{'eval' if self.kind == 'evaler' else 'decoder'}_{self.dataset}"
+
+    def folder_for(self, other_search: str) -> str:
+        """Another search than the run's own must not have a say in the best checkpoint."""
+        digest = hashlib.sha256(other_search.encode()).hexdigest()[:8]
+        return f"{self.folder}-{digest}" if other_search else self.folder
 
 
 class Jobs(NamedTuple):

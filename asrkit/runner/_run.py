@@ -85,7 +85,7 @@ class Run:
         if self._jobs.controller:
             locks.enter_context(sole_writer(self._logdir.control, "controller"))
         for job in self._jobs.following:
-            folder = self._scorekeeper.folder(job)
+            folder = self._logdir.path / job.folder_for(self._other_search())
             locks.enter_context(sole_writer(folder, f"{job.kind}_{job.dataset}"))
 
     def _conclude(self) -> None:
@@ -109,8 +109,10 @@ class Run:
 
     @functools.cached_property
     def _scorekeeper(self) -> Scorekeeper:
-        other = "" if self._jobs.trainer else _settings.other_search(self._logdir, self._p)
-        return Scorekeeper(self._p, self._logdir, self._datasets, other)
+        return Scorekeeper(self._p, self._logdir, self._datasets, self._other_search())
+
+    def _other_search(self) -> str:
+        return "" if self._jobs.trainer else _settings.other_search(self._logdir, self._p)
 
     def _index_datasets(self) -> None:
         """So that a fault in a dataset shows now, and not after the training."""

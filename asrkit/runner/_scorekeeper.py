@@ -1,13 +1,11 @@
 """Runs a process's evalers and decoders on the logdir's checkpoints, and says what they found."""
 
 import functools
-import hashlib
 import logging
 from collections.abc import Mapping
 
 from asrkit import _files
 from asrkit._errors import UserError
-from asrkit._files import AnyPath
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._dataset import NotPresent
 from asrkit.runner._checkpoints import Damaged
@@ -77,16 +75,12 @@ class Scorekeeper:
     def _scores(self, job: ScoringJob) -> Scores:
         if job.folder not in self._opened:
             digest = self._datasets.get(job.dataset).digest()
-            self._opened[job.folder] = Scores(self.folder(job)).of_corpus(digest)
+            folder = self._logdir.path / job.folder_for(self._other_search)
+            self._opened[job.folder] = Scores(folder).of_corpus(digest)
             if self._other_search:
-                _files.write_text(self.folder(job) / "search.txt", self._other_search)
-                _log.info("The scores of this search go to %s", self.folder(job))
+                _files.write_text(folder / "search.txt", self._other_search)
+                _log.info("The scores of this search go to %s", folder)
         return self._opened[job.folder]
-
-    def folder(self, job: ScoringJob) -> AnyPath:
-        """Another search than the run's own must not have a say in the best checkpoint."""
-        digest = hashlib.sha256(self._other_search.encode()).hexdigest()[:8]
-        return self._logdir.path / (f"{job.folder}-{digest}" if self._other_search else job.folder)
 
     def _resolve(self, step: int | str) -> int:
         newest, steps = self._logdir.newest_step(), self._logdir.checkpoints.steps()
