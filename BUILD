@@ -1,4 +1,4 @@
-load("//:asrkit/ops/native.bzl", "FLAGS", "KERNELS", "LIBRARIES", "LINK_FLAGS", "NOT_KERNELS", "TENSORFLOW")
+load("//:asrkit/ops/native.bzl", "FLAGS", "KERNELS", "LIBRARIES", "LINK_FLAGS", "NOT_KERNELS", "SOURCES", "TENSORFLOW")
 
 HEADERS = glob(["asrkit/ops/**/*.h"])
 
@@ -13,7 +13,7 @@ cc_binary(
 cc_binary(
     name = "asrkit/{}.so".format(KERNELS),
     srcs = HEADERS + glob(
-        ["asrkit/ops/*.cc"],
+        ["asrkit/ops/" + pattern for pattern in SOURCES],
         exclude = ["asrkit/ops/" + name for name in NOT_KERNELS],
     ),
     additional_linker_inputs = [TENSORFLOW],

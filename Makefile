@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h search/*.cc search/*.h))
+NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h */*.cc */*.h))
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
 .PHONY: install demo test lint format clean

@@ -23,7 +23,7 @@ def library(path: str, sources: list[str]) -> Pybind11Extension:
     )
 
 
-every_source = set(glob("*.cc", root_dir="asrkit/ops"))
+every_source = {name for each in NATIVE["SOURCES"] for name in glob(each, root_dir="asrkit/ops")}
 kernels = library(NATIVE["KERNELS"], sorted(every_source - set(NATIVE["NOT_KERNELS"])))
 
 

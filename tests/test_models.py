@@ -7,7 +7,7 @@ from asrkit import UserError, testing
 from asrkit.core import Layer, Padded, Seed
 from asrkit.core._layer import named_weights
 from asrkit.layers import BiLstm, Chunks, Conformer, LayerNorm, dropout
-from asrkit.layers._attention import rotate
+from asrkit.ops._plain_layers import rotate
 from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead
 
 
@@ -25,7 +25,7 @@ def small(**changes):
     [
         {},
         {"kernel_size": 4, "convolution_first": True, "attention_reach": 1},
-        {"subsampling": 8, "depthwise_subsampling": True},
+        {"subsampling": 8, "depthwise_subsampling": True, "residual_convolutions": 2},
         {"chunks": Chunks.Params(size=2, history=1)},
     ],
 )
@@ -53,6 +53,7 @@ def test_the_lstm_encoder_keeps_the_layer_contract_and_each_direction_is_keras()
     "changes",
     [
         {"chunks": Chunks.Params(size=2, history=3)},
+        {"chunks": Chunks.Params(size=1), "residual_convolutions": 2},
         {"chunks": Chunks.Params(size=1, history=0), "kernel_size": 1},
         {"chunks": Chunks.Params(size=3), "attention_reach": 2, "convolution_first": True},
         {"chunks": Chunks.Params(size=2), "subsampling": 8, "depthwise_subsampling": True},
@@ -66,7 +67,7 @@ def test_steps_equal_the_whole_and_their_state_is_bounded(changes, chunks_at_onc
         part = x.values[:, first : first + size]
         y, state = encoder._step(Padded(part, tf.shape(part)[1:2]), state)
         steps.append(y.values)
-        assert state.blocks[0].attention.shape[3] <= encoder.p.chunks.history
+        assert state.blocks[0].attention.shape[1] <= encoder.p.chunks.history
     np.testing.assert_allclose(np.concatenate(steps, 1), encoder(x).values, atol=1e-4)
 
 

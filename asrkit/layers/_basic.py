@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from asrkit.core import Seed, weight
+from asrkit.ops import _fused
 
 
 class Linear(tf.Module):
@@ -14,11 +15,7 @@ class Linear(tf.Module):
         self.bias = weight([output_dim])
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        # One large product: a broadcast one has a far slower gradient.
-        input_dim, output_dim = self.kernel.shape
-        kernel, bias = tf.cast(self.kernel, x.dtype), tf.cast(self.bias, x.dtype)
-        y = tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, input_dim]), kernel), bias)
-        return tf.reshape(y, tf.concat([tf.shape(x)[:-1], [output_dim]], 0))
+        return _fused.linear(x, self.kernel, self.bias)
 
 
 class LayerNorm(tf.Module):
@@ -30,10 +27,7 @@ class LayerNorm(tf.Module):
         self.bias = weight([dim])
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        wide = tf.cast(x, tf.float32)
-        centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
-        return tf.cast(centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.bias, x.dtype)
+        return _fused.layer_norm(x, self.scale, self.bias)
 
 
 class FeedForward(tf.Module):
@@ -44,16 +38,11 @@ class FeedForward(tf.Module):
         self.output = Linear(hidden_dim, dim)
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return self.output(swish(self.hidden(self.norm(x))))
+        return self.output(_fused.swish(self.hidden(self.norm(x))))
 
 
 def dropout(x: tf.Tensor, rate: float, seed: Seed | None) -> tf.Tensor:
     """Zeroes a share `rate` of the values, and scales up the rest. Without a seed, does nothing."""
     if seed is None or rate == 0:
         return x
-    kept = tf.random.stateless_uniform(tf.shape(x), seed.tensor) >= rate
-    return x * (tf.cast(kept, x.dtype) / (1 - rate))
-
-
-def swish(x: tf.Tensor) -> tf.Tensor:
-    return x * tf.sigmoid(x)
+    return _fused.dropout(x, seed.tensor, int(rate * 2**32), 1 / (1 - rate))

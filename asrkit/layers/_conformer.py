@@ -9,9 +9,10 @@ from asrkit.core import Layer, Padded, Seed
 from asrkit.core._padded import checked, within_bounds
 from asrkit.core._seed import fold
 from asrkit.hyperparams import Configurable, Define
-from asrkit.layers._attention import SelfAttention, attention_bias
+from asrkit.layers._attention import SelfAttention
 from asrkit.layers._basic import FeedForward, LayerNorm, dropout
 from asrkit.layers._convolution import ConvolutionModule, Subsampling
+from asrkit.ops._plain_layers import Sight
 
 
 class Chunks(Configurable):
@@ -54,6 +55,11 @@ class Conformer(Layer):
         subsampling: Literal[4, 8] = Define(4, "Feature frames in an encoded one.")
         depthwise_subsampling: bool = Define(False, "Cheaper convolutions, after the first.")
         subsampling_channels: int | None = Define(None, "None means dim.", at_least=1)
+        residual_convolutions: int = Define(
+            0,
+            "More 3x3 convolutions after the subsampling's. They suit a small corpus.",
+            at_least=0,
+        )
         convolution_first: bool = Define(False, "Put convolution before attention in each block.")
         chunks: Chunks.Params | None = Define(None, "None sees all the frames, and cannot stream.")
         dropout: float = Define(0.1, "On each module's output.", at_least=0, at_most=0.99)
@@ -75,7 +81,12 @@ class Conformer(Layer):
         self.output_dim = p.dim
         channels = p.subsampling_channels or p.dim
         self.subsampling = Subsampling(
-            input_dim, channels, p.dim, p.subsampling, p.depthwise_subsampling
+            input_dim,
+            channels,
+            p.dim,
+            p.subsampling,
+            p.depthwise_subsampling,
+            p.residual_convolutions,
         )
         self.blocks = [_Block(p) for _ in range(p.num_blocks)]
 
@@ -109,27 +120,28 @@ class Conformer(Layer):
         state = state or self._initial_state(tf.shape(x.values)[0], x.values.dtype)
         x, last_frames = self.subsampling(x, state.subsampling)
         stages = [Padded(dropout(x.values, self.p.dropout, fold(seed, "input")), x.lengths)]
-        bias, pasts = self._bias(x, state, fold(seed, "chunk")), []
+        sight, pasts = self._sight(fold(seed, "chunk")), []
         for number, block in enumerate(self.blocks):
-            values, past = block(stages[-1], bias, state.blocks[number], fold(seed, number))
+            values, past = block(stages[-1], sight, state.blocks[number], fold(seed, number))
             stages.append(Padded(values, x.lengths))
             pasts.append(past)
         return stages, _State(last_frames, pasts)
 
-    def _bias(self, x: Padded, state: _State, seed: Seed | None) -> tf.Tensor:
+    def _sight(self, seed: Seed | None) -> Sight:
         chunks, reach = self.p.chunks, self.p.attention_reach
-        if not chunks or not self.blocks:
-            return attention_bias(x, reach=reach)
-        size, past = chunks.size, tf.shape(state.blocks[0].attention)[3]
+        if not chunks:
+            return Sight(reach)
+        size = chunks.size
         if seed:
             sizes = chunks.training_sizes
             pick = tf.random.stateless_uniform([], seed.tensor, 0, len(sizes), tf.int32)
             size = tf.gather(sizes, pick)
-        return attention_bias(x, past, reach, size, chunks.history)
+        return Sight(reach, size, chunks.history)
 
     def _cost(self, frames: Any) -> Any:
         p, time = self.p, self.output_lengths(frames)
-        subsampling = 2 * p.subsampling * self.input_dim * (p.subsampling_channels or p.dim)
+        maps = 2 * p.subsampling + p.residual_convolutions
+        subsampling = maps * self.input_dim * (p.subsampling_channels or p.dim)
         block = (30 + 6 * p.feed_forward_ratio) * p.dim + 3 * p.num_heads * time
         return time * (subsampling + p.num_blocks * block)
 
@@ -145,17 +157,17 @@ class _Block(tf.Module):
         self.norm = LayerNorm(p.dim)
 
     def __call__(
-        self, x: Padded, bias: tf.Tensor, past: _Past, seed: Seed | None
+        self, x: Padded, sight: Sight, past: _Past, seed: Seed | None
     ) -> tuple[tf.Tensor, _Past]:
         def apply(values: tf.Tensor) -> tuple[tf.Tensor, _Past]:
-            return self._apply(values, x.lengths, bias, past, seed)
+            return self._apply(values, x.lengths, sight, past, seed)
 
         if self.p.recompute and seed:  # Training has no use for the next past.
             return tf.recompute_grad(lambda values: apply(values)[0])(x.values), past
         return apply(x.values)
 
     def _apply(
-        self, x: tf.Tensor, lengths: tf.Tensor, bias: tf.Tensor, past: _Past, seed: Seed | None
+        self, x: tf.Tensor, lengths: tf.Tensor, sight: Sight, past: _Past, seed: Seed | None
     ) -> tuple[tf.Tensor, _Past]:
         def dropped(y: tf.Tensor, number: int) -> tf.Tensor:
             return dropout(y, self.p.dropout, fold(seed, number))
@@ -166,9 +178,9 @@ class _Block(tf.Module):
             if self.p.convolution_first == (number == 1):
                 y, frames = self.convolution(Padded(x, lengths), frames)
             else:
-                y, keys = self.attention(x, bias, keys)
+                y, keys = self.attention(Padded(x, lengths), sight, keys)
             x += dropped(y, number)
         x += dropped(0.5 * self.feed_forward_out(x), 3)
         if self.p.chunks and keys is not None:
-            keys = keys[:, :, :, tf.maximum(tf.shape(keys)[3] - self.p.chunks.history, 0) :]
+            keys = keys[:, tf.maximum(tf.shape(keys)[1] - self.p.chunks.history, 0) :]
         return self.norm(x), _Past(keys, frames)

@@ -28,6 +28,11 @@ def threads() -> int:
     return tf.config.threading.get_intra_op_parallelism_threads() or cores()
 
 
+def under_xla() -> bool:
+    """Whether XLA will compile what is being traced. It cannot run a C++ kernel."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
 def plain_message(error: tf.errors.OpError) -> str:
     """A kernel's own words, without the graph nodes and stack that TensorFlow adds."""
     ours = re.search(r"asrkit: (.*?)\]?$", error.message, re.MULTILINE)  # Assert adds the bracket.

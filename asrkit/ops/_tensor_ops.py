@@ -9,7 +9,7 @@ import tensorflow as tf
 from asrkit.core._padded import Padded, checked, to_int32, with_shape
 from asrkit.corpus._audio import libsndfile
 from asrkit.ops import _plain_losses
-from asrkit.ops._library import kernels, threads
+from asrkit.ops._library import kernels, threads, under_xla
 
 KALDI_ENERGY_FLOOR = float(np.finfo(np.float32).eps)
 
@@ -120,7 +120,7 @@ def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
     Where no alignment exists, the loss is infinite and its gradient is zero.
     """
     logits, labels = _floats(logits, "logits", "classes"), _integers(labels, "labels")
-    if _under_xla():
+    if under_xla():
         return _plain_losses.ctc_loss(logits, labels)
     return _loss(kernels().asrkit_ctc_loss, kernels().asrkit_ctc_loss_gradient, logits, labels)
 
@@ -130,7 +130,7 @@ def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
     labels = _integers(labels, "labels")
     width = labels.values.shape[1]
     logits = _floats(logits, "logits", "labels + 1" if width is None else width + 1, "classes")
-    if _under_xla():
+    if under_xla():
         return _plain_losses.transducer_loss(logits, labels)
     library = kernels()
     return _loss(
@@ -144,7 +144,7 @@ def transducer_lattice(moves: Padded, label_lengths: tf.Tensor) -> tuple[tf.Tens
     Also gives the share of the alignments that make each move, which has no gradient.
     """
     values = tf.stop_gradient(moves.values)
-    if _under_xla():
+    if under_xla():
         with tf.GradientTape() as tape:
             tape.watch(values)
             losses = _plain_losses.transducer_lattice(Padded(values, moves.lengths), label_lengths)
@@ -159,11 +159,6 @@ def transducer_lattice(moves: Padded, label_lengths: tf.Tensor) -> tuple[tf.Tens
         return tf.stop_gradient(losses), lambda up: -tf.reshape(up, [-1, 1, 1, 1]) * shares
 
     return loss(moves.values), tf.stop_gradient(shares)
-
-
-def _under_xla() -> bool:
-    """Whether XLA will compile what is being traced. It cannot run a C++ kernel."""
-    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def _integers(x: Padded, name: str) -> Padded:

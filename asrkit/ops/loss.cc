@@ -1,8 +1,6 @@
 #include "loss.h"
 
-#include <atomic>
 #include <cmath>
-#include <future>
 
 #include "simd.h"
 
@@ -49,21 +47,6 @@ std::vector<Port> LossPorts(const std::string& logit_axes, const std::vector<Por
                              {"label_lengths", "int32", "B"}};
   ports.insert(ports.end(), more.begin(), more.end());
   return ports;
-}
-
-void ParallelFor(int64_t count, int64_t cost, int threads,
-                 const std::function<void(int64_t)>& work) {
-  constexpr int64_t kCostPerThread = 1 << 19;
-  std::atomic<int64_t> next = 0;
-  const auto drain = [&] {
-    for (int64_t i = next++; i < count; i = next++) work(i);
-  };
-  std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; i < std::min({int64_t{threads}, count, cost / kCostPerThread}); ++i) {
-    helpers.push_back(std::async(std::launch::async, drain));
-  }
-  drain();
-  for (std::future<void>& helper : helpers) helper.get();
 }
 
 }  // namespace asrkit

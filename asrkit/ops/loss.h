@@ -1,9 +1,8 @@
-// What the CTC and transducer losses share: log-softmax rows, label checks and threads.
+// What the CTC and transducer losses share: log-softmax rows and label checks.
 #pragma once
 
-#include <functional>
-
 #include "kernel.h"
+#include "parallel.h"
 
 namespace asrkit {
 
@@ -33,10 +32,5 @@ struct LossInputs {
 
 // The ports that `LossInputs` reads, followed by `more`.
 std::vector<Port> LossPorts(const std::string& logit_axes, const std::vector<Port>& more = {});
-
-// Calls `work` for 0 to count - 1, on up to `threads` threads where `cost`, a rough count of
-// operations, pays for starting them. The C API does not lend TensorFlow's own thread pool.
-void ParallelFor(int64_t count, int64_t cost, int threads,
-                 const std::function<void(int64_t)>& work);
 
 }  // namespace asrkit

@@ -30,8 +30,9 @@ LIBRARIES = {
     ],
 }
 
-# It has every .cc file in asrkit/ops but those of NOT_KERNELS.
+# It has the SOURCES in asrkit/ops, but not those of NOT_KERNELS.
 KERNELS = "ops/_kernels"
+SOURCES = ["*.cc", "fused/*.cc"]
 NOT_KERNELS = [sources[0] for sources in LIBRARIES.values()]
 
 # The kernels are linked to an empty library of this name. The loader then finds the C API in

@@ -40,6 +40,18 @@ struct Filter {
   std::vector<float> taps;  // [up, 2 * reach]
 };
 
+// `size` is a multiple of 8. A compiler's own reduction takes longer than so short a loop.
+inline float Dot(const float* a, const float* b, int64_t size) {
+  typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
+  typedef float Four __attribute__((vector_size(16)));
+  const Eight *left = reinterpret_cast<const Eight*>(a), *right = reinterpret_cast<const Eight*>(b);
+  Eight sum = left[0] * right[0];
+#pragma GCC unroll 4
+  for (int64_t i = 1; i < size / 8; ++i) sum += left[i] * right[i];
+  const Four half = Four{sum[0], sum[1], sum[2], sum[3]} + Four{sum[4], sum[5], sum[6], sum[7]};
+  return (half[0] + half[2]) + (half[1] + half[3]);
+}
+
 ASRKIT_VECTORIZED void Apply(const Filter& filter, const float* in, int64_t in_length, float* out,
                              int64_t out_length) {
   const int64_t width = 2 * filter.reach;
@@ -47,11 +59,7 @@ ASRKIT_VECTORIZED void Apply(const Filter& filter, const float* in, int64_t in_l
   std::vector<float> padded(in_length + width);
   std::copy_n(in, in_length, padded.begin() + filter.reach - 1);
   for (int64_t i = 0, position = 0, phase = 0; i < out_length; ++i) {
-    const float *taps = &filter.taps[phase * width], *samples = &padded[position];
-    float sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t k = 0; k < width; ++k) sum += taps[k] * samples[k];
-    out[i] = sum;
+    out[i] = Dot(&filter.taps[phase * width], &padded[position], width);
     position += stride;
     phase += phase_stride;
     if (phase >= filter.up) phase -= filter.up, ++position;

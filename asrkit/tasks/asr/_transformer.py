@@ -9,8 +9,9 @@ from asrkit.core import Padded, Seed, weight
 from asrkit.core._seed import fold
 from asrkit.hyperparams import Define
 from asrkit.layers import LayerNorm, Linear, dropout
-from asrkit.layers._attention import SelfAttention, angles_of, attend, attention_bias, split_heads
+from asrkit.layers._attention import SelfAttention
 from asrkit.layers._basic import FeedForward
+from asrkit.ops._plain_layers import Sight, angles, attend, attention_bias, split_heads
 from asrkit.tasks.asr._attention import AttentionHead, Written, never_empty
 
 
@@ -42,16 +43,16 @@ class TransformerHead(AttentionHead):
         frames = _with_positions(encoded.values, 0)
         sources = [split_heads(each.key_value(frames), 2, self.p.num_heads) for each in self.blocks]
         pasts = [each.attention.no_past(tf.shape(frames)[0], frames.dtype) for each in self.blocks]
-        return (sources, attention_bias(encoded)), pasts
+        return (sources, attention_bias(encoded, 0, Sight())), pasts
 
     def _write(self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None) -> Written:
-        (sources, source_bias), written = memory, tf.shape(state[0])[3]
+        (sources, source_bias), written = memory, tf.shape(state[0])[1]
         x = tf.cast(tf.gather(self.embedding, tokens), state[0].dtype)
         x = dropout(_with_positions(x, written), self.p.dropout, fold(seed, "input"))
-        bias, pasts, shares = attention_bias(Padded(x, tf.shape(x)[1:2]), written, chunk=1), [], []
+        pasts, shares = [], []
         for number, block in enumerate(self.blocks):
             source = (*sources[number], source_bias)
-            x, past, share = block(x, bias, state[number], source, fold(seed, number))
+            x, past, share = block(x, state[number], source, fold(seed, number))
             pasts.append(past)
             shares.append(tf.reduce_mean(share, 1))
         return Written(self.output(self.norm(x)), tf.add_n(shares) / len(shares), pasts)
@@ -64,8 +65,8 @@ class TransformerHead(AttentionHead):
 
 
 def _with_positions(x: tf.Tensor, first: tf.Tensor | int) -> tf.Tensor:
-    angles = angles_of(x, first)
-    return x + tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], -1), x.dtype)
+    turns = angles(first, tf.shape(x)[1], x.shape[2])
+    return x + tf.cast(tf.concat([tf.sin(turns), tf.cos(turns)], -1), x.dtype)
 
 
 class _Block(tf.Module):
@@ -80,9 +81,10 @@ class _Block(tf.Module):
         self.feed_forward = FeedForward(p.dim, p.feed_forward_ratio * p.dim)
 
     def __call__(
-        self, x: tf.Tensor, bias: tf.Tensor, past: tf.Tensor, source: Any, seed: Seed | None
+        self, x: tf.Tensor, past: tf.Tensor, source: Any, seed: Seed | None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        y, past = self.attention(x, bias, past)
+        batch, time, _ = tf.unstack(tf.shape(x))
+        y, past = self.attention(Padded(x, tf.fill([batch], time)), Sight(chunk=1), past)
         x += dropout(y, self.p.dropout, fold(seed, "tokens"))
         (query,) = split_heads(self.query(self.norm(x)), 1, self.p.num_heads)
         y, shares = attend(query, *source)

@@ -1,0 +1,124 @@
+"""The layers' arithmetic: a kernel of `fused/` where one can run, and else its plain form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit.core._padded import Padded
+from asrkit.ops import _plain_layers as plain
+from asrkit.ops._library import kernels, threads, under_xla
+
+
+def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    if not _is_native(x):
+        return plain.linear(x, kernel, bias)
+    return _at_any_rank(kernels().asrkit_linear, x, kernel, bias)
+
+
+def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    if not _is_native(x):
+        return plain.layer_norm(x, scale, bias)
+    return _at_any_rank(kernels().asrkit_layer_norm, x, scale, bias)
+
+
+def swish(x: tf.Tensor) -> tf.Tensor:
+    return _at_any_rank(kernels().asrkit_swish, x) if _is_native(x) else plain.swish(x)
+
+
+def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tensor:
+    if not _is_native(x):
+        return plain.dropout(x, seed, least, scale)
+    return _at_any_rank(kernels().asrkit_dropout, x, seed, least=least, scale=scale)
+
+
+def gated_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tensor:
+    if not _is_native(x.values):
+        return plain.gated_convolution(x, kernel, before)
+    return kernels().asrkit_gated_convolution(*x, kernel, before=before, threads=threads())
+
+
+def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: plain.Window) -> tf.Tensor:
+    if not _is_native(x.values):
+        return plain.convolution(x, kernel, bias, window)
+    y = kernels().asrkit_convolution(*x, kernel, bias, **window._asdict(), threads=threads())
+    y.set_shape([None, None, -(-x.values.shape[2] // window.stride), None])
+    return y
+
+
+def self_attention(
+    x: Padded, num_heads: int, past: tf.Tensor | int, sight: plain.Sight
+) -> tf.Tensor:
+    if not _is_native(x.values):
+        return plain.self_attention(x, num_heads, past, sight)
+    dim = x.values.shape[2] // 3
+    angles = plain.angles(0, tf.shape(x.values)[1], dim // num_heads)
+    bounds = tf.stack([past, *(tf.int32.max if each is None else each for each in sight)])
+    y = kernels().asrkit_attention(
+        *x, bounds, tf.cos(angles), tf.sin(angles), heads=num_heads, threads=threads()
+    )
+    y.set_shape([None, None, dim])
+    return y
+
+
+def _is_native(x: Any) -> bool:
+    """Beside a GPU, a kernel would send each tensor to the host and back."""
+    if not tf.is_tensor(x) or x.dtype != tf.float32 or not x.shape.rank or under_xla():
+        return False
+    return not tf.config.get_visible_devices("GPU")
+
+
+def _at_any_rank(op: Callable[..., tf.Tensor], x: tf.Tensor, *rest: Any, **attrs: Any) -> tf.Tensor:
+    """For an op that takes [B, T, D], and treats each position alone."""
+    if x.shape.rank == 3:
+        return op(x, *rest, **attrs, threads=threads())
+    shape = tf.shape(x)
+    flat = tf.reshape(x, [1, tf.reduce_prod(shape[:-1]), shape[-1]])
+    y = op(flat, *rest, **attrs, threads=threads())
+    result = tf.reshape(y, tf.concat([shape[:-1], tf.shape(y)[2:]], 0))
+    result.set_shape([*x.shape[:-1], y.shape[2]])
+    return result
+
+
+def _attrs(op: tf.Operation, *names: str) -> dict[str, Any]:
+    return {name: op.get_attr(name) for name in (*names, "threads")}
+
+
+@tf.RegisterGradient("AsrkitLinear")
+def _linear_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    return kernels().asrkit_linear_gradient(*op.inputs, up, **_attrs(op))
+
+
+@tf.RegisterGradient("AsrkitLayerNorm")
+def _layer_norm_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    return kernels().asrkit_layer_norm_gradient(*op.inputs, up, **_attrs(op))
+
+
+@tf.RegisterGradient("AsrkitSwish")
+def _swish_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    return kernels().asrkit_swish_gradient(*op.inputs, up, **_attrs(op))
+
+
+@tf.RegisterGradient("AsrkitDropout")
+def _dropout_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    return kernels().asrkit_dropout(up, op.inputs[1], **_attrs(op, "least", "scale")), None
+
+
+@tf.RegisterGradient("AsrkitGatedConvolution")
+def _gated_convolution_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    attrs = _attrs(op, "before")
+    by_x, by_kernel = kernels().asrkit_gated_convolution_gradient(*op.inputs, up, **attrs)
+    return by_x, None, by_kernel
+
+
+@tf.RegisterGradient("AsrkitConvolution")
+def _convolution_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    tensors, attrs = (*op.inputs, *op.outputs, up), _attrs(op, *plain.Window._fields)
+    by_x = kernels().asrkit_convolution_input_gradient(*tensors, **attrs)
+    return by_x, None, *kernels().asrkit_convolution_weight_gradient(*tensors, **attrs)
+
+
+@tf.RegisterGradient("AsrkitAttention")
+def _attention_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    by_x = kernels().asrkit_attention_gradient(*op.inputs, up, **_attrs(op, "heads"))
+    return by_x, None, None, None, None

@@ -1,0 +1,30 @@
+// What the layers' kernels share. Each has a plain form in _plain_layers.py, which defines it.
+#pragma once
+
+#include "../kernel.h"
+#include "../parallel.h"
+#include "../simd.h"
+#include "matrix.h"
+
+namespace asrkit {
+
+// The base of an op with the attribute `threads`.
+class Threaded {
+ public:
+  explicit Threaded(const Attrs& attrs) : threads_(attrs.Int("threads")) {}
+
+ protected:
+  const int threads_;
+};
+
+inline float Sigmoid(float x) { return 1 / (1 + Exp(x < -80 ? 80 : -x)); }
+
+// The signature of an op's gradient: the op's inputs and `more`, then the gradient of its output.
+inline Signature GradientOf(Signature op, const std::string& name, std::vector<Port> outputs,
+                            const std::vector<Port>& more = {}) {
+  op.inputs.insert(op.inputs.end(), more.begin(), more.end());
+  op.inputs.push_back({"upstream", "float", op.outputs[0].axes});
+  return {op.name + name, op.inputs, outputs, op.attrs};
+}
+
+}  // namespace asrkit

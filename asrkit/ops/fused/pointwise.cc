@@ -1,0 +1,106 @@
+// Swish and dropout.
+#include "fused.h"
+
+namespace asrkit {
+namespace {
+
+// Calls `work(at, count)` on pieces of the values. The pieces are the same for any number of
+// threads, because a loop's last few values may be rounded in another way.
+void InPieces(const Call& call, int threads, const std::function<void(int64_t, int64_t)>& work) {
+  constexpr int64_t kPiece = 1 << 14;
+  const int64_t size = call.Size('B') * call.Size('T') * call.Size('D');
+  ParallelFor((size + kPiece - 1) / kPiece, 4 * size, threads,
+              [&](int64_t i) { work(i * kPiece, std::min(kPiece, size - i * kPiece)); });
+}
+
+ASRKIT_VECTORIZED void ApplySwish(const float* x, int64_t count, float* y) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) y[i] = x[i] * Sigmoid(x[i]);
+}
+
+ASRKIT_VECTORIZED void SwishBackward(const float* x, const float* up, int64_t count, float* by_x) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const float gate = Sigmoid(x[i]);
+    by_x[i] = up[i] * gate * (1 + x[i] * (1 - gate));
+  }
+}
+
+inline uint32_t Hash(uint32_t x) {
+  x = (x ^ x >> 16) * 0x21f0aaad;
+  return (x ^ x >> 15) * 0x735a2d97;
+}
+
+ASRKIT_VECTORIZED void Drop(const float* x, uint32_t count, uint32_t first, uint32_t key,
+                            uint32_t least, float scale, float* y) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    y[i] = x[i] * (Hash(Hash(first + static_cast<uint32_t>(i)) ^ key) >= least ? scale : 0.f);
+  }
+}
+
+struct Swish : Threaded {
+  using Threaded::Threaded;
+
+  static Signature Describe() {
+    return {"AsrkitSwish", {{"x", "float", "BTD"}}, {{"y", "float", "BTD"}}, {"threads: int >= 1"}};
+  }
+
+  void Compute(Call& call) const {
+    const float* x = call.Input<float>("x");
+    float* y = call.Output<float>("y");
+    InPieces(call, threads_, [&](int64_t at, int64_t count) { ApplySwish(x + at, count, y + at); });
+  }
+};
+
+struct SwishGradient : Threaded {
+  using Threaded::Threaded;
+
+  static Signature Describe() {
+    return GradientOf(Swish::Describe(), "Gradient", {{"by_x", "float", "BTD"}});
+  }
+
+  void Compute(Call& call) const {
+    const float *x = call.Input<float>("x"), *up = call.Input<float>("upstream");
+    float* by_x = call.Output<float>("by_x");
+    InPieces(call, threads_,
+             [&](int64_t at, int64_t count) { SwishBackward(x + at, up + at, count, by_x + at); });
+  }
+};
+
+// It is its own gradient, so no mask is stored.
+class Dropout : Threaded {
+ public:
+  static Signature Describe() {
+    return {"AsrkitDropout",
+            {{"x", "float", "BTD"}, {"seed", "int64", "2"}},
+            {{"y", "float", "BTD"}},
+            {"least: int >= 0", "scale: float", "threads: int >= 1"}};
+  }
+
+  explicit Dropout(const Attrs& attrs)
+      : Threaded(attrs), least_(attrs.Int("least")), scale_(attrs.Float("scale")) {}
+
+  void Compute(Call& call) const {
+    const auto key = [&](int i) {
+      const uint64_t seed = call.Input<int64_t>("seed")[i];
+      return Hash(Hash(seed) + (seed >> 32));
+    };
+    const uint32_t first = key(0), second = key(1);
+    const float* x = call.Input<float>("x");
+    float* y = call.Output<float>("y");
+    InPieces(call, threads_, [&](int64_t at, int64_t count) {
+      Drop(x + at, count, first + at, second, least_, scale_, y + at);
+    });
+  }
+
+ private:
+  const uint32_t least_;
+  const float scale_;
+};
+
+[[maybe_unused]] const bool registered =
+    Register<Swish>() && Register<SwishGradient>() && Register<Dropout>();
+
+}  // namespace
+}  // namespace asrkit
