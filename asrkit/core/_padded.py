@@ -24,6 +24,10 @@ class Padded(NamedTuple):
         return tf.where(mask, self.values, tf.zeros([], self.values.dtype))
 
 
+def one_row(sequence: tf.Tensor) -> Padded:
+    return Padded(tf.expand_dims(sequence, 0), tf.shape(sequence)[:1])
+
+
 def with_shape(value: tf.Tensor, name: str, axes: Sequence[int | str]) -> tf.Tensor:
     """Gives `value` the rank of `axes`, where a number is a required size and a word is any size.
 

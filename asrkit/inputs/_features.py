@@ -1,6 +1,7 @@
 """The settings of the front ends and of SpecAugment, bound to their ops."""
 
 import abc
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from asrkit import ops
 from asrkit._errors import UserError
 from asrkit.core import Padded
+from asrkit.core._graphs import compiled
+from asrkit.core._padded import one_row
 from asrkit.hyperparams import Configurable, Define
 from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR, lingvo_log_mel
 
@@ -40,6 +43,11 @@ class Frontend(Configurable):
 
     def __call__(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
         return self._compute(ops.resample(audio, sample_rates, self._sample_rate))
+
+    @functools.cached_property
+    def _of_one_row(self) -> Any:
+        """`_compute` as one graph, which all streams share."""
+        return compiled(lambda x: self._compute(one_row(x)).values[0], tf.TensorSpec([None]))
 
     @abc.abstractmethod
     def _compute(self, audio: Padded) -> Padded:

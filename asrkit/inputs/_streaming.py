@@ -1,15 +1,17 @@
 """Features of audio that comes in pieces, from the same ops that take it whole."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit import ops
-from asrkit.core import Padded
 from asrkit.core._graphs import compiled
 from asrkit.core._input import FeatureStream
+from asrkit.core._padded import one_row
 from asrkit.inputs._features import Frontend
 
 _FILTER_REACH = 36  # Past that of resample.cc, in samples at the lower rate.
@@ -19,9 +21,6 @@ class SampleStream(FeatureStream):
     def __init__(self, frontend: Frontend, rate: int) -> None:
         self._frontend = frontend
         self._resampler = _Resampler(rate, frontend._sample_rate)
-        self._compute = compiled(
-            lambda x: frontend._compute(_row(x)).values[0], tf.TensorSpec([None])
-        )
         self._unresampled: list[NDArray[np.float32]] = []
         self._waiting, self._worth_a_call = 0, rate // 100
         self._unframed = np.zeros(0, np.float32)
@@ -35,7 +34,7 @@ class SampleStream(FeatureStream):
         resampled = self._resampler.add(np.concatenate(self._unresampled), is_last)
         self._unresampled, self._waiting = [], 0
         audio = np.concatenate([self._unframed, resampled])
-        features = self._compute(audio[self._to_skip :]).numpy()
+        features = self._frontend._of_one_row(audio[self._to_skip :]).numpy()
         used = self._to_skip + len(features) * self._frontend._frame_step
         self._unframed, self._to_skip = audio[used:], max(used - len(audio), 0)
         return features
@@ -48,9 +47,7 @@ class _Resampler:
         common = math.gcd(rate, new_rate)
         self._up, self._down = new_rate // common, rate // common
         self._reach = math.ceil(_FILTER_REACH * max(rate / new_rate, 1))
-        self._resample = compiled(
-            lambda x: ops.resample(_row(x), [rate], new_rate).values[0], tf.TensorSpec([None])
-        )
+        self._resample = _resampling(rate, new_rate)
         self._kept = np.zeros(0, np.float32)
         self._given = 0  # Of the new samples that `_kept` makes.
 
@@ -65,5 +62,8 @@ class _Resampler:
         return new
 
 
-def _row(samples: tf.Tensor) -> Padded:
-    return Padded(tf.expand_dims(samples, 0), tf.shape(samples))
+@functools.lru_cache(16)
+def _resampling(rate: int, new_rate: int) -> Any:
+    return compiled(
+        lambda x: ops.resample(one_row(x), [rate], new_rate).values[0], tf.TensorSpec([None])
+    )

@@ -5,3 +5,7 @@ Token = tuple[int, int, int, float]
 
 Result = tuple[list[Token], float]
 """With their score."""
+
+
+def ids_of(result: Result) -> list[int]:
+    return [token[0] for token in result[0]]

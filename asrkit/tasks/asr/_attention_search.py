@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from asrkit.core import Padded
 from asrkit.core._graphs import compiled, of_any_size
-from asrkit.ops._found import Result, Token
+from asrkit.core._padded import one_row
+from asrkit.ops._found import Result, Token, ids_of
 from asrkit.ops._search import AttentionSearch, align_ctc
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._head import BLANK, log_softmax
@@ -24,7 +25,7 @@ class AttentionSearches:
     def __init__(self, head: AttentionHead, input_dim: int, search: Search) -> None:
         self._head, self._search = head, search
         frames, numbers = tf.TensorSpec([None, input_dim]), tf.TensorSpec([None], tf.int32)
-        self._start = compiled(lambda encoded: head._start(_row(encoded)), frames)
+        self._start = compiled(lambda encoded: head._start(one_row(encoded)), frames)
         memory, state = self._start.get_concrete_function().structured_outputs
         self._step = compiled(self._next, of_any_size(memory), of_any_size(state), numbers, numbers)
         labels = Padded(tf.TensorSpec([None, None], tf.int32), numbers)
@@ -47,7 +48,7 @@ class AttentionSearches:
         return beam.results()
 
     def rescore(self, encoded: Frames, by_ctc: Sequence[Result]) -> list[Result]:
-        ids = [[token[0] for token in tokens] for tokens, _ in by_ctc]
+        ids = [ids_of(result) for result in by_ctc]
         totals = self._forced(encoded, _labels(ids))[0].numpy().sum(axis=1).tolist()
         results = []
         for (tokens, score), row, total in zip(by_ctc, ids, totals, strict=True):
@@ -77,13 +78,9 @@ class AttentionSearches:
         return log_softmax(logits[:, 0]), state
 
     def _given(self, encoded: tf.Tensor, labels: Padded) -> tuple[tf.Tensor, tf.Tensor]:
-        copies = Padded(*(tf.repeat(each, tf.size(labels.lengths), 0) for each in _row(encoded)))
+        copies = Padded(*(tf.repeat(each, tf.size(labels.lengths), 0) for each in one_row(encoded)))
         log_probs, written = self._head._forced(copies, labels, None)
         return log_probs.zeroed(), written.shares
-
-
-def _row(frames: tf.Tensor) -> Padded:
-    return Padded(tf.expand_dims(frames, 0), tf.shape(frames)[:1])
 
 
 def _labels(rows: Sequence[Sequence[int]]) -> Padded:

@@ -7,9 +7,11 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._transcripts import Transcript
-from asrkit.core import Input, Layer, Padded
+from asrkit.core import Input, Layer
 from asrkit.core._graphs import compiled, of_any_size
+from asrkit.core._padded import one_row
 from asrkit.core._transcriber import OpenTranscript
+from asrkit.ops._found import ids_of
 from asrkit.ops._search import FrameSearch
 from asrkit.tasks.asr._head import FrameHead
 from asrkit.tasks.asr._words import WordTimer
@@ -22,8 +24,7 @@ class ChunkEncoder:
 
     def __init__(self, encoder: Layer, head: FrameHead) -> None:
         def step(features: tf.Tensor, state: object) -> tuple[tf.Tensor, object]:
-            row = Padded(tf.expand_dims(features, 0), tf.shape(features)[:1])
-            encoded, state = encoder._step(row, state)
+            encoded, state = encoder._step(one_row(features), state)
             return head._frames(encoded.values)[0], state
 
         self.chunk = encoder._step_frames() or 1
@@ -50,9 +51,9 @@ class StreamingTranscript(OpenTranscript):
 
     def finish(self) -> Transcript:
         self._advance(len(self._waiting))
-        tokens, score = self._search.results()[0]
+        tokens, score = best = self._search.results()[0]
         words = self._timer.words(tokens, np.frombuffer(self._loudness, np.float32))
-        return Transcript(self._input._text([token[0] for token in tokens]), words, score)
+        return Transcript(self._input._text(ids_of(best)), words, score)
 
     def _advance(self, count: int) -> None:
         if not count:

@@ -15,7 +15,7 @@ from asrkit._writing_systems import clean, part_words
 from asrkit.core import Input, Padded
 from asrkit.core._graphs import compiled
 from asrkit.core._transcriber import OpenTranscript, Transcriber
-from asrkit.ops._found import Result
+from asrkit.ops._found import Result, ids_of
 from asrkit.ops._search import align_ctc
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._attention_search import AttentionSearches, Frames
@@ -74,7 +74,9 @@ class AsrTranscriber(Transcriber):
         def transcript(_: int, each: _Utterance, searches: NativeSearches) -> Transcript:
             results = self._distinct(self._results(each, searches))
             if with_words and self._attention:
-                timed = (self._align(each, searches, _ids(result)) or result for result in results)
+                timed = (
+                    self._align(each, searches, ids_of(result)) or result for result in results
+                )
                 results = [(new[0], old[1]) for new, old in zip(timed, results, strict=True)]
             return self._transcript(results, self._input._loudness(each.features), with_words)
 
@@ -146,13 +148,13 @@ class AsrTranscriber(Transcriber):
     def _distinct(self, results: Sequence[Result]) -> list[Result]:
         by_text: dict[str, Result] = {}
         for result in results:
-            by_text.setdefault(self._input._text(_ids(result)), result)
+            by_text.setdefault(self._input._text(ids_of(result)), result)
         return list(by_text.values())[: self._search.p.nbest]
 
     def _transcript(self, results: list[Result], loudness: Frames, with_words: bool) -> Transcript:
         best, *rest = (
             Transcript(
-                self._input._text(_ids(result)),
+                self._input._text(ids_of(result)),
                 self._timer.words(result[0], loudness) if with_words else (),
                 result[1],
             )
@@ -175,10 +177,6 @@ class AsrTranscriber(Transcriber):
     @functools.cached_property
     def _chunk_encoder(self) -> ChunkEncoder:
         return ChunkEncoder(self._encoder, self._frame_head)
-
-
-def _ids(result: Result) -> list[int]:
-    return [token[0] for token in result[0]]
 
 
 @contextlib.contextmanager
