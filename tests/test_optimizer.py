@@ -10,7 +10,7 @@ from asrkit.core._input import Batch, Step
 from asrkit.core._recipe import RunParams
 from asrkit.runner._devices import Devices, Replicas
 from asrkit.runner._learner import Skips, SyncLearner
-from asrkit.runner._optimizer import learning_rate
+from asrkit.runner._optimizer import Optimizer, learning_rate
 
 X = np.random.default_rng(0).normal(size=[6, 3]).astype(np.float32)
 
@@ -71,6 +71,34 @@ def test_uneven_micro_batches_step_as_keras_adamw_does_on_the_whole(clip_norm):
 
     for name, variable in ours.weights.items():
         np.testing.assert_allclose(variable, theirs.weights[name], atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16), (3, 3, 4, 17)])
+def test_muon_steps_as_keras_does_on_the_chosen_matrices_and_adam_has_the_rest(shape):
+    random = np.random.default_rng(0)
+    start, flat = random.normal(size=shape).astype(np.float32), (-1, shape[-1])
+    shapes = {"a.kernel": shape, "a.thin": (9, 40), "a.bias": (40,), "b.kernel": shape}
+    weights = {name: tf.Variable(tf.zeros(each)) for name, each in shapes.items()}
+    weights["a.kernel"].assign(start)
+    ours = Optimizer(TrainParams(muon_weights=("a.",), weight_decay=0.2), weights)
+    theirs = tf.keras.Variable(start.reshape(flat))
+    keras = tf.keras.optimizers.Muon(0.1, weight_decay=0.2, rms_rate=0.2)
+
+    for step in range(1, 5):
+        gradient = random.normal(size=2 * start.size + 400).astype(np.float32)
+        ours.update(gradient, tf.constant(0.1), tf.constant(step, tf.float32))
+        keras.apply([tf.constant(gradient[: start.size].reshape(flat))], [theirs])
+
+    np.testing.assert_allclose(weights["a.kernel"].numpy().reshape(flat), theirs, atol=1e-4)
+    states = {name for name in ours.variables() if name.startswith(("muon", "adam_first"))}
+    assert states == {"muon/a.kernel", *(f"adam_first/{name}" for name in list(shapes)[1:])}
+
+
+def test_a_muon_prefix_that_matches_nothing_is_refused(trainer, tmp_path):
+    flags = [f"--logdir={tmp_path}", "--model_params_override=train.muon_weights:('encodr',)"]
+    message = trainer("--model=demo.Conformer", *flags, status=2).err
+    assert "has 'encodr', but no weight" in message
+    assert "encoder, heads" in message
 
 
 def test_the_average_forgets_the_start_and_then_decays_as_set():

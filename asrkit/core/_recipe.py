@@ -39,7 +39,10 @@ class TrainParams(Params):
         (0.9, 0.98), "Decay of Adam's two moments.", at_least=0, at_most=0.999999
     )
     adam_epsilon: float = Define(1e-9, "Added to Adam's denominator.", at_least=1e-30)
-    weight_decay: float = Define(0.0, "AdamW's decay, on matrices and kernels.", at_least=0)
+    muon_weights: tuple[str, ...] = Define(
+        (), "Muon, not Adam, updates the matrices whose names start with one of these."
+    )
+    weight_decay: float = Define(0.0, "Decoupled decay, on matrices and kernels.", at_least=0)
     weight_noise: float = Define(
         0.0, "The deviation of the noise that matrices and kernels get for each batch.", at_least=0
     )

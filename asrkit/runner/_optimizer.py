@@ -1,4 +1,4 @@
-"""The learning rate, AdamW and the weight average."""
+"""The learning rate, AdamW or Muon, and the weight average."""
 
 import math
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from asrkit.core import TrainParams
+from asrkit.runner import _muon
 
 
 def learning_rate(p: TrainParams, step: int) -> float:
@@ -26,7 +27,10 @@ class Optimizer:
     def __init__(self, p: TrainParams, weights: Mapping[str, tf.Variable]) -> None:
         self._p, self._all_weights = p, weights
         self._weights = {name: each for name, each in weights.items() if each.trainable}
-        self._first, self._second = _zeros_like(self._weights), _zeros_like(self._weights)
+        by_muon = {name: w for name, w in self._weights.items() if _muon.takes(p, name, w)}
+        by_adam = {name: w for name, w in self._weights.items() if name not in by_muon}
+        self._first, self._second = _zeros_like(by_adam), _zeros_like(by_adam)
+        self._momentum = _zeros_like(by_muon)
         self._average: dict[str, tf.Variable] = {}
         if p.average_decay is not None:
             self._average = {name: tf.Variable(each.read_value()) for name, each in weights.items()}
@@ -37,6 +41,7 @@ class Optimizer:
             "weights": self._all_weights,
             "adam_first": self._first,
             "adam_second": self._second,
+            "muon": self._momentum,
             "average": self._average,
         }
         return {f"{group}/{name}": v for group, each in groups.items() for name, v in each.items()}
@@ -49,8 +54,14 @@ class Optimizer:
         decay = -rate * p.weight_decay
         parts = tf.split(gradient, [each.shape.num_elements() for each in self._weights.values()])
         for (name, variable), part in zip(self._weights.items(), parts, strict=True):
+            part = tf.reshape(part, variable.shape)
             if p.weight_decay and variable.shape.rank > 1:
                 _add(variable, decay * variable)
+            if name in self._momentum:
+                momentum = _muon.MOMENTUM * self._momentum[name] + part
+                tf.raw_ops.AssignVariableOp(resource=self._momentum[name].handle, value=momentum)
+                _add(variable, -rate * _muon.direction(part + _muon.MOMENTUM * momentum))
+                continue
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.handle,
                 m=self._first[name].handle,
@@ -59,7 +70,7 @@ class Optimizer:
                 beta1=beta1,
                 beta2=beta2,
                 epsilon=p.adam_epsilon,
-                grad=tf.reshape(part, variable.shape),
+                grad=part,
                 use_locking=True,  # Asynchronous workers update at the same time.
                 **powers,
             )

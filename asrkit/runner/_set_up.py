@@ -12,6 +12,7 @@ from asrkit._errors import UserError
 from asrkit.core._input import Assets, Feed
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
+from asrkit.runner import _muon
 from asrkit.runner._logdir import Logdir, record_digest
 from asrkit.runner._model import Model, count_parameters, model_analysis
 from asrkit.runner._warm_start import warm_start
@@ -60,6 +61,7 @@ def first_model(p: RunParams, logdir: Logdir, step: int) -> Model:
         return Model.of(logdir, p)
     tf.random.set_seed(p.train.seed)
     model = Model(p, logdir.assets())
+    _muon.check(p.train, model.weights)
     if p.train.init_from is not None:
         warm_start(model, p.train.init_from)
     return model
