@@ -128,6 +128,15 @@ class SpecAugment(Configurable):
             at_most=1,
         )
         time_warp_max_frames: int = Define(0, "The farthest a frame moves.", at_least=0)
+        freq_warp_bins: float = Define(
+            0.0, "About the farthest a bin moves, as in another voice.", at_least=0, at_most=4096
+        )
+        filter_gain: float = Define(
+            0.0,
+            "The size of a random smooth filter, in standard deviations.",
+            at_least=0,
+            at_most=100,
+        )
 
     def __init__(self, p: Params) -> None:
         self.p = p

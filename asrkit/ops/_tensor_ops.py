@@ -97,8 +97,10 @@ def spec_augment(
     time_mask_max_ratio: float = 1.0,
     time_masks_per_frame: float = 0.0,
     time_warp_max_frames: int = 0,
+    freq_warp_bins: float = 0.0,
+    filter_gain: float = 0.0,
 ) -> Padded:
-    """Warps, then masks with zeros. `seeds` has an integer for each row. Padding is left as is."""
+    """Warps, filters, then masks with zeros. `seeds` has an integer for each row. Padding stays."""
     features = _floats(features, "features", "bins")
     augmented = kernels().asrkit_spec_augment(
         *features,
@@ -110,6 +112,8 @@ def spec_augment(
         time_mask_max_ratio=time_mask_max_ratio,
         time_masks_per_frame=time_masks_per_frame,
         time_warp_max_frames=time_warp_max_frames,
+        freq_warp_bins=freq_warp_bins,
+        filter_gain=filter_gain,
     )
     return Padded(augmented, features.lengths)
 

@@ -11,6 +11,8 @@ EVERYTHING = {
     "time_mask_count": 3,
     "time_mask_max_ratio": 0.2,
     "time_warp_max_frames": 4,
+    "freq_warp_bins": 9.0,
+    "filter_gain": 0.5,
 }
 
 
@@ -80,3 +82,25 @@ def test_time_warp_is_two_straight_pieces_that_keep_the_ends():
     assert (np.abs(np.diff(source, 2)) > 1e-4).sum(1).max() == 1
     shifts = source - np.arange(60)
     assert (shifts.min(), shifts.max()) == (-7, 7)
+
+
+def amplitudes(curves, waves):
+    """Of the waves that make up each curve, which must be all that there is to it."""
+    found = np.linalg.lstsq(waves.T, curves.T, rcond=None)[0].T
+    np.testing.assert_allclose(found @ waves, curves, atol=1e-4)
+    return found
+
+
+def test_the_frequency_warp_and_the_filter_are_the_waves_of_the_docs():
+    ramp, angles = np.arange(40) * ones(300, 2, 40), np.linspace(0, np.pi, 40)
+    shifts, offsets = (
+        augment(ramp, **{key: 2}) - ramp for key in ("freq_warp_bins", "filter_gain")
+    )
+
+    sines = amplitudes(shifts[:, 0], np.sin(np.outer(range(1, 4), angles))) * [1, 2, 3]
+    cosines = amplitudes(offsets[:, 0], np.cos(np.outer(range(6), angles))) / [2, 1, 1, 1, 1, 1]
+
+    for each in (sines, cosines):
+        np.testing.assert_allclose([-each.min(0), each.max(0)], 2, atol=0.1)
+    for each in (shifts, offsets):
+        np.testing.assert_array_equal(each[:, 0], each[:, 1])
