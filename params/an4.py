@@ -49,11 +49,11 @@ class Conformer(Recipe):
         return TrainParams(
             data=An4.Params(split="train"),
             hold_out_share=0.1,
-            max_steps=10_000,
+            max_steps=8000,
             learning_rate=4.5e-3,
             warmup_steps=300,
             decay="cosine",
-            cosine_steps=10_000,
+            cosine_steps=8000,
             muon_weights=("encoder.",),
             weight_decay=0.3,
             average_decay=0.999,

@@ -45,9 +45,8 @@ class Conformer(Recipe):
     def Task(self) -> AsrTask.Params:
         encoder = ConformerEncoder.Params(convolution_first=True)
         if self._facts.hours < _SMALL_HOURS:
-            encoder.Set(
-                dim=96, num_blocks=3, attention_reach=8, kernel_size=9, subsampling_channels=32
-            )
+            encoder.Set(dim=96, num_blocks=3, attention_reach=8, kernel_size=9)
+            encoder.Set(feed_forward_ratio=2, subsampling_channels=32, residual_convolutions=3)
         elif self._facts.hours < _LARGE_HOURS:
             encoder.Set(dim=144, num_blocks=8, kernel_size=15, subsampling_channels=64)
         return AsrTask.Params(encoder=encoder, metric="cer" if self._facts.unspaced else "wer")
@@ -62,11 +61,14 @@ class Conformer(Recipe):
         if facts.hours < _SMALL_HOURS:
             p.speeds = (0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15)
             p.spec_augment = SpecAugment.Params(
-                freq_mask_max_bins=8,
-                time_mask_count=4,
+                freq_mask_max_bins=10,
+                time_mask_count=100,
+                time_masks_per_frame=0.03,
                 time_mask_max_frames=8,
                 time_mask_max_ratio=0.1,
                 time_warp_max_frames=10,
+                freq_warp_bins=1.2,
+                filter_gain=0.12,
             )
         elif facts.sample_rate <= 8000:
             p.spec_augment = SpecAugment.Params(freq_mask_max_bins=13)
@@ -89,11 +91,12 @@ class Conformer(Recipe):
             hold_out="speakers" if by_speaker else "utterances",
             hold_out_share=float(f"{min(0.1, share):.2g}"),
             max_steps=steps,
-            learning_rate=2e-3 if hours < _SMALL_HOURS else 1e-3,
+            learning_rate=4.5e-3 if hours < _SMALL_HOURS else 1e-3,
             warmup_steps=min(steps * (3 if hours < _SMALL_HOURS else 8) // 100, 10_000),
             decay="cosine",
             cosine_steps=steps,
-            weight_decay=0.1 if hours < _SMALL_HOURS else 0.01,
+            muon_weights=("encoder.",) if hours < _SMALL_HOURS else (),
+            weight_decay=0.3 if hours < _SMALL_HOURS else 0.01,
             average_decay=0.999,
             save_interval_steps=1000,
             summary_interval_steps=50,

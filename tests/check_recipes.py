@@ -9,6 +9,12 @@ from corpora import finish, metrics, score_file, start
 from trained import train
 
 
+def final_wer(logdir, utterances):
+    (file,) = (logdir / "decoder_test").glob("score-*.txt")
+    assert score_file(file)["total_samples"] == utterances
+    return score_file(file)["wer"]
+
+
 def test_librispeech_takes_twenty_steps_in_under_8_gb(real_data, tmp_path):
     overrides = "--model_params_override=train.max_steps:20;input.batch_seconds:60"
     data = f"--data_dir={real_data('LibriSpeech')}"
@@ -31,7 +37,6 @@ def test_librispeech_takes_twenty_steps_in_under_8_gb(real_data, tmp_path):
         ("demo.Conformer", 0.05),
         ("demo.ConformerStreaming", 0.05),
         ("demo.Las", 0.05),
-        ("an4.Conformer", 0.09),
         ("an4.ConformerTransducer", 0.074),
         ("an4.ConformerAttention", 0.074),
         ("an4.ConformerStreaming", 0.08),
@@ -41,9 +46,15 @@ def test_wer_from_scratch(real_data, tmp_path, model, most):
     is_demo = model.startswith("demo")
     logdir = train(model, tmp_path / model, *[] if is_demo else [f"--data_dir={real_data('an4')}"])
 
-    (file,) = (logdir / "decoder_test").glob("score-*.txt")
-    assert score_file(file)["total_samples"] == (200 if is_demo else 130)
-    assert score_file(file)["wer"] <= most
+    assert final_wer(logdir, 200 if is_demo else 130) <= most
+
+
+def test_an4_is_within_five_percent_over_three_seeds(real_data, tmp_path):
+    wers = []
+    for seed, name in enumerate(["an4.Conformer", "an4.seed2", "an4.seed3"], 1):
+        flags = [f"--data_dir={real_data('an4')}", f"--model_params_override=train.seed:{seed}"]
+        wers.append(final_wer(train("an4.Conformer", tmp_path / name, *flags), 130))
+    assert sum(wers) / 3 <= 0.05
 
 
 def test_custom_learns_an4_from_a_nemo_manifest(real_data, tmp_path):
