@@ -1,11 +1,9 @@
 """Each fused kernel against its plain form, gradients included."""
 
-import subprocess
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from corpora import ROOT
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -75,6 +73,14 @@ def test_layer_norm_swish_and_dropout(leading, dim):
     assert_equal_forms(lambda ops, x, *rest: ops.layer_norm(x + 3, *rest), shape, [dim], [dim])
     assert_equal_forms(lambda ops, x: ops.swish(x**5), shape)
     assert_equal_forms(lambda ops, x: ops.dropout(x, seed, 3 * 2**30, 1.5), shape)
+
+
+def test_xla_drops_the_same_values():
+    (x,), seed = randoms([2, 30, 40]), tf.constant([-7, 2**50 + 1], tf.int64)
+    compiled = tf.function(_fused.dropout, autograph=False, jit_compile=True)
+    np.testing.assert_array_equal(
+        compiled(x, seed, 2**31, 2.0), _fused.dropout(x, seed, 2**31, 2.0)
+    )
 
 
 @quick
@@ -167,11 +173,3 @@ def test_attention_refuses_what_would_read_out_of_bounds(width, length, bounds, 
     x, turns = tf.ones([1, 4, width]), tf.ones([4, 1])
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         kernels().asrkit_attention(x, [length], bounds, turns, turns, heads=1, threads=1)
-
-
-def test_the_tiles_of_every_instruction_set_multiply_within_their_bounds(tmp_path):
-    flags = ["-std=c++17", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    source, program = ROOT / "tests/ops/sanitized_tiles.cc", tmp_path / "program"
-    subprocess.run(["c++", *flags, f"-I{ROOT}/asrkit/ops", source, "-o", program], check=True)
-    result = subprocess.run([program], capture_output=True, text=True, timeout=120)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "600 of 600 right\n", "")

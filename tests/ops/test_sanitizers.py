@@ -1,4 +1,4 @@
-"""The native readers on malformed input, under AddressSanitizer and UBSan."""
+"""The native readers on malformed input, and the matrix tiles, under AddressSanitizer and UBSan."""
 
 import os
 import subprocess
@@ -50,3 +50,11 @@ def test_mutated_files_and_records_are_read_or_refused(tmp_path):
     assert result.returncode == 0, result.stderr.decode(errors="replace")[-3000:]
     read, refused = map(int, result.stdout.split()[-2:])
     assert min(read, refused) > int(rounds)
+
+
+def test_the_tiles_of_every_instruction_set_multiply_within_their_bounds(tmp_path):
+    flags = ["-std=c++17", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    source, program = ROOT / "tests/ops/sanitized_tiles.cc", tmp_path / "program"
+    subprocess.run(["c++", *flags, f"-I{ROOT}/asrkit/ops", source, "-o", program], check=True)
+    result = subprocess.run([program], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "600 of 600 right\n", "")
