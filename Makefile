@@ -32,8 +32,8 @@ lint: .venv/.installed .venv/.extra-lint
 
 format: .venv/.extra-lint
 	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/ruff check --fix --exit-zero --quiet .
 	$(BIN)/ruff format .
-	$(BIN)/ruff check --fix .
 
 # The three Bazel commands. Set BAZEL to use a Bazel 7 of your own.
 BAZEL ?= .venv-bazel/bazel

@@ -253,6 +253,20 @@ def test_a_decoder_job_with_another_search_keeps_its_scores_apart(logdir, traine
     assert (logdir / "decoder_dev/score-00000900.txt").read_text() == before
 
 
+def test_such_a_job_may_start_before_the_run_and_locks_only_its_own_folder(logdir, tmp_path):
+    run, search = tmp_path / "run", "--model_params_override=task.search.beam_size:2"
+    flags = ["--model=demo.ConformerStreaming", f"--logdir={run}", "--job=decoder_dev", search]
+    with start("trainer", *flags) as process:
+        assert any("Waiting for a checkpoint" in line for line in process.stderr)
+        is_untouched = not run.exists()
+        ignored = shutil.ignore_patterns("decoder_*")
+        shutil.copytree(logdir, tmp_path / "copy", ignore=ignored).replace(run)
+        finish(process)
+    assert is_untouched
+    (folder,) = run.glob("decoder_*")
+    assert {".lock", "search.txt", "score-00000900.txt"} <= {each.name for each in folder.iterdir()}
+
+
 def test_a_bad_search_stops_a_run_before_its_first_step(trainer, tmp_path):
     flags = [f"--logdir={tmp_path}", "--model_params_override=task.search.lm:absent.arpa"]
     assert "cannot read absent.arpa" in trainer("--model=demo.Conformer", *flags, status=2).err

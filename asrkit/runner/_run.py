@@ -36,7 +36,7 @@ class Run:
         logdir: Logdir,
         data: Data,
     ) -> None:
-        self._jobs, self._logdir, self._data = jobs, logdir, data
+        self._recipe, self._jobs, self._logdir, self._data = recipe, jobs, logdir, data
         self._params_for_scoring = functools.partial(
             _settings.for_scoring, logdir, recipe, overrides
         )
@@ -49,16 +49,17 @@ class Run:
         else:
             self._p = _settings.overridden(recipe, overrides)
         self._reported: object = None
+        self._has_locks = False
 
     def run(self, devices: Devices, cluster: Cluster | None) -> None:
         jobs, logdir = self._jobs, self._logdir
         with contextlib.ExitStack() as locks:
             if jobs.trainer:
                 self._train(devices, cluster, locks)
-            else:
-                self._lock_other_jobs(locks)
+            elif logdir.params_file.exists() or not self._other_search():
+                self._lock_other_jobs(locks)  # Otherwise its folder depends on the run to come.
             if jobs.controller or jobs.following:
-                self._follow()
+                self._follow(locks)
             self._conclude()
         if jobs.trainer:
             _log.info("The run is in %s", logdir.path)
@@ -82,6 +83,7 @@ class Run:
                 training.run(lambda: self._datasets.get("train"), self._catch_up)
 
     def _lock_other_jobs(self, locks: contextlib.ExitStack) -> None:
+        self._has_locks = True
         if self._jobs.controller:
             locks.enter_context(sole_writer(self._logdir.control, "controller"))
         for job in self._jobs.following:
@@ -112,7 +114,9 @@ class Run:
         return Scorekeeper(self._p, self._logdir, self._datasets, self._other_search())
 
     def _other_search(self) -> str:
-        return "" if self._jobs.trainer else _settings.other_search(self._logdir, self._p)
+        if self._jobs.trainer:
+            return ""
+        return _settings.other_search(self._logdir, self._recipe, self._p)
 
     def _index_datasets(self) -> None:
         """So that a fault in a dataset shows now, and not after the training."""
@@ -138,7 +142,7 @@ class Run:
             self._reported = news
             write_report(self._p, self._logdir, newest=steps[-1])
 
-    def _follow(self) -> None:
+    def _follow(self, locks: contextlib.ExitStack) -> None:
         """Acts on new checkpoints and scores until training is over and all is scored."""
         logdir, known, heard_at = self._logdir, list[int](), time.monotonic()
         if not logdir.checkpoints.steps():
@@ -153,6 +157,8 @@ class Run:
             if steps:
                 if not self._jobs.trainer:
                     self._p = self._params_for_scoring()  # The trainer may have extended the run.
+                if not self._has_locks:
+                    self._lock_other_jobs(locks)
                 self._catch_up()
                 p = self._p.train
                 stopped = logdir.stop_requested(p.early_stop_steps) and not training

@@ -72,11 +72,10 @@ def for_scoring(logdir: Logdir, recipe: RunParams, overrides: Sequence[Override]
     return p
 
 
-def other_search(logdir: Logdir, p: RunParams) -> str:
-    """The lines of `p` that make its search differ from the run's."""
-    if not logdir.params_file.exists():
-        return ""
-    searching, diff = _lines_of(_search_keys(p)), logdir.params().TextDiff(p).splitlines()
+def other_search(logdir: Logdir, recipe: RunParams, p: RunParams) -> str:
+    """The lines of `p` that make its search differ from the run's, or until then the recipe's."""
+    usual = logdir.params() if logdir.params_file.exists() else recipe
+    searching, diff = _lines_of(_search_keys(p)), usual.TextDiff(p).splitlines()
     return "".join(f"{line[2:]}\n" for line in diff if line[0] == "+" and searching.match(line))
 
 

@@ -1,6 +1,5 @@
 """Each fused kernel against its plain form, gradients included."""
 
-
 import numpy as np
 import pytest
 import tensorflow as tf
