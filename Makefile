@@ -57,11 +57,11 @@ check-clusters: .venv/.installed .venv/.extra-test
 check-image:
 	scripts/check_image.sh
 
-# Trains the recipes in full, and holds them to the figures in the docs. About 70 minutes.
+# Trains the recipes in full, and holds them to the figures in the docs. It takes over an hour.
 check-recipes: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP tests/check_recipes.py
 
-# Measures language models, hotwords, word times and streaming on real speech. About 45 minutes.
+# Measures language models, hotwords, word times and streaming on real speech. It trains six models.
 check-decoding: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest -rP tests/check_decoding.py
 

@@ -21,10 +21,10 @@ from asrkit.corpus import _synthetic
 
 EXAMPLE, SPOKEN = ROOT / "examples/digits.flac", "three one four one five nine"
 HYBRID = (
-    "train.max_steps:900;train.cosine_steps:900;train.save_interval_steps:900;test:None;"
-    "dev.strings_per_voice:5;"
+    "train.max_steps:1500;train.cosine_steps:1500;train.save_interval_steps:1500;test:None;"
+    "dev.strings_per_voice:5;train.muon_weights:('encoder.', 'heads.');train.learning_rate:8e-3;"
     "task.heads:{'ctc': 'CtcHead', 'transducer': 'TransducerHead', 'attention': 'TransformerHead'};"
-    "task.heads.transducer.dim:32;task.heads.transducer.window:3;task.heads.attention.dim:32;"
+    "task.heads.transducer.dim:64;task.heads.transducer.window:3;task.heads.attention.dim:32;"
     "task.heads.attention.num_blocks:1;task.heads.attention.weight:0.3;task.decode_with:ctc"
 )
 FRAME_SEARCHES = [
@@ -243,14 +243,14 @@ def test_partial_results_come_while_standard_input_is_open_and_ctrl_c_keeps_them
 
 
 def test_a_decoder_job_with_another_search_keeps_its_scores_apart(logdir, trainer):
-    before = (logdir / "decoder_dev/score-00000900.txt").read_text()
+    before = (logdir / "decoder_dev/score-00001500.txt").read_text()
     search = "task.decode_with:attention;task.search.beam_size:3"
     flags = [f"--logdir={logdir}", "--job=decoder_once_dev", f"--model_params_override={search}"]
     trainer("--model=demo.ConformerStreaming", *flags)
     (folder,) = logdir.glob("decoder_dev-*")
     assert "task.search.beam_size : 3\n" in (folder / "search.txt").read_text()
-    assert score_file(folder / "score-00000900.txt")["wer"] < 0.1
-    assert (logdir / "decoder_dev/score-00000900.txt").read_text() == before
+    assert score_file(folder / "score-00001500.txt")["wer"] < 0.1
+    assert (logdir / "decoder_dev/score-00001500.txt").read_text() == before
 
 
 def test_such_a_job_may_start_before_the_run_and_locks_only_its_own_folder(logdir, tmp_path):
@@ -264,7 +264,7 @@ def test_such_a_job_may_start_before_the_run_and_locks_only_its_own_folder(logdi
         finish(process)
     assert is_untouched
     (folder,) = run.glob("decoder_*")
-    assert {".lock", "search.txt", "score-00000900.txt"} <= {each.name for each in folder.iterdir()}
+    assert {".lock", "search.txt", "score-00001500.txt"} <= {each.name for each in folder.iterdir()}
 
 
 def test_a_bad_search_stops_a_run_before_its_first_step(trainer, tmp_path):

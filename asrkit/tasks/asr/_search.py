@@ -33,7 +33,7 @@ class Search(Configurable):
         )
         hotwords: str | None = Define(None, "A file with a word or phrase on each line.")
         hotword_bonus: float = Define(
-            1.5, "Nats for each token of a hotword.", at_least=0, at_most=_MOST_BONUS
+            1.0, "Nats for each token of a hotword.", at_least=0, at_most=_MOST_BONUS
         )
         ctc_weight: float = Define(
             0.5, "The CTC head's share of an attention head's score.", at_least=0, at_most=1
