@@ -3,8 +3,15 @@
 import contextlib
 
 import pytest
-from clusters import Launcher, assert_same_training, cluster_spec, kill_at_random, wait_for_step
-from corpora import TINY, finish, metrics, score_file
+from clusters import (
+    Launcher,
+    assert_same_training,
+    cluster_spec,
+    free_addresses,
+    kill_at_random,
+    wait_for_step,
+)
+from corpora import TINY, finish, metrics, score_file, start
 
 
 @pytest.fixture
@@ -50,3 +57,39 @@ def test_asynchronous_training_learns_the_demo_though_a_worker_is_killed(launch,
 def test_the_demo_learns_under_xla(launch, tmp_path, settings):
     finish(launch(tmp_path, f"train.xla:True;{settings}"), timeout=1800)
     assert_learned(tmp_path)
+
+
+# Counts on a server until TensorFlow has refused a request, which takes about 80,000 of them.
+COUNT = """
+import os, sys
+from asrkit.cli import _loopback
+_loopback.confine(sys.argv[1])
+import tensorflow as tf
+from asrkit.core import TrainParams
+from asrkit.runner import _parameter_servers
+
+server, sent, run = _parameter_servers.serve(sys.argv[1]), 0, tf.compat.v1.Session.run
+with tf.Graph().as_default():
+    count = tf.Variable(0)
+    add, session = count.assign_add(1), _parameter_servers._connect(sys.argv[1], TrainParams())
+session.run(count.initializer)
+
+def counted(*arguments):
+    global sent
+    sent += 1
+    return run(*arguments)
+
+tf.compat.v1.Session.run = counted
+for asked in range(1, 10**6):
+    total = session.run(add)
+    if sent > asked:
+        break
+print(asked, sent, total, flush=True)
+os._exit(0)
+"""
+
+
+def test_a_request_whose_id_collides_with_an_earlier_one_runs_once():
+    out, _ = finish(start("python", "-c", COUNT, *free_addresses(1)), timeout=1800)
+    asked, sent, total = map(int, out.split())
+    assert sent > asked == total

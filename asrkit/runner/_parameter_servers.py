@@ -34,10 +34,26 @@ def serve(address: str) -> Any:
     return tf.distribute.Server({"ps": [address]}, "ps", 0, "grpc", config)
 
 
+class _Session(_v1.Session):  # type: ignore[name-defined]
+    """Repeats a request that a server mistook for an earlier one, and so did not run.
+
+    A server draws each request's id from a new generator with a 32-bit seed, and remembers 100,000
+    ids. In the long run, about one request in 43,000 is refused.
+    """
+
+    def run(self, *arguments: Any) -> Any:
+        while True:
+            try:
+                return super().run(*arguments)
+            except tf.errors.AbortedError as error:
+                if "RunGraph (Worker) request was received twice" not in error.message:
+                    raise
+
+
 def _connect(address: str, p: TrainParams) -> Any:
     """For the default graph. The limit is a last resort: `_peers` notices a lost server sooner."""
     config = _v1.ConfigProto(operation_timeout_in_ms=int(2000 * p.peer_seconds))
-    _sessions.append(_v1.Session(f"grpc://{address}", config=config))
+    _sessions.append(_Session(f"grpc://{address}", config=config))
     return _sessions[-1]
 
 

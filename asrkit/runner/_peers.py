@@ -82,7 +82,7 @@ class Peers:
                 if not _answers(address):
                     raise RunError(_ended(name)) from None
             if isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
-                cause = error.message.strip().partition("\n")[0]
+                cause = " ".join(error.message.removeprefix("Graph execution error:").split())[:300]
                 raise RunError(f"the cluster has lost a connection ({cause}). {_ADVICE}") from None
             raise
         finally:
