@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h */*.cc */*.h))
+NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h */*.cc */*.h) examples/*/*.cc)
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
 .PHONY: install demo test lint format clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-scale check-lhotse check-install
 
-install: .venv/.installed
+install: .venv/.installed .venv/.extra-export
 
 demo: .venv/.installed
 	$(BIN)/trainer --model=demo.Conformer
@@ -17,7 +17,7 @@ demo: .venv/.installed
 	@echo
 	@echo "The checkpoints, scores and transcripts are in runs/demo.Conformer."
 
-test: .venv/.installed .venv/.extra-test
+test: install .venv/.extra-test
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.installed .venv/.extra-lint
@@ -26,7 +26,7 @@ lint: .venv/.installed .venv/.extra-lint
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	for file in $(filter %.cc,$(NATIVE)); do \
-	  $(CXX) -std=c++17 -O2 -fopenmp-simd $(WARNINGS) -c -o /dev/null $$file \
+	  $(CXX) -std=c++17 -O2 -fopenmp-simd $(WARNINGS) -Iasrkit/ops -c -o /dev/null $$file \
 	    $$($(BIN)/python -m pybind11 --includes | sed 's/-I\//-isystem \//g') || exit 1; \
 	done
 
@@ -91,7 +91,7 @@ $(BIN)/python:
 	  "asrkit needs Python 3.11 or newer: make PYTHON=python3.11 ...")'
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml setup.py asrkit/ops/native.bzl $(NATIVE) | $(BIN)/python
+.venv/.installed: pyproject.toml setup.py asrkit/ops/_build.py asrkit/ops/native.bzl $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 

@@ -1,9 +1,11 @@
 """TensorFlow's start, without its noise."""
 
+import contextlib
 import logging
 import os
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 _importing = threading.Lock()
@@ -14,23 +16,27 @@ def import_quietly() -> Any:
     with _importing:
         if "TF_CPP_MIN_LOG_LEVEL" not in os.environ and "tensorflow" not in sys.modules:
             os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-            _import_without_stderr()
+            with silenced():  # Some notices are printed before TensorFlow reads that setting.
+                import tensorflow as tf
+
+                tf.config.list_physical_devices()
+            tf.get_logger().setLevel(logging.ERROR)
         import tensorflow as tf
 
         return tf
 
 
-def _import_without_stderr() -> None:
-    """Some notices are printed before TensorFlow reads that setting."""
-    sys.stderr.flush()
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        import tensorflow as tf
-
-        tf.config.list_physical_devices()
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-    tf.get_logger().setLevel(logging.ERROR)
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drops all that is printed, by native code too, unless the user has asked for it."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        yield
+        return
+    with open(os.devnull, "w") as nowhere, contextlib.ExitStack() as stack:
+        for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+            stream.flush()
+            stack.callback(os.close, saved := os.dup(number))
+            stack.callback(os.dup2, saved, number)
+            stack.callback(stream.flush)
+            os.dup2(nowhere.fileno(), number)
+        yield

@@ -3,9 +3,10 @@
 from asrkit import registry
 from asrkit.core import Recipe, TrainParams
 from asrkit.corpus import An4
-from asrkit.inputs import LogMel, SpecAugment, SpeechInput, Words
+from asrkit.inputs import LogMel, SpecAugment, SpeechInput, Waveform, Words
 from asrkit.layers import Chunks
 from asrkit.layers import Conformer as ConformerEncoder
+from asrkit.layers import Wav2Vec2 as Wav2Vec2Encoder
 from asrkit.tasks.asr import AsrTask, CtcHead, Search, TransducerHead, TransformerHead
 
 
@@ -92,3 +93,36 @@ class ConformerStreaming(Conformer):
     def Task(self) -> AsrTask.Params:
         chunks = Chunks.Params(training_sizes=(4, 8, 8, 16), history=8)
         return super().Task().Set(**{"encoder.chunks": chunks})
+
+
+@registry.RegisterSingleTaskModel
+class Wav2Vec2(Conformer):
+    """wav2vec2-base, pretrained on LibriSpeech, fine-tuned in a quarter of an hour on a CPU."""
+
+    def Task(self) -> AsrTask.Params:
+        return AsrTask.Params(encoder=Wav2Vec2Encoder.Params())
+
+    def Input(self) -> SpeechInput.Params:
+        return SpeechInput.Params(
+            frontend=Waveform.Params(), spec_augment=None, speeds=(0.9, 1.0, 1.1), batch_seconds=16
+        )
+
+    def Train(self) -> TrainParams:
+        return TrainParams(
+            data=An4.Params(split="train"),
+            hold_out_share=0.1,
+            init_from="facebook/wav2vec2-base-960h",
+            keep_tokens=True,
+            # Only the upper six blocks and the head learn, which saves a third of the time.
+            freeze=("encoder.[!b]*", "encoder.blocks.[0-5].*"),
+            freeze_at_first=("encoder.*",),
+            freeze_steps=5,
+            max_steps=300,
+            learning_rate=2e-4,
+            warmup_steps=20,
+            decay="cosine",
+            cosine_steps=300,
+            adam_epsilon=1e-8,
+            save_interval_steps=150,
+            keep_checkpoints=1,
+        )

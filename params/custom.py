@@ -2,6 +2,7 @@
 
 import math
 
+
 from asrkit import registry
 from asrkit.core import Recipe, TrainParams
 from asrkit.corpus import Corpus
@@ -14,17 +15,61 @@ from asrkit.inputs import (
     SpeechInput,
     TextNormalizer,
     Tokenizer,
+    Waveform,
     Words,
 )
 from asrkit.layers import Conformer as ConformerEncoder
+from asrkit.layers import Wav2Vec2 as Wav2Vec2Encoder
 from asrkit.tasks.asr import AsrTask
+from asrkit.tasks.classify import ClassifierTask
+
+from . import an4, fsdd
 
 _SMALL_HOURS, _LARGE_HOURS = 5, 100
 _DEV_HOURS, _DEV_SPEAKERS = 2, 5  # More would only take longer to score.
+_CLIP_SECONDS = 10
+
+
+class _OwnCorpus(Recipe):
+    """The splits of --data_dir, and what else every recipe here takes from the corpus."""
+
+    def Dev(self) -> Corpus.Params:
+        return Corpus.Params(split="dev")
+
+    def Test(self) -> Corpus.Params:
+        return Corpus.Params(split="test")
+
+    def _on_corpus(self, p: TrainParams, steps: int, warmup_share: float) -> TrainParams:
+        # With few speakers, losing one costs too much, and one voice makes a poor Dev set.
+        hours, speakers = self._facts.hours, self._facts.speakers
+        share = max(_DEV_HOURS / hours, _DEV_SPEAKERS / speakers if speakers >= 10 else 0)
+        return p.Set(
+            data=Corpus.Params(split="train"),
+            hold_out="speakers" if speakers >= 10 else "utterances",
+            hold_out_share=float(f"{min(0.1, share):.2g}"),
+            max_steps=steps,
+            warmup_steps=min(round(steps * warmup_share), 10_000),
+            cosine_steps=steps,
+        )
+
+    def _steps(self, epochs: float, least: int, digits: int) -> int:
+        return int(
+            round(max(epochs * self._facts.hours * 3600 / self._batch_seconds(), least), digits)
+        )
+
+    def _batch_seconds(self) -> int:
+        return round(min(22 * math.sqrt(max(self._facts.hours, 1)), 1000))
+
+    def _for_speech(self, p: SpeechInput.Params) -> SpeechInput.Params:
+        facts = self._facts
+        if facts.mixed_case or facts.punctuated:
+            p.text = TextNormalizer.Params(lowercase=facts.mixed_case)
+        longest = min(facts.longest_seconds / min(p.speeds), p.max_seconds)
+        return p.Set(batch_seconds=max(self._batch_seconds(), math.ceil(longest + 0.01)))
 
 
 @registry.RegisterSingleTaskModel
-class Conformer(Recipe):
+class Conformer(_OwnCorpus):
     """A CTC model for --data_dir. It picks its size, tokens, Dev set and schedule, and says so."""
 
     _chosen_keys = (
@@ -45,8 +90,7 @@ class Conformer(Recipe):
     def Task(self) -> AsrTask.Params:
         encoder = ConformerEncoder.Params(convolution_first=True)
         if self._facts.hours < _SMALL_HOURS:
-            encoder.Set(dim=96, num_blocks=3, attention_reach=8, kernel_size=9)
-            encoder.Set(feed_forward_ratio=2, subsampling_channels=32, residual_convolutions=3)
+            encoder = an4.Conformer().Task().Get("encoder")
         elif self._facts.hours < _LARGE_HOURS:
             encoder.Set(dim=144, num_blocks=8, kernel_size=15, subsampling_channels=64)
         return AsrTask.Params(encoder=encoder, metric="cer" if self._facts.unspaced else "wer")
@@ -59,57 +103,21 @@ class Conformer(Recipe):
             num_bins=40 if facts.hours < _SMALL_HOURS or facts.sample_rate <= 8000 else 80,
         )
         if facts.hours < _SMALL_HOURS:
-            p.speeds = (0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15)
-            p.spec_augment = SpecAugment.Params(
-                freq_mask_max_bins=10,
-                time_mask_count=100,
-                time_masks_per_frame=0.03,
-                time_mask_max_frames=8,
-                time_mask_max_ratio=0.1,
-                time_warp_max_frames=10,
-                freq_warp_bins=1.2,
-                filter_gain=0.12,
-            )
+            small = an4.Conformer().Input().Set(**{"spec_augment.time_mask_count": 100})
+            p.Set(speeds=small.speeds, spec_augment=small.spec_augment)
         elif facts.sample_rate <= 8000:
             p.spec_augment = SpecAugment.Params(freq_mask_max_bins=13)
         if facts.has_features:
             p.Set(frontend=LingvoLogMel.Params(), speeds=(1.0,))
-        if facts.mixed_case or facts.punctuated:
-            p.text = TextNormalizer.Params(lowercase=facts.mixed_case)
-        longest = min(facts.longest_seconds / min(p.speeds), p.max_seconds)
-        return p.Set(batch_seconds=max(self._batch_seconds(), math.ceil(longest + 0.01)))
+        return self._for_speech(p)
 
     def Train(self) -> TrainParams:
-        hours = self._facts.hours
-        epochs = max(80 / max(hours / _SMALL_HOURS, 1) ** 0.2, 20)
-        steps = int(round(max(epochs * hours * 3600 / self._batch_seconds(), 4000), -3))
-        # With few speakers, losing one costs too much, and one voice makes a poor Dev set.
-        by_speaker = self._facts.speakers >= 10
-        share = max(_DEV_HOURS / hours, _DEV_SPEAKERS / self._facts.speakers if by_speaker else 0)
-        return TrainParams(
-            data=Corpus.Params(split="train"),
-            hold_out="speakers" if by_speaker else "utterances",
-            hold_out_share=float(f"{min(0.1, share):.2g}"),
-            max_steps=steps,
-            learning_rate=4.5e-3 if hours < _SMALL_HOURS else 1e-3,
-            warmup_steps=min(steps * (3 if hours < _SMALL_HOURS else 8) // 100, 10_000),
-            decay="cosine",
-            cosine_steps=steps,
-            muon_weights=("encoder.",) if hours < _SMALL_HOURS else (),
-            weight_decay=0.3 if hours < _SMALL_HOURS else 0.01,
-            average_decay=0.999,
-            save_interval_steps=1000,
-            summary_interval_steps=50,
-        )
-
-    def Dev(self) -> Corpus.Params:
-        return Corpus.Params(split="dev")
-
-    def Test(self) -> Corpus.Params:
-        return Corpus.Params(split="test")
-
-    def _batch_seconds(self) -> int:
-        return round(min(22 * math.sqrt(max(self._facts.hours, 1)), 1000))
+        p, hours = an4.Conformer().Train(), self._facts.hours
+        steps = self._steps(max(80 / max(hours / _SMALL_HOURS, 1) ** 0.2, 20), 4000, -3)
+        if hours < _SMALL_HOURS:
+            return self._on_corpus(p, steps, 0.03)
+        p.Set(learning_rate=1e-3, muon_weights=(), weight_decay=0.01)
+        return self._on_corpus(p, steps, 0.08)
 
     def _tokenizer(self) -> Tokenizer.Params:
         facts = self._facts
@@ -122,3 +130,62 @@ class Conformer(Recipe):
             return Characters.Params()
         pieces = 64 if facts.hours < _SMALL_HOURS else 256 if facts.hours < _LARGE_HOURS else 1024
         return SentencePieces.Params(vocab_size=max(pieces, 2 * facts.characters))
+
+
+@registry.RegisterSingleTaskModel
+class Wav2Vec2(_OwnCorpus):
+    """Fine-tunes wav2vec2-base, or the checkpoint in train.init_from, on --data_dir."""
+
+    _chosen_keys = (
+        "task.metric",
+        "input.text",
+        "input.text.lowercase",
+        "input.batch_seconds",
+        "train.freeze_steps",
+        "train.max_steps",
+    )
+
+    def Task(self) -> AsrTask.Params:
+        metric = "cer" if self._facts.unspaced else "wer"
+        return AsrTask.Params(encoder=Wav2Vec2Encoder.Params()).Set(metric=metric)
+
+    def Input(self) -> SpeechInput.Params:
+        p = SpeechInput.Params(frontend=Waveform.Params(), spec_augment=None)
+        return self._for_speech(p.Set(speeds=(0.9, 1.0, 1.1), micro_batch_seconds=30))
+
+    def Train(self) -> TrainParams:
+        # A new alphabet, which is most often a new language, takes far longer to learn.
+        is_known = self._facts.is_ascii
+        steps = self._steps(3, 300, -2) if is_known else self._steps(15, 2000, -2)
+        p = an4.Wav2Vec2().Train().Set(freeze=("encoder.features.*",), learning_rate=1e-4)
+        p.Set(
+            freeze_steps=steps // (50 if is_known else 10),
+            save_interval_steps=min(steps // 4, 2000),
+        )
+        return self._on_corpus(p, steps, 0.1)
+
+
+@registry.RegisterSingleTaskModel
+class Classifier(_OwnCorpus):
+    """A classifier for --data_dir: a folder for each label, or a manifest with a label column."""
+
+    _chosen_keys = (
+        "input.frontend.sample_rate",
+        "input.crop_seconds",
+        "input.batch_seconds",
+        "train.max_steps",
+    )
+
+    def Task(self) -> ClassifierTask.Params:
+        return fsdd.Classifier().Task()
+
+    def Input(self) -> SpeechInput.Params:
+        p, facts = fsdd.Classifier().Input(), self._facts
+        p.frontend.Set(sample_rate=8000 if facts.sample_rate <= 8000 else 16000)
+        if facts.longest_seconds > _CLIP_SECONDS:
+            p.crop_seconds = _CLIP_SECONDS
+        return p.Set(batch_seconds=self._batch_seconds())
+
+    def Train(self) -> TrainParams:
+        epochs = max(80 / max(self._facts.hours, 1) ** 0.4, 10)
+        return self._on_corpus(fsdd.Classifier().Train(), self._steps(epochs, 2000, -3), 0.05)

@@ -3,9 +3,10 @@
 from asrkit import registry
 from asrkit.core import Recipe, TrainParams
 from asrkit.corpus import LibriSpeech
-from asrkit.inputs import SentencePieces, SpeechInput
+from asrkit.inputs import SentencePieces, SpeechInput, Waveform
 from asrkit.layers import BiLstm, Chunks
 from asrkit.layers import Conformer as ConformerEncoder
+from asrkit.layers import Wav2Vec2 as Wav2Vec2Encoder
 from asrkit.tasks.asr import AsrTask, CtcHead, LstmHead, TransducerHead, TransformerHead
 
 
@@ -108,3 +109,38 @@ class Las(Conformer):
 
     def Train(self) -> TrainParams:
         return super().Train().Set(learning_rate=1e-3, warmup_steps=2000)
+
+
+@registry.RegisterSingleTaskModel
+class Wav2Vec2(Conformer):
+    """Fine-tunes the wav2vec2 checkpoint in train.init_from, with a CTC head of characters."""
+
+    def Task(self) -> AsrTask.Params:
+        return AsrTask.Params(encoder=Wav2Vec2Encoder.Params())
+
+    def Input(self) -> SpeechInput.Params:
+        return SpeechInput.Params(
+            frontend=Waveform.Params(),
+            spec_augment=None,
+            batch_seconds=1600,
+            micro_batch_seconds=30,
+        )
+
+    def Train(self) -> TrainParams:
+        return TrainParams(
+            data=LibriSpeech.Params(subsets=("train-*",)),
+            hold_out_share=0.01,
+            init_from="facebook/wav2vec2-base-960h",
+            keep_tokens=True,
+            freeze=("encoder.features.*",),
+            freeze_at_first=("encoder.*",),
+            freeze_steps=1000,
+            max_steps=80_000,
+            learning_rate=3e-5,
+            warmup_steps=8000,
+            decay="cosine",
+            cosine_steps=80_000,
+            adam_epsilon=1e-8,
+            save_interval_steps=2000,
+            summary_interval_steps=5,
+        )

@@ -17,7 +17,7 @@ import sys, time
 from asrkit.corpus._dataset import Data
 from asrkit.corpus import Corpus
 from asrkit.inputs import SpeechInput
-from asrkit.inputs._assets import dump
+from asrkit.core._assets import dump
 from asrkit.inputs._plan import BatchPlan
 
 assets = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import asrkit
 from asrkit import registry
 from asrkit._errors import UserError
-from asrkit.cli import _formats, _inspect, _lm, _process, _score, _transcribe
+from asrkit.cli import _export, _formats, _inspect, _lm, _process, _score, _transcribe
 from asrkit.corpus import _download, _pack
 from asrkit.corpus._detect import open_corpus
 
@@ -57,11 +57,35 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     transcribe = command("transcribe", _transcribe.transcribe, "write down the words in audio")
-    _add_model(transcribe, default_format="text")
-    _add_search(transcribe)
+    _add_inputs(transcribe)
+    _add_output(transcribe, default_format="text")
 
     align = command("align", _transcribe.align, "find the times of the words in known transcripts")
-    _add_model(align, default_format="jsonl")
+    _add_output(align, default_format="jsonl")
+
+    export = command("export", _export.run, "write a model as a file to deploy, and check it")
+    export.add_argument("--format", choices=_export.FORMATS, required=True)
+    export.add_argument(
+        "--out",
+        type=_process.local_path,
+        required=True,
+        metavar="PATH",
+        help="a new file or folder",
+    )
+    export.add_argument("--int8", action="store_true", help="round the weights to 8 bits")
+    export.add_argument(
+        "--check",
+        type=_process.location,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="INPUT",
+        help="audio files or corpora to compare it on, besides synthetic speech",
+    )
+    for each in (transcribe, align, export):
+        _add_model(each)
+    for each in (transcribe, export):
+        _add_search(each)
 
     lm = command("lm", _lm.run, "make an n-gram language model from text")
     lm.add_argument(
@@ -94,13 +118,12 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "corpus", type=_process.location, metavar="CORPUS", help="a folder or a manifest"
         )
-    for each in (inspect, pack, transcribe, align, lm, score):
+    for each in (inspect, pack, transcribe, align, export, lm, score):
         _process.add_allow_shell_commands(each)
     return parser
 
 
-def _add_model(parser: argparse.ArgumentParser, default_format: str) -> None:
-    parser.add_argument("--model", type=_process.path, required=True, help="a logdir")
+def _add_output(parser: argparse.ArgumentParser, default_format: str) -> None:
     parser.add_argument(
         "--format",
         choices=_formats.FORMATS,
@@ -109,6 +132,15 @@ def _add_model(parser: argparse.ArgumentParser, default_format: str) -> None:
     )
     parser.add_argument(
         "--batch_seconds", type=_positive, metavar="S", help="the most padded audio at once"
+    )
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model",
+        type=_process.location,
+        required=True,
+        help="a logdir, an export, or a Hugging Face name or folder",
     )
     parser.add_argument(
         "--import",
@@ -120,7 +152,7 @@ def _add_model(parser: argparse.ArgumentParser, default_format: str) -> None:
     )
 
 
-def _add_search(parser: argparse.ArgumentParser) -> None:
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs",
         type=_process.location,
@@ -132,6 +164,9 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sample_rate", type=int, metavar="HZ", help="of standard input (default: the model's)"
     )
+
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
     search = parser.add_argument_group("search", "The defaults are the model's own task.search.")
     for name, (kind, summary) in _transcribe.SEARCH.items():
         metavar = "NAME" if kind is str else "N"

@@ -16,6 +16,7 @@ from asrkit.runner._jobs import Jobs, default_jobs, parse_jobs
 
 if TYPE_CHECKING:
     from asrkit.core._recipe import RunParams
+    from asrkit.runner._logdir import Logdir
     from asrkit.runner._settings import Override
 
 _log = logging.getLogger(__name__)
@@ -42,10 +43,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--mode",
-        choices=["sync", "async", "inspect_params", "inspect_model"],
+        choices=["sync", "async", "inspect_params", "inspect_model", "write_inference_graph"],
         default="sync",
         help="sync (default) runs the jobs, and async does so with parameter servers; the others "
-        "print the Params or the variables",
+        "print the Params or the variables, or export the best checkpoint as a saved_model",
     )
     parser.add_argument(
         "--data_dir",
@@ -132,6 +133,7 @@ def _run(flags: argparse.Namespace) -> None:
     from asrkit.runner._logdir import Logdir
     from asrkit.runner._run import Run
     from asrkit.runner._settings import Override
+    from asrkit.runner._warm_start import inherited
 
     if cluster and cluster.role == "ps":
         devices = choose_devices("cpu", None, None, None)
@@ -145,12 +147,15 @@ def _run(flags: argparse.Namespace) -> None:
     registry._import_built_in_recipes()
     overrides = [Override(*each) for each in texts]
     data = Data(flags.data_dir, flags.allow_shell_commands)
+    logdir = Logdir(flags.logdir or Path("runs", flags.model))
     if flags.mode == "inspect_params":
         print(_params_to_inspect(recipe, overrides, data).ToText(), end="")
     elif flags.mode == "inspect_model":
         print(_inspect_model(_params_to_inspect(recipe, overrides, data), data), end="")
+    elif flags.mode == "write_inference_graph":
+        print(_write_inference_graph(recipe, overrides, logdir))
     else:
-        logdir = Logdir(flags.logdir or Path("runs", flags.model))
+        overrides.insert(0, inherited(recipe, overrides, logdir))
         role = f", as {cluster.describe()}" if cluster else ""
         _log.info("Running %s on %s%s", flags.model, devices.description, role)
         Run(recipe, overrides, jobs, logdir, data).run(devices, cluster)
@@ -159,8 +164,9 @@ def _run(flags: argparse.Namespace) -> None:
 def _params_to_inspect(
     recipe: "RunParams", overrides: Sequence["Override"], data: Data
 ) -> "RunParams":
-    from asrkit.runner import _choices, _settings
+    from asrkit.runner import _choices, _settings, _warm_start
 
+    overrides = [_warm_start.inherited(recipe, overrides, None), *overrides]
     if _choices.chosen_keys(recipe.model):
         try:
             facts = _choices.measure(recipe, overrides, data)
@@ -170,6 +176,21 @@ def _params_to_inspect(
             return p
         return _choices.fitted(recipe, overrides, facts)
     return _settings.overridden(recipe, overrides)
+
+
+def _write_inference_graph(
+    recipe: "RunParams", overrides: Sequence["Override"], logdir: "Logdir"
+) -> str:
+    from asrkit.inference._export import export
+    from asrkit.runner import _settings
+    from asrkit.runner._source import BestCheckpoint
+
+    if not isinstance(out := logdir.path / f"inference_graph-{logdir.best_step():08d}", Path):
+        raise UserError("this logdir is not local: use `asrkit export`, whose --out can be")
+    if out.exists():
+        return f"{out} is there already"
+    p = _settings.for_scoring(logdir, recipe, overrides)
+    return export(BestCheckpoint(logdir), p, "saved_model", out, int8=False, corpora=[])
 
 
 def _inspect_model(p: "RunParams", data: Data) -> str:

@@ -29,6 +29,7 @@ SEARCH: dict[str, tuple[Callable[[str], object], str]] = {
     "hotword_bonus": (float, "added for each token of a hotword"),
     "decode_with": (str, "the name of a head"),
     "ctc_weight": (float, "the CTC head's share of an attention head's score"),
+    "window_seconds": (float, "audio of over twice this length is cut into windows"),
     "chunk_ms": (float, "a streaming model's chunk; a longer one is later, but more accurate"),
 }
 
@@ -40,15 +41,12 @@ def transcribe(flags: argparse.Namespace) -> int:
         raise UserError("standard input is read as raw PCM, and only with --stream")
     if flags.sample_rate is not None and _streaming.STDIN not in flags.inputs:
         raise UserError("--sample_rate is for standard input: a file says what its own rate is")
-    for path in flags.inputs:
-        if path != _streaming.STDIN and not _detect.exists(path):
-            raise UserError(f"there is no file or folder {path}")
-    for name in ("lm", "hotwords"):
-        if (path := getattr(flags, name)) is not None and not (path and as_path(path).exists()):
-            raise UserError(f"--{name}: there is no file {path!r}")
+    # Among others, a file that is missing is one more that cannot be read.
+    if not any(path == _streaming.STDIN or _detect.exists(path) for path in flags.inputs):
+        raise UserError(f"there is no file or folder {flags.inputs[0]}")
     if flags.stream:
         return _streaming.run(flags, _load(flags))
-    corpora = list(_corpora(flags.inputs, flags.allow_shell_commands))
+    corpora = list(corpora_of(flags.inputs, flags.allow_shell_commands))
     recognizer, with_words = _load(flags), flags.format in WITH_WORDS
     return _print(
         corpora, lambda each: recognizer._transcribe_corpus(each, with_words), flags.format
@@ -65,16 +63,26 @@ def align(flags: argparse.Namespace) -> int:
     return _print([corpus], _load(flags)._align_corpus, flags.format)
 
 
-def _load(flags: argparse.Namespace) -> "Recognizer":
+def prepare(flags: argparse.Namespace) -> dict[str, object]:
+    """Imports what the model needs, and gives the options for its search."""
+    for name in ("lm", "hotwords"):
+        if (path := getattr(flags, name, None)) is not None and not (
+            path and as_path(path).exists()
+        ):
+            raise UserError(f"--{name}: there is no file {path!r}")
     _tensorflow.import_quietly()
-    from asrkit.inference import Recognizer
-
     for module in flags.modules:
         if not registry._import_user_module(module):
             raise UserError(f"--import: there is no module {module} on the Python path or here")
     given = {name: getattr(flags, name, None) for name in [*SEARCH, "rescore"]}
-    search = {name: value for name, value in given.items() if value is not None}
-    recognizer = Recognizer(str(flags.model), flags.batch_seconds, **search)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _load(flags: argparse.Namespace) -> "Recognizer":
+    search = prepare(flags)
+    from asrkit.inference import Recognizer
+
+    recognizer = Recognizer(flags.model, flags.batch_seconds, **search)
     if flags.format in ("srt", "vtt", "ctm") and not recognizer._transcriber.gives_words:
         raise UserError(f"this model gives no word times, which --format={flags.format} needs")
     return recognizer
@@ -93,7 +101,7 @@ def _print(corpora: Sequence[Index], answer: Callable[[Index], "Answers"], forma
     return status
 
 
-def _corpora(inputs: Sequence[str], allow_commands: bool) -> Iterator[Index]:
+def corpora_of(inputs: Sequence[str], allow_commands: bool) -> Iterator[Index]:
     """In the order given. Neighbouring files make one corpus, so that they are batched."""
     for are_corpora, group in itertools.groupby(inputs, _detect.is_corpus):
         if are_corpora:

@@ -14,6 +14,9 @@ from asrkit.corpus._index import Index
 from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Configurable, Define
 
+RESERVED = ("<blank>", "<unk>")
+"""The first tokens of every vocabulary."""
+
 UNKNOWN = 1
 """The id of the token that stands for any text outside the vocabulary."""
 
@@ -97,6 +100,7 @@ class Input(Configurable):
     feature_dim: int
     sample_rate: int
     vocabulary: Sequence[str]
+    _longest_seconds: float  # Of the utterances that it was trained on.
 
     @classmethod
     @abc.abstractmethod
@@ -107,6 +111,10 @@ class Input(Configurable):
     @abc.abstractmethod
     def _planned_sizes(cls, p: Any) -> tuple[int, int] | None:
         """The feature and vocabulary sizes, if they can be told without a corpus."""
+
+    @abc.abstractmethod
+    def _tokens_for(self, p: Any, corpus: Index) -> Assets:
+        """The assets that give another input these tokens. Empty if they do not suit it."""
 
     @abc.abstractmethod
     def _unusable(self, corpus: Index, task: Task | None) -> dict[int, str]:
@@ -124,6 +132,14 @@ class Input(Configurable):
     @abc.abstractmethod
     def _features(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
         """The model's input for audio in memory."""
+
+    @abc.abstractmethod
+    def _of_samples(self, audio: Padded) -> Padded:
+        """The same for audio at `sample_rate`."""
+
+    @abc.abstractmethod
+    def _framing(self) -> tuple[int, int]:
+        """A frame's length and step in samples. Raises UserError if frames depend on each other."""
 
     @abc.abstractmethod
     def _feature_stream(self, sample_rate: int) -> FeatureStream: ...

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -13,6 +13,9 @@ from asrkit.hyperparams import Configurable
 
 class Layer(Configurable, tf.Module):
     """Maps sequences to sequences. No result may depend on the padding or on other rows."""
+
+    _inherited_keys: ClassVar[tuple[str, ...]] = ()
+    """Where a recipe leaves one None, the trainer takes it from `train.init_from`."""
 
     def __init__(self, p: Any, input_dim: int) -> None:
         tf.Module.__init__(self)

@@ -25,7 +25,13 @@ class TrainParams(Params):
     seed: int = Define(
         1, "Decides weights, batches, augmentation and dropout.", at_least=0, at_most=2**31 - 1
     )
-    init_from: str | None = Define(None, "A logdir whose weights this run starts from.")
+    init_from: str | None = Define(
+        None, "A logdir, a bundle, or a Hugging Face name or folder, to start from."
+    )
+    keep_tokens: bool = Define(False, "Use its tokens too, if they can spell the training set.")
+    freeze: tuple[str, ...] = Define((), "Patterns for the names of weights that never change.")
+    freeze_at_first: tuple[str, ...] = Define((), "The same, for weights that wait.")
+    freeze_steps: int = Define(0, "How many steps they wait.", at_least=0)
 
     learning_rate: float = Define(1e-3, "The peak, at the end of the warm-up.", at_least=0)
     warmup_steps: int = Define(100, "Steps of linear rise from 0.", at_least=0)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asrkit._errors import UserError
 from asrkit.core._padded import Padded
+from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._seed import Seed
 from asrkit.core._transcriber import Transcriber
 from asrkit.hyperparams import Configurable
@@ -39,6 +40,9 @@ class Task(Configurable, tf.Module):
     _search_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that change a trained model's predictions, and so may differ between decoders."""
 
+    _file_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that may name a file which those predictions need."""
+
     def __init__(self, p: Any, input_dim: int, vocab_size: int) -> None:
         tf.Module.__init__(self)
         self.p = p
@@ -55,6 +59,13 @@ class Task(Configurable, tf.Module):
 
     def _transcriber(self, input: "Input") -> Transcriber:
         return Transcriber(self, input)
+
+    def _predict(self, features: Padded) -> Prediction:
+        """`decode` for an export, which has one row."""
+        return Prediction(self.decode(features).zeroed()[0])
+
+    def _stepper(self) -> Stepper | None:
+        return None
 
     @abc.abstractmethod
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:

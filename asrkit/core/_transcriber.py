@@ -12,6 +12,7 @@ from asrkit._errors import UserError
 from asrkit._transcripts import Transcript
 from asrkit.core._graphs import compiled
 from asrkit.core._padded import Padded
+from asrkit.corpus._index import LONGEST_SECONDS
 
 if TYPE_CHECKING:
     from asrkit.core._input import Input
@@ -36,6 +37,8 @@ class Transcriber:
     """It reads the task's weights anew on each call."""
 
     gives_words = False
+    is_greedy = True  # Whether its text is that of `Task.decode`.
+    window_seconds = LONGEST_SECONDS  # Into which long audio is cut.
 
     def __init__(self, task: "Task", input: "Input") -> None:
         self._task, self._input = task, input
@@ -47,7 +50,12 @@ class Transcriber:
 
     def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
         """None where the audio is too short for the text."""
-        raise UserError("this model gives no word times")
+        self.require_words()
+        raise NotImplementedError
+
+    def require_words(self) -> None:
+        if not self.gives_words:
+            raise UserError("this model gives no word times")
 
     def open(self) -> OpenTranscript:
         raise UserError(f"a {type(self._task).__name__} cannot stream")

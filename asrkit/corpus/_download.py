@@ -61,6 +61,14 @@ CATALOG = {
             "tree:0233b861fd528caf9c3f8757fd8e398ec5908241f3663634a76eb3c99009ae8f",
         )
     ],
+    "fsdd": [
+        Archive(
+            "https://github.com/Jakobovski/free-spoken-digit-dataset/archive/master.tar.gz",
+            "free-spoken-digit-dataset-master",
+            "fsdd",
+            "tree:4002365f6368cc1ce7a82f458466ae62be97fd2fb750b39c1a11fc0dbc436eaf",
+        )
+    ],
 }
 
 
@@ -180,9 +188,13 @@ def _unpack(file: Path, folder: Path) -> None:
 
 
 def tree_checksum(root: Path) -> str:
-    """SHA-256 over the names and contents of a Sphinx corpus's audio and transcripts."""
+    """SHA-256 over the names and contents of AN4's or FSDD's audio and transcripts."""
     digest = hashlib.sha256()
-    files = [*root.glob("wav/**/*.wav"), *root.glob("etc/*.transcription")]
+    files = [
+        *root.glob("wav/**/*.wav"),
+        *root.glob("etc/*.transcription"),
+        *root.glob("recordings/*.wav"),
+    ]
     for name in sorted(file.relative_to(root).as_posix() for file in files):
         digest.update(name.encode() + hashlib.sha256((root / name).read_bytes()).digest())
     return digest.hexdigest()

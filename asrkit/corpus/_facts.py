@@ -26,6 +26,7 @@ class Facts:
     punctuated: bool = False
     # The rest describe the normalised text of a sample.
     characters: int = 28
+    is_ascii: bool = True
     words: int = 30_000
     new_word_rate: float = 0.02  # The share of words that occur once: the chance of a new one.
     characters_per_second: float = 18.0  # All but the fastest 1% of utterances are slower.
@@ -52,6 +53,7 @@ class Facts:
             mixed_case=joined not in (joined.lower(), joined.upper()),
             punctuated=any(normalize(text, lowercase=False) != text for text in written),
             characters=len(set("".join(texts))),
+            is_ascii=all(text.isascii() for text in texts),
             words=len(words),
             new_word_rate=sum(count == 1 for count in words.values()) / max(words.total(), 1),
             characters_per_second=float(np.quantile(speeds, 0.99)),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from asrkit.corpus._strings import Rows, Strings
 
 LONGEST_SECONDS = 300.0
-"""Attention needs memory for the square of the length, so longer audio is refused."""
+"""Attention needs memory for the square of the length, so no model gets more in one piece."""
 
 NO_TRANSCRIPT = "it has no transcript"
 """The problem of an utterance that can still be transcribed."""

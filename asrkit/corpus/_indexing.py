@@ -25,7 +25,7 @@ from asrkit.corpus._strings import Strings
 
 _log = logging.getLogger(__name__)
 
-_READERS_VERSION = 1  # Raise it when the same files should give another index.
+_READERS_VERSION = 2  # Raise it when the same files should give another index.
 
 
 def index_parts(parts: Iterable[Part], allow_commands: bool = False) -> Index:

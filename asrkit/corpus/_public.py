@@ -9,7 +9,7 @@ from asrkit._files import absolute, as_path
 from asrkit.corpus._dataset import Data, Dataset, NotPresent
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts
-from asrkit.corpus._readers import librispeech, packed, sphinx
+from asrkit.corpus._readers import fsdd, librispeech, packed, sphinx
 from asrkit.hyperparams import Define
 
 
@@ -65,4 +65,24 @@ class An4(Dataset):
             f"the folder {data.location} has no etc/an4_{self.p.split}.fileids",
             "Point --data_dir at AN4, or fetch it with "
             f"`asrkit download an4 --data_dir={shlex.quote(data.location)}`.",
+        )
+
+
+class Fsdd(Dataset):
+    """The Free Spoken Digit Dataset, with its official split. The labels are `0` to `9`."""
+
+    class Params(Dataset.Params):
+        split: Literal["train", "test"] = Define("train", "It has no dev split.")
+
+    p: Params
+
+    def _index(self, data: Data) -> Index:
+        top = absolute(as_path(data.location))
+        for folder in (top / "fsdd/recordings", top / "recordings", top):
+            if parts := fsdd.find(folder, self.p.split):
+                return index_parts(parts)
+        raise NotPresent(
+            f"the folder {data.location} has no recordings/0_george_0.wav or the like",
+            "Point --data_dir at FSDD, or fetch it with "
+            f"`asrkit download fsdd --data_dir={shlex.quote(data.location)}`.",
         )

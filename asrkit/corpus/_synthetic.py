@@ -78,6 +78,13 @@ class SyntheticDigits(Dataset):
         (chapter / f"{voice['name']}-0.trans.txt").write_text("".join(lines))
 
 
+def speech(count: int) -> tuple[NDArray[Any], int]:
+    """That many digits, and their sample rate."""
+    voices = list(csv.DictReader((FOLDER / "voices.tsv").read_text().splitlines(), delimiter="\t"))
+    words, random = read_words(voices[count % len(voices)]), np.random.RandomState(count)
+    return compose([words[digit] for digit in random.randint(10, size=count)], random), SAMPLE_RATE
+
+
 def read_words(voice: dict[str, str]) -> list[NDArray[Any]]:
     """A voice's ten words, cut from its one file."""
     samples, _ = soundfile.read(FOLDER / f"{voice['name']}.ogg")

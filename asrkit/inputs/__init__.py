@@ -1,16 +1,17 @@
 """From a corpus to batches: features, tokens, augmentation and the batch plan."""
 
 from asrkit.inputs._cache import AudioCache
-from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment
+from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment, Waveform
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._speech import SpeechInput
 from asrkit.inputs._text import TextNormalizer
-from asrkit.inputs._tokenizers import Characters, SentencePieces, Tokenizer, Words
+from asrkit.inputs._tokenizers import Characters, Labels, SentencePieces, Tokenizer, Words
 
 __all__ = [
     "AudioCache",
     "Characters",
     "Frontend",
+    "Labels",
     "LingvoLogMel",
     "LogMel",
     "Noise",
@@ -19,5 +20,6 @@ __all__ = [
     "SpeechInput",
     "TextNormalizer",
     "Tokenizer",
+    "Waveform",
     "Words",
 ]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit._errors import UserError
+from asrkit._loudness import loudness
 from asrkit.core import Padded
 from asrkit.core._graphs import compiled
 from asrkit.core._padded import one_row
@@ -18,7 +19,7 @@ from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR, lingvo_log_mel
 
 
 class Frontend(Configurable):
-    """From audio at any rate to features, less `mean` and over `stddev`."""
+    """From audio to features, less `mean` and over `stddev`."""
 
     _sample_rate: int
     _num_bins: int
@@ -28,21 +29,16 @@ class Frontend(Configurable):
 
     def __init__(self, p: Any, mean: Any = None, stddev: Any = None) -> None:
         self.p = p
-        self._mean = tf.zeros([self._num_bins]) if mean is None else tf.constant(mean, tf.float32)
-        self._stddev = (
-            tf.ones_like(self._mean) if stddev is None else tf.constant(stddev, tf.float32)
-        )
+        self._mean = np.float32(np.zeros(self._num_bins) if mean is None else mean)
+        self._stddev = np.float32(np.ones(self._num_bins) if stddev is None else stddev)
 
     def _num_frames(self, num_samples: Any) -> Any:
         return np.maximum((num_samples - self._frame_length) // self._frame_step + 1, 0)
 
     def _loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         # Without the mean, each bin counts by how loud it is for that bin.
-        nats = np.logaddexp.reduce(features * self._stddev.numpy(), axis=-1)
+        nats = np.logaddexp.reduce(features * self._stddev, axis=-1)
         return nats * np.float32(10 * self._power_of_features / np.log(10))
-
-    def __call__(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
-        return self._compute(ops.resample(audio, sample_rates, self._sample_rate))
 
     @functools.cached_property
     def _of_one_row(self) -> Any:
@@ -52,6 +48,27 @@ class Frontend(Configurable):
     @abc.abstractmethod
     def _compute(self, audio: Padded) -> Padded:
         """Of audio at `_sample_rate`. The padding comes out as zeros."""
+
+
+class Waveform(Frontend):
+    """The samples themselves, each as a frame of one value."""
+
+    class Params(Frontend.Params):
+        sample_rate: int = Define(
+            16000, "Audio is resampled to this rate.", at_least=1000, at_most=768000
+        )
+
+    _num_bins = _frame_length = _frame_step = 1
+
+    def __init__(self, p: Params, mean: Any = None, stddev: Any = None) -> None:
+        self._sample_rate = p.sample_rate
+        super().__init__(p)
+
+    def _loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        return loudness(features[:, 0], self._sample_rate // 40)
+
+    def _compute(self, audio: Padded) -> Padded:
+        return Padded(tf.expand_dims(audio.zeroed(), 2), audio.lengths)
 
 
 class LingvoLogMel(Frontend):

@@ -98,6 +98,8 @@ class SpeechFeed(Feed):
 
     def example(self) -> dict[str, NDArray[np.float32]]:
         """An utterance of middling length."""
+        if self._input.feature_dim == 1:  # Samples make no picture.
+            return {}
         middle = len(self._corpus) // 2
         one = self._corpus.take(np.argpartition(self._lengths[0], middle)[middle : middle + 1])
         for _, (features, _) in self._input._evaluation_batches(one, lambda row, reason: None):

@@ -1,7 +1,7 @@
 """Loads planned batches ahead of the model, in tf.data."""
 
 import dataclasses
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from asrkit.corpus._index import Index, Kind
 from asrkit.corpus._strings import Rows
 from asrkit.inputs import _noise
 from asrkit.inputs._cache import AudioCache
+from asrkit.inputs._cropping import Bounds
 from asrkit.inputs._features import Frontend, SpecAugment
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._normalization import Normalizer
@@ -44,6 +45,8 @@ class Loader:
     frontend: Frontend
     lost: Lost
     stall_seconds: float
+    bounds: Bounds | None = None
+    transform: Callable[[Padded], Padded] | None = None
     cache: AudioCache | None = None
     normalizer: Normalizer | None = None
     noise: Noise | None = None
@@ -87,6 +90,8 @@ class Loader:
             "seeds": tf.constant(request.rows if request.seeds is None else request.seeds),
             "labels": labels,
         }
+        if self.bounds and request.seeds is not None:
+            columns["shares"] = tf.constant(_noise.uniform(request.seeds, 5)[-1], tf.float32)
         if draw:
             columns |= {"noise": Clips.of(draw.clips), "gains": tf.constant(draw.gains)}
         read, has_features = reader_for(chosen, self.cache), chosen.has(Kind.FEATURES).any()
@@ -98,6 +103,8 @@ class Loader:
             stored = (own["clips"].field("kind") & int(Kind.FEATURES)) != 0
             audio = Padded(samples.values, tf.where(stored, 0, samples.lengths))
             audio = ops.resample(audio, own["rates"], self.frontend._sample_rate)
+            if self.bounds:
+                audio = self.bounds.apply(audio, own.get("shares", 0.5))
             noise_sound = sound
             if draw:
                 noise, noise_sound = reader_for(draw.clips, None)(own["noise"])
@@ -109,6 +116,8 @@ class Loader:
                 features = self._with_stored(features, samples, stored)
             if self.normalizer:
                 features = self.normalizer(features, own["rows"])
+            if self.transform:
+                features = self.transform(features)
             if self.spec_augment:
                 features = self.spec_augment(features, own["seeds"])
             counts = tf.cast(own["labels"].row_lengths(), tf.int32)

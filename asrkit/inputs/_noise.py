@@ -59,7 +59,7 @@ class Noise(Configurable):
         return files.take(files.rows_except(bad))
 
     def _draw(self, seeds: NDArray[np.int64], seconds: NDArray[np.float64]) -> Draw:
-        whether, which, where, how_loud = _uniform(seeds, 4)
+        whether, which, where, how_loud = uniform(seeds, 4)
         clips = self._files.take((which * len(self._files)).astype(np.int64))
         wanted = np.ceil(seconds * clips.sample_rates).astype(np.int64) + 8
         counts = np.where(whether < self.p.probability, np.minimum(wanted, clips.num_samples), 0)
@@ -84,7 +84,7 @@ def mix(speech: Padded, noise: Padded, gains: tf.Tensor) -> Padded:
     return Padded(signals[0] + tf.expand_dims(scales, 1) * signals[1], speech.lengths)
 
 
-def _uniform(seeds: NDArray[np.int64], count: int) -> NDArray[np.float64]:
+def uniform(seeds: NDArray[np.int64], count: int) -> NDArray[np.float64]:
     """[count, seeds]: numbers in [0, 1) that depend on their own seed alone, by SplitMix64."""
     salts = np.arange(1, count + 1, dtype=np.uint64)[:, np.newaxis] * np.uint64(0xD1B54A32D192ED03)
     z = seeds.astype(np.uint64) + salts

@@ -1,6 +1,7 @@
 """Which utterances a model has a loss for, and the reason for each of the rest."""
 
 import logging
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from tqdm import tqdm
 
 from asrkit.core import Task
 from asrkit.core._input import UNKNOWN
-from asrkit.corpus._index import LONGEST_SECONDS, Index
+from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 
 if TYPE_CHECKING:
     from asrkit.inputs._speech import SpeechInput
@@ -55,9 +56,12 @@ class _Screen:
 
     def check_longest(self, has_loss: bool) -> None:
         p, longest = self._p, self._lengths.max(axis=0)
-        limits = {"the most that is decoded in one piece": LONGEST_SECONDS}
-        if has_loss:
-            limits["input.max_seconds"] = p.max_seconds
+        whole = self._corpus.seconds  # Before any crop. To be decoded, audio is cut into windows.
+        self._reject(
+            (whole > LONGEST_SECONDS) & (self._corpus.has(Kind.FEATURES) | has_loss),
+            lambda row: f"too long: {whole[row]:.2f} s, and the limit is {LONGEST_SECONDS:g} s",
+        )
+        limits = {"input.max_seconds": p.max_seconds if has_loss else math.inf}
         if self._training and not p.bucket_upper_bound:
             limits["input.batch_seconds"] = p.batch_seconds
         name, seconds = min(limits, key=limits.__getitem__), longest / self._input.sample_rate

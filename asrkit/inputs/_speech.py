@@ -9,17 +9,19 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit import ops
 from asrkit._errors import UserError
 from asrkit._writing_systems import case_of, clean
-from asrkit.core import Input, Padded, Task
+from asrkit.core import Input, Padded, Task, _assets
 from asrkit.core._input import Assets, Batch, Lost, Share
 from asrkit.corpus._audio import SAMPLE_RATES
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Define
-from asrkit.inputs import _assets, _selection, _statistics
+from asrkit.inputs import _selection, _statistics
 from asrkit.inputs._cache import AudioCache
-from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment
+from asrkit.inputs._cropping import Bounds
+from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment, Waveform
 from asrkit.inputs._feed import SpeechFeed
 from asrkit.inputs._loader import Loader, Request
 from asrkit.inputs._noise import Noise
@@ -30,8 +32,6 @@ from asrkit.inputs._text import TextNormalizer
 from asrkit.inputs._tokenizers import Characters, Tokenizer
 
 _log = logging.getLogger(__name__)
-
-_STATISTICS = "statistics.json"
 
 
 class SpeechInput(Input):
@@ -50,6 +50,19 @@ class SpeechInput(Input):
         noise: Noise.Params | None = Define(None, "None is off.")
         speeds: tuple[float, ...] = Define(
             (1.0,), "Each epoch plays an utterance at one of these.", at_least=0.5, at_most=2
+        )
+
+        crop_seconds: float | None = Define(
+            None,
+            "Of a longer clip, a random part is trained on, and the middle is used after that.",
+            at_least=0.001,
+            at_most=LONGEST_SECONDS,
+        )
+        pad_seconds: float = Define(
+            0.0,
+            "A shorter clip gets silence, in the same way.",
+            at_least=0,
+            at_most=LONGEST_SECONDS,
         )
 
         min_seconds: float = Define(0.0, "Shorter utterances are not trained on.", at_least=0)
@@ -77,7 +90,7 @@ class SpeechInput(Input):
     def __init__(self, p: Params, assets: Assets) -> None:
         _check(p)
         self.p = p
-        mean, stddev = (_assets.load(assets, _STATISTICS, key) for key in ("mean", "stddev"))
+        mean, stddev = (_assets.load(assets, _assets.STATISTICS, key) for key in ("mean", "stddev"))
         self._frontend: Frontend = p.frontend.Instantiate(mean, stddev)
         self._tokenizer: Tokenizer = p.tokenizer.Instantiate(assets)
         self._augment = p.spec_augment.Instantiate() if p.spec_augment else None
@@ -86,6 +99,17 @@ class SpeechInput(Input):
         self.feature_dim = self._frontend._num_bins
         self.sample_rate = self._frontend._sample_rate
         self.vocabulary = self._tokenizer.vocabulary
+        self._longest_seconds = _assets.load(
+            assets, _assets.STATISTICS, "longest_seconds", p.max_seconds
+        )
+        self._bounds = None
+        if p.crop_seconds or p.pad_seconds:
+            most = self._samples(p.crop_seconds) if p.crop_seconds else tf.int32.max
+            self._bounds = Bounds(self._samples(p.pad_seconds), most)
+
+    def transform(self, features: Padded) -> Padded:
+        """A subclass may change the values here, before SpecAugment, but not their shape."""
+        return features
 
     @classmethod
     def _planned_sizes(cls, p: Params) -> tuple[int, int] | None:
@@ -101,8 +125,17 @@ class SpeechInput(Input):
             raise UserError("every transcript in the training set is empty")
         _log.info("Learning the tokens and the feature statistics")
         tokens = p.tokenizer.cls._fit(p.tokenizer, _normalized(p, corpus))
-        (mean,), (stddev,) = _statistics.of_corpus(frontend, corpus, p.stall_seconds)
-        return {**tokens, _STATISTICS: _assets.dump(mean=mean.tolist(), stddev=stddev.tolist())}
+        mean, stddev = np.zeros(1), np.ones(1)
+        if not isinstance(frontend, Waveform):
+            (mean,), (stddev,) = _statistics.of_corpus(frontend, corpus, p.stall_seconds)
+        longest = min(float(corpus.seconds.max()), p.max_seconds)
+        values = _assets.dump(mean=mean.tolist(), stddev=stddev.tolist(), longest_seconds=longest)
+        return {**tokens, _assets.STATISTICS: values}
+
+    def _tokens_for(self, p: Any, corpus: Index) -> Assets:
+        if p.tokenizer.cls is not self.p.tokenizer.cls:
+            return {}
+        return self._tokenizer._assets_for(_normalized(p, corpus))
 
     def _unusable(self, corpus: Index, task: Task | None) -> dict[int, str]:
         _check_stored_features(self.p, corpus, training=False)
@@ -124,15 +157,29 @@ class SpeechInput(Input):
         yield from (each for each in self._loader(corpus, lost).load(request) if len(each[0]))
 
     def _features(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
-        features = self._frontend(audio, sample_rates)
-        return features if self.p.normalization == "global" else by_utterance(features)
+        return self._of_samples(ops.resample(audio, sample_rates, self.sample_rate))
+
+    def _of_samples(self, audio: Padded) -> Padded:
+        features = self._frontend._compute(self._bounds.apply(audio) if self._bounds else audio)
+        return self.transform(
+            features if self.p.normalization == "global" else by_utterance(features)
+        )
+
+    def _framing(self) -> tuple[int, int]:
+        p = self.p
+        for needs_all, what in (
+            (p.normalization != "global", f"input.normalization is {p.normalization}"),
+            (self._bounds, "input.crop_seconds or input.pad_seconds is set"),
+            (type(self).transform is not SpeechInput.transform, "its input has a transform"),
+        ):
+            if needs_all:
+                raise UserError(
+                    f"this model cannot stream: {what}, which needs all of the audio first"
+                )
+        return self._frontend._frame_length, self._frontend._frame_step
 
     def _feature_stream(self, sample_rate: int) -> SampleStream:
-        if self.p.normalization != "global":
-            raise UserError(
-                f"this model cannot stream: input.normalization is {self.p.normalization}, which "
-                "needs all of the audio first"
-            )
+        self._framing()
         return SampleStream(self._frontend, sample_rate)
 
     @classmethod
@@ -165,7 +212,9 @@ class SpeechInput(Input):
         return list(_normalized(self.p, corpus))
 
     def _loader(self, corpus: Index, lost: Lost) -> Loader:
-        loader = Loader(corpus, self._frontend, lost, self.p.stall_seconds)
+        loader = Loader(
+            corpus, self._frontend, lost, self.p.stall_seconds, self._bounds, self.transform
+        )
         if self.p.normalization == "speaker":
             loader.normalizer = _statistics.speaker_normalizer(
                 self._frontend, corpus, self.p.stall_seconds
@@ -178,9 +227,10 @@ class SpeechInput(Input):
         return int(min(seconds * self.sample_rate, 2**53))
 
     def _lengths(self, corpus: Index, speeds: Sequence[float]) -> NDArray[np.int64]:
-        """[speeds, utterances]: the number of samples after resampling."""
+        """[speeds, utterances]: the number of samples after resampling, cropping and padding."""
         samples = corpus.num_samples * self.sample_rate
-        return np.stack([samples // self._rates(corpus, speed) for speed in speeds])
+        lengths = np.stack([samples // self._rates(corpus, speed) for speed in speeds])
+        return self._bounds.lengths(lengths) if self._bounds else lengths
 
     @staticmethod
     def _rates(corpus: Index, speeds: Any) -> NDArray[np.int64]:
@@ -203,6 +253,13 @@ def _normalized(p: SpeechInput.Params, corpus: Index) -> Iterator[str]:
 def _check(p: SpeechInput.Params) -> None:
     if not p.speeds:
         raise UserError("input.speeds needs at least one speed: (1.0,) leaves audio as it is")
+    if p.frontend.cls is Waveform and (p.spec_augment or p.normalization != "global"):
+        raise UserError(
+            "a Waveform has no bins to mask or to normalise: set input.spec_augment:None and "
+            "input.normalization:global"
+        )
+    if p.pad_seconds > (p.crop_seconds or LONGEST_SECONDS):
+        raise UserError("input.pad_seconds must not be more than input.crop_seconds")
     bounds = p.bucket_upper_bound
     if len(bounds) != len(p.bucket_batch_limit) or list(bounds) != sorted(set(bounds)):
         raise UserError(
@@ -218,6 +275,8 @@ def _check_stored_features(p: SpeechInput.Params, corpus: Index, training: bool)
             "Lingvo's records hold its features, so they need a model that is trained with "
             "input.frontend:LingvoLogMel"
         )
+    if stored.any() and (p.crop_seconds or p.pad_seconds):
+        raise UserError("Lingvo's records hold no audio for input.crop_seconds or pad_seconds")
     if training and stored.all() and (p.speeds != (1.0,) or p.noise):
         raise UserError(
             "Lingvo's records hold no audio to change: set input.speeds:(1.0,) and input.noise:None"

@@ -13,11 +13,10 @@ import tensorflow as tf
 
 from asrkit._errors import UserError
 from asrkit._parallel import cores
-from asrkit.core._input import UNKNOWN, Assets
+from asrkit.core import _assets
+from asrkit.core._input import RESERVED, UNKNOWN, Assets
 from asrkit.hyperparams import Configurable, Define
-from asrkit.inputs import _assets
 
-_RESERVED = ("<blank>", "<unk>")
 _MOST_SENTENCES = 1_000_000  # SentencePiece holds them all in memory, many times over.
 
 
@@ -34,6 +33,10 @@ class Tokenizer(Configurable):
     @classmethod
     def _planned_size(cls, p: Any) -> int | None:
         return None
+
+    @abc.abstractmethod
+    def _assets_for(self, texts: Iterable[str]) -> Assets:
+        """Its own, if it can spell all of the texts."""
 
     @abc.abstractmethod
     def encode(self, text: str) -> list[int]: ...
@@ -58,7 +61,7 @@ class _Units(Tokenizer):
     _separator: str
 
     def __init__(self, p: Tokenizer.Params, assets: Assets) -> None:
-        self.vocabulary = _assets.load(assets, "tokens.json", "tokens")
+        self.vocabulary = _assets.load(assets, _assets.TOKENS, "tokens")
         self._ids = {token: id for id, token in enumerate(self.vocabulary) if id >= UNKNOWN}
 
     @staticmethod
@@ -68,10 +71,19 @@ class _Units(Tokenizer):
     @classmethod
     def _fit(cls, p: Params, texts: Iterable[str]) -> Assets:
         counts = collections.Counter(itertools.chain.from_iterable(map(cls._split, texts)))
-        units = {unit for unit, n in counts.items() if n >= p.min_count} - {_RESERVED[UNKNOWN]}
+        units = {unit for unit, n in counts.items() if n >= p.min_count} - {RESERVED[UNKNOWN]}
         if not units:
             raise UserError(f"no token occurs {p.min_count} times (input.tokenizer.min_count)")
-        return {"tokens.json": _assets.dump(tokens=[*_RESERVED, *sorted(units)])}
+        return {_assets.TOKENS: _assets.dump(tokens=[*RESERVED, *sorted(units)])}
+
+    def _assets_for(self, texts: Iterable[str]) -> Assets:
+        """In the texts' case, if that is all that differs."""
+        units = set(itertools.chain.from_iterable(map(self._split, texts))) - set(RESERVED)
+        for in_case in (str, str.lower, str.upper):
+            tokens = [in_case(token) for token in self.vocabulary[len(RESERVED) :]]
+            if units.issubset(tokens) and len(set(tokens)) == len(set(self.vocabulary[2:])):
+                return {_assets.TOKENS: _assets.dump(tokens=[*RESERVED, *tokens])}
+        return {}
 
     def encode(self, text: str) -> list[int]:
         return [self._ids.get(unit, UNKNOWN) for unit in self._split(text)]
@@ -96,7 +108,8 @@ class Characters(_Units):
         """As `encode` for each, but quick enough for millions."""
         points = np.frombuffer("".join(texts).encode("utf-32-le"), np.uint32)
         ids = np.full(0x110000, UNKNOWN, np.int32)
-        ids[[ord(unit) for unit in self.vocabulary[2:]]] = range(2, len(self.vocabulary))
+        letters = {ord(unit): id for unit, id in self._ids.items() if len(unit) == 1}
+        ids[list(letters)] = list(letters.values())
         lengths = np.fromiter(map(len, texts), np.int64)
         return tf.RaggedTensor.from_row_lengths(ids[points], lengths, validate=False)
 
@@ -109,6 +122,16 @@ class Words(_Units):
     @staticmethod
     def _split(text: str) -> Iterable[str]:
         return text.split()
+
+
+class Labels(_Units):
+    """A token for each whole text. For classification."""
+
+    _separator = " "
+
+    @staticmethod
+    def _split(text: str) -> Iterable[str]:
+        return [text] if text else []
 
 
 class SentencePieces(Tokenizer):
@@ -148,7 +171,7 @@ class SentencePieces(Tokenizer):
             if covered < p.character_coverage * total:
                 kept.add(character)
             covered += count
-        needed = len(_RESERVED) + len(kept)
+        needed = len(RESERVED) + len(kept)
         if p.vocab_size < needed:
             raise UserError(
                 f"input.tokenizer.vocab_size is {p.vocab_size}, but the transcripts' characters "
@@ -166,15 +189,20 @@ class SentencePieces(Tokenizer):
             normalization_rule_name="identity",
             max_sentence_length=1 << 20,
             pad_id=0,
-            pad_piece=_RESERVED[0],
+            pad_piece=RESERVED[0],
             unk_id=UNKNOWN,
-            unk_surface=_RESERVED[UNKNOWN],
+            unk_surface=RESERVED[UNKNOWN],
             bos_id=-1,
             eos_id=-1,
             num_threads=1,  # The pieces depend on the number of threads.
             minloglevel=2,
         )
         return {"sentencepiece.model": model.getvalue()}
+
+    def _assets_for(self, texts: Iterable[str]) -> Assets:
+        if any(UNKNOWN in self.encode(text) for text in texts):
+            return {}
+        return {"sentencepiece.model": self._model.serialized_model_proto()}
 
     def encode(self, text: str) -> list[int]:
         return self._model.EncodeAsIds(text)

@@ -1,9 +1,13 @@
 """Parts that treat each position alone, so they take plain tensors."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from asrkit.core import Seed, weight
 from asrkit.ops import _fused
+
+Activation = Callable[[tf.Tensor], tf.Tensor]
 
 
 class Linear(tf.Module):
@@ -31,14 +35,18 @@ class LayerNorm(tf.Module):
 
 
 class FeedForward(tf.Module):
-    def __init__(self, dim: int, hidden_dim: int) -> None:
+    def __init__(self, dim: int, hidden_dim: int, activation: Activation = _fused.swish) -> None:
         super().__init__()
+        self._activation = activation
         self.norm = LayerNorm(dim)
         self.hidden = Linear(dim, hidden_dim)
         self.output = Linear(hidden_dim, dim)
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return self.output(_fused.swish(self.hidden(self.norm(x))))
+        return self.without_norm(self.norm(x))
+
+    def without_norm(self, x: tf.Tensor) -> tf.Tensor:
+        return self.output(self._activation(self.hidden(x)))
 
 
 def dropout(x: tf.Tensor, rate: float, seed: Seed | None) -> tf.Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.core import Padded, weight
-from asrkit.layers._basic import LayerNorm, Linear
+from asrkit.layers._basic import Activation, LayerNorm, Linear
 from asrkit.ops import _fused
 from asrkit.ops._plain_layers import Window
 
@@ -84,12 +84,19 @@ class Subsampling(tf.Module):
 class ConvolutionModule(tf.Module):
     """A gated linear unit, then a depthwise convolution over time."""
 
-    def __init__(self, dim: int, kernel_size: int) -> None:
+    def __init__(
+        self,
+        dim: int,
+        kernel_size: int,
+        inner_norm: type[tf.Module] = LayerNorm,
+        activation: Activation = _fused.swish,
+    ) -> None:
         super().__init__()
+        self._activation = activation
         self.norm = LayerNorm(dim)
         self.gate = Linear(dim, 2 * dim)
         self.kernel = weight([1, kernel_size, dim, 1], fan_in=kernel_size)
-        self.inner_norm = LayerNorm(dim)
+        self.inner_norm = inner_norm(dim)
         self.output = Linear(dim, dim)
 
     def no_past(self, batch: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -106,4 +113,4 @@ class ConvolutionModule(tf.Module):
             joined = Padded(tf.concat([past, frames], 1), x.lengths + earlier)
             y = _fused.gated_convolution(joined, self.kernel, earlier)[:, earlier:]
             past = joined.zeroed()[:, tf.shape(frames)[1] :]
-        return self.output(_fused.swish(self.inner_norm(y))), past
+        return self.output(self._activation(self.inner_norm(y))), past

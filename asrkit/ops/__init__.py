@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from asrkit.ops._edit_distance import align, edit_distance
 
 if TYPE_CHECKING:
+    from asrkit.ops._build import setup_arguments
+    from asrkit.ops._library import load_library
     from asrkit.ops._tensor_ops import (
         ctc_loss,
         log_mel,
@@ -19,9 +21,11 @@ __all__ = [
     "align",
     "ctc_loss",
     "edit_distance",
+    "load_library",
     "log_mel",
     "read_audio",
     "resample",
+    "setup_arguments",
     "spec_augment",
     "transducer_loss",
 ]
@@ -31,4 +35,5 @@ def __getattr__(name: str) -> Any:
     """Imports TensorFlow only for the ops that need it, so that scoring starts at once."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("asrkit.ops._tensor_ops"), name)
+    home = {"load_library": "_library", "setup_arguments": "_build"}.get(name, "_tensor_ops")
+    return getattr(importlib.import_module(f"asrkit.ops.{home}"), name)

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.core._padded import Padded
+from asrkit.core._padded import Padded, one_row
 from asrkit.ops import _plain_layers as plain
-from asrkit.ops._library import kernels, threads, under_xla
+from asrkit.ops._library import kernels, needs_plain_forms, threads
 
 
 def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
@@ -24,6 +24,10 @@ def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
 
 def swish(x: tf.Tensor) -> tf.Tensor:
     return _at_any_rank(kernels().asrkit_swish, x) if _is_native(x) else plain.swish(x)
+
+
+def gelu(x: tf.Tensor) -> tf.Tensor:
+    return _at_any_rank(kernels().asrkit_gelu, x) if _is_native(x) else plain.gelu(x)
 
 
 def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tensor:
@@ -46,13 +50,36 @@ def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: plain.Win
     return y
 
 
+def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int) -> tf.Tensor:
+    if not _is_native(x):
+        return plain.strided_convolution(x, kernel, bias, stride)
+    return kernels().asrkit_strided_convolution(x, kernel, bias, stride=stride, threads=threads())
+
+
+def row_by_row(work: Callable[[Padded], tf.Tensor], x: Padded, dim: int) -> tf.Tensor:
+    """`work` makes [B, T, dim]. On a CPU it is given one row at a time, without the padding.
+
+    Its padding may then come out shorter, and as zeros.
+    """
+    if not _is_native(x.values):
+        return work(x)
+
+    def one(row: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        return work(one_row(row[0][: row[1]]))[0]
+
+    spec = tf.RaggedTensorSpec([None, dim], ragged_rank=0, row_splits_dtype=tf.int32)
+    rows = tf.map_fn(one, tuple(x), parallel_iterations=1, fn_output_signature=spec)
+    return tf.ensure_shape(rows.to_tensor(), [None, None, dim])
+
+
 def self_attention(
-    x: Padded, num_heads: int, past: tf.Tensor | int, sight: plain.Sight
+    x: Padded, num_heads: int, past: tf.Tensor | int, sight: plain.Sight, rotary: bool = True
 ) -> tf.Tensor:
     if not _is_native(x.values):
-        return plain.self_attention(x, num_heads, past, sight)
+        return plain.self_attention(x, num_heads, past, sight, rotary)
     dim = x.values.shape[2] // 3
     angles = plain.angles(0, tf.shape(x.values)[1], dim // num_heads)
+    angles = angles if rotary else tf.zeros_like(angles)
     bounds = tf.stack([past, *(tf.int32.max if each is None else each for each in sight)])
     y = kernels().asrkit_attention(
         *x, bounds, tf.cos(angles), tf.sin(angles), heads=num_heads, threads=threads()
@@ -63,7 +90,7 @@ def self_attention(
 
 def _is_native(x: Any) -> bool:
     """Beside a GPU, a kernel would send each tensor to the host and back."""
-    if not tf.is_tensor(x) or x.dtype != tf.float32 or not x.shape.rank or under_xla():
+    if not tf.is_tensor(x) or x.dtype != tf.float32 or not x.shape.rank or needs_plain_forms():
         return False
     return not tf.config.get_visible_devices("GPU")
 
@@ -97,6 +124,16 @@ def _layer_norm_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
 @tf.RegisterGradient("AsrkitSwish")
 def _swish_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
     return kernels().asrkit_swish_gradient(*op.inputs, up, **_attrs(op))
+
+
+@tf.RegisterGradient("AsrkitGelu")
+def _gelu_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    return kernels().asrkit_gelu_gradient(*op.inputs, up, **_attrs(op))
+
+
+@tf.RegisterGradient("AsrkitStridedConvolution")
+def _strided_convolution_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    return kernels().asrkit_strided_convolution_gradient(*op.inputs, up, **_attrs(op, "stride"))
 
 
 @tf.RegisterGradient("AsrkitDropout")

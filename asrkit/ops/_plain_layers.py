@@ -54,6 +54,10 @@ def swish(x: tf.Tensor) -> tf.Tensor:
     return x * tf.sigmoid(x)
 
 
+def gelu(x: tf.Tensor) -> tf.Tensor:
+    return 0.5 * x * (1 + tf.math.erf(x * 0.5**0.5))
+
+
 def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tensor:
     """Keeps and scales the values for which a hash of the place and the seed is `least` or more."""
     low, high = (tf.cast(tf.bitwise.right_shift(seed, bits), tf.uint32) for bits in (0, 32))
@@ -89,12 +93,20 @@ def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: Window) -
     return tf.nn.relu(tf.nn.bias_add(y, bias))
 
 
-def self_attention(x: Padded, num_heads: int, past: tf.Tensor | int, sight: Sight) -> tf.Tensor:
+def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int) -> tf.Tensor:
+    """Over time, by a kernel of [width, in, out], with no padding."""
+    y = tf.nn.conv1d(x, tf.cast(kernel, x.dtype), stride, "VALID")
+    return tf.nn.bias_add(y, tf.cast(bias, x.dtype))
+
+
+def self_attention(
+    x: Padded, num_heads: int, past: tf.Tensor | int, sight: Sight, rotary: bool = True
+) -> tf.Tensor:
     """`x` is [B, past + T, 3 dim]: queries, keys and values. Gives [B, T, dim]."""
     query, key, value = split_heads(x.zeroed(), 3, num_heads)
-    # Positions count from the oldest key, so that they stay small in an endless stream.
-    query, key = rotate(query)[:, :, past:], rotate(key)
-    mixed, _ = attend(query, key, value, attention_bias(x, past, sight))
+    if rotary:  # Positions count from the oldest key, so that they stay small in an endless stream.
+        query, key = rotate(query), rotate(key)
+    mixed, _ = attend(query[:, :, past:], key, value, attention_bias(x, past, sight))
     return Padded(mixed, x.lengths - past).zeroed()
 
 

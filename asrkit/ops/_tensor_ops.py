@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from asrkit.core._padded import Padded, checked, to_int32, with_shape
 from asrkit.corpus._audio import libsndfile
-from asrkit.ops import _plain_losses
-from asrkit.ops._library import kernels, threads, under_xla
+from asrkit.ops import _plain_features, _plain_losses
+from asrkit.ops._library import kernels, needs_plain_forms, threads, under_xla
+from asrkit.ops._plain_features import Filterbank
 
 KALDI_ENERGY_FLOOR = float(np.finfo(np.float32).eps)
 
@@ -51,39 +52,24 @@ def log_mel(
     """Kaldi's filterbank features of samples in [-1, 1], less `mean`, over `stddev`."""
     mean = tf.zeros([num_bins]) if mean is None else tf.cast(mean, tf.float32)
     stddev = tf.ones([num_bins]) if stddev is None else tf.cast(stddev, tf.float32)
-    features, lengths = kernels().asrkit_log_mel(
-        *_floats(audio, "audio"),
-        with_shape(mean, "mean", [num_bins]),
-        with_shape(stddev, "stddev", [num_bins]),
-        sample_rate=sample_rate,
-        num_bins=num_bins,
-        frame_length=frame_length,
-        frame_step=frame_step,
-        low_hertz=low_hertz,
-        high_hertz=sample_rate / 2 if high_hertz is None else high_hertz,
-        preemphasis=preemphasis,
-        energy_floor=energy_floor,
-    )
-    return Padded(features, lengths)
+    high_hertz = sample_rate / 2 if high_hertz is None else high_hertz
+    framing = (sample_rate, num_bins, frame_length, frame_step)
+    bank = Filterbank(*framing, low_hertz, high_hertz, preemphasis, energy_floor)
+    return _log_mel(audio, mean, stddev, bank)
 
 
 def lingvo_log_mel(audio: Padded, mean: tf.Tensor, stddev: tf.Tensor) -> Padded:
     """The features in Lingvo's records, of samples at 16 kHz."""
-    features, lengths = kernels().asrkit_log_mel(
-        *_floats(audio, "audio"),
-        mean,
-        stddev,
-        sample_rate=16000,
-        num_bins=80,
-        frame_length=401,
-        frame_step=160,
-        low_hertz=125,
-        high_hertz=7600,
-        preemphasis=0.97,
-        energy_floor=1,
-        lingvo=1,
-    )
-    return Padded(features, lengths)
+    return _log_mel(audio, mean, stddev, Filterbank(16000, 80, 401, 160, 125, 7600, 0.97, 1, 1))
+
+
+def _log_mel(audio: Padded, mean: tf.Tensor, stddev: tf.Tensor, bank: Filterbank) -> Padded:
+    audio = _floats(audio, "audio")
+    mean = with_shape(mean, "mean", [bank.num_bins])
+    stddev = with_shape(stddev, "stddev", [bank.num_bins])
+    if needs_plain_forms():
+        return _plain_features.log_mel(audio, mean, stddev, bank)
+    return Padded(*kernels().asrkit_log_mel(*audio, mean, stddev, **bank._asdict()))
 
 
 def spec_augment(

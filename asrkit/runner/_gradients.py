@@ -1,6 +1,7 @@
 """A step's gradient: added up over micro-batches and replicas, divided by its weight, clipped."""
 
 import contextlib
+import functools
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from asrkit.core import Metric, Seed
 from asrkit.core._graphs import compiled
 from asrkit.core._input import Batch, Step
 from asrkit.core._recipe import RunParams
+from asrkit.runner import _freezing
 from asrkit.runner._devices import Replicas
 from asrkit.runner._model import Model, added_up
 
@@ -28,7 +30,7 @@ def uses_xla(p: RunParams, replicas: Replicas) -> bool:
 
 
 class Gradient(NamedTuple):
-    values: Any  # On each replica, one vector for all trainable weights. None if it is unusable.
+    values: Any  # On each replica, one vector for all trained weights. None if it is unusable.
     metrics: dict[str, Metric]
     is_finite: bool
 
@@ -37,7 +39,9 @@ class Gradients:
     def __init__(self, p: RunParams, model: Model, replicas: Replicas) -> None:
         self._p, self._task, self._replicas = p, model.task, replicas
         self._strategy = replicas.strategy
-        self._weights = [each for each in model.weights.values() if each.trainable]
+        trained = _freezing.trained(p.train, model.weights)
+        self._weights = list(trained.values())
+        self._start_frozen = [_freezing.starts_frozen(p.train, name) for name in trained]
         own = {
             "synchronization": tf.VariableSynchronization.ON_READ,
             "aggregation": tf.VariableAggregation.SUM,
@@ -53,9 +57,12 @@ class Gradients:
         scalar, counts = tf.TensorSpec([]), tf.TensorSpec([replicas.devices], tf.int32)
         keys = tf.TensorSpec([replicas.devices, 2], tf.int64)
         batches = [model.input._batch_spec] * replicas.devices
-        self._round = compiled(self._on_each_replica, batches, counts, keys, scalar)
-        if replicas.kind == "TPU":  # It would pad a shape that is unknown when it is traced.
-            self._round = tf.function(self._on_each_replica, autograph=False)
+        self._rounds = {}  # Early steps have a graph of their own, which stops at frozen weights.
+        for is_early in (False, True):
+            work = functools.partial(self._on_each_replica, is_early)
+            self._rounds[is_early] = compiled(work, batches, counts, keys, scalar)
+            if replicas.kind == "TPU":  # It would pad a shape that is unknown when it is traced.
+                self._rounds[is_early] = tf.function(work, autograph=False)
         self._collect = compiled(lambda scale: self._strategy.run(self._reduce, (scale,)), scalar)
 
     def rehearse(self, batch: Batch) -> None:
@@ -101,7 +108,7 @@ class Gradients:
         spare = replicas.devices - len(batches)
         numbers = np.arange(first, first + replicas.devices) * replicas.hosts + replicas.host
         try:
-            return self._round(
+            return self._rounds[step > 0 and _freezing.is_early(self._p.train, step)](
                 batches + batches[:1] * spare,
                 tf.constant(counts + [0] * spare),
                 tf.constant([[seed << 32 | number, step] for number in numbers], tf.int64),
@@ -113,7 +120,12 @@ class Gradients:
             raise RunError(f"out of memory on a batch of {size}: {advice}") from None
 
     def _on_each_replica(
-        self, batches: Sequence[Batch], counts: tf.Tensor, keys: tf.Tensor, loss_scale: tf.Tensor
+        self,
+        is_early: bool,
+        batches: Sequence[Batch],
+        counts: tf.Tensor,
+        keys: tf.Tensor,
+        loss_scale: tf.Tensor,
     ) -> tf.Tensor:
         def arguments(context: Any) -> tuple[Any, ...]:
             own = context.replica_id_in_sync_group % len(batches)
@@ -121,11 +133,11 @@ class Gradients:
 
         dealt = self._strategy.experimental_distribute_values_from_function(arguments)
         # Not self.backward itself: the strategy would wrap a tf.function in a second one.
-        metrics = self._strategy.run(lambda *own: self.backward(*own), dealt)
+        metrics = self._strategy.run(lambda *own: self.backward(*own, is_early), dealt)
         return tf.add_n(self._strategy.experimental_local_results(metrics))
 
     def _backward(
-        self, batch: Batch, count: tf.Tensor, key: tf.Tensor, loss_scale: tf.Tensor
+        self, batch: Batch, count: tf.Tensor, key: tf.Tensor, loss_scale: tf.Tensor, is_early: bool
     ) -> tf.Tensor:
         """Adds to this replica's sums. Returns the metrics as [names, 2]."""
         values = tf.cast(batch.features.values, self._p.train.precision)
@@ -137,8 +149,8 @@ class Gradients:
                 metrics = added_up(each_row, count)
                 scaled = metrics["loss"].total * loss_scale
             gradients = tape.gradient(scaled, self._weights)
-        for total, gradient in zip(self._sums, gradients, strict=True):
-            if gradient is not None:
+        for total, gradient, waits in zip(self._sums, gradients, self._start_frozen, strict=True):
+            if gradient is not None and not (is_early and waits):
                 total.assign_add(tf.convert_to_tensor(gradient), read_value=False)
         self._names = list(metrics)
         return tf.stack([tf.stack(metric) for metric in metrics.values()])

@@ -14,7 +14,7 @@ from asrkit.core._recipe import RunParams
 from asrkit.runner._devices import Replicas
 from asrkit.runner._gradients import Gradients
 from asrkit.runner._model import Model
-from asrkit.runner._optimizer import Optimizer, learning_rate
+from asrkit.runner._optimizer import Optimizer, rates
 
 _STEPS_TO_DOUBLE_SCALE = 1000
 
@@ -75,7 +75,7 @@ class SyncLearner(Learner):
             for number, step in enumerate(steps, numbers.start + 1):
                 values, metrics, is_finite = self._gradients.compute(step, number, skips.loss_scale)
                 if values is not None:
-                    schedule = (learning_rate(self._p, number), number - skips.total)
+                    schedule = (*rates(self._p, number), number - skips.total)
                     self._update(values, *(tf.constant(each, tf.float32) for each in schedule))
                 del values  # It is as large as the model.
                 yield Outcome(metrics, is_finite, step.audio_seconds, step.epochs)

@@ -32,17 +32,10 @@ class Logdir:
         self.checkpoints = Checkpoints(self.train)
 
     def params(self) -> RunParams:
-        text, p = _text_files.read_text(self.params_file), RunParams()
-        version = re.search(r"^version : (\d+)$", text, re.MULTILINE)
-        if not version:
-            raise UserError(f"{self.params_file} has no `version` line: it is not from asrkit")
-        if int(version[1]) > p.version:
-            raise UserError(f"{self.params_file} has version {version[1]}: it needs a newer asrkit")
-        registry._import_built_in_recipes()
-        return p.FromText(text, source=str(self.params_file))
+        return read_params(self.params_file)
 
     def assets(self) -> Assets:
-        return {file.name: file.read_bytes() for file in matches(self.assets_folder, "*")}
+        return read_assets(self.assets_folder)
 
     def replace_assets(self, assets: Assets) -> None:
         for file in matches(self.assets_folder, "*"):
@@ -107,6 +100,21 @@ class Scores:
         files = matches(self.folder, "score-[0-9]*[0-9].txt")
         scores = {int(file.stem.removeprefix("score-")): read_values(file) for file in files}
         return {step: scores[step][name] for step in sorted(scores) if name in scores[step]}
+
+
+def read_params(file: AnyPath) -> RunParams:
+    text, p = _text_files.read_text(file), RunParams()
+    version = re.search(r"^version : (\d+)$", text, re.MULTILINE)
+    if not version:
+        raise UserError(f"{file} has no `version` line: it is not from asrkit")
+    if int(version[1]) > p.version:
+        raise UserError(f"{file} has version {version[1]}: it needs a newer asrkit")
+    registry._import_built_in_recipes()
+    return p.FromText(text, source=str(file))
+
+
+def read_assets(folder: AnyPath) -> Assets:
+    return {file.name: file.read_bytes() for file in matches(folder, "*")}
 
 
 def record_digest(path: AnyPath, digest: str) -> str | None:

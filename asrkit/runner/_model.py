@@ -1,24 +1,20 @@
 """A task with its input: what a logdir's Params, assets and weights add up to."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Mapping
+from typing import Any, Self
 
 import tensorflow as tf
-from tqdm import tqdm
 
 from asrkit._errors import UserError
 from asrkit.core import Input, Metric, Padded, Task
 from asrkit.core._graphs import compiled
-from asrkit.core._input import Assets, Batch, Lost
+from asrkit.core._input import Assets, Lost
 from asrkit.core._layer import named_weights
 from asrkit.core._recipe import RunParams
-from asrkit.core._transcriber import Transcriber
 from asrkit.corpus._index import Index
-from asrkit.corpus._strings import Rows
+from asrkit.runner._listener import Listener, batches
 from asrkit.runner._logdir import Logdir
-
-_Answer = TypeVar("_Answer")
 
 
 class Model:
@@ -45,38 +41,15 @@ class Model:
 
     def losses(self, corpus: Index, unusable: Mapping[int, str], lost: Lost) -> dict[str, float]:
         means = Means()
-        for _, batch in self._batches(corpus, unusable, lost, "Evaluating"):
+        for _, batch in batches(
+            self.input, corpus, corpus.rows_except(unusable), lost, "Evaluating"
+        ):
             means.add(self._loss(*batch))
         return means.values()
 
-    def answers(
-        self,
-        corpus: Index,
-        unusable: Mapping[int, str],
-        lost: Lost,
-        work: Callable[[Padded, Rows], Sequence[_Answer]],
-    ) -> dict[int, _Answer]:
-        """What `work` makes of each usable row's features, a batch at a time."""
-        found: dict[int, _Answer] = {}
-        for rows, batch in self._batches(corpus, unusable, lost, "Decoding"):
-            found.update(zip(rows.tolist(), work(batch.features, rows), strict=True))
-        return found
-
     @functools.cached_property
-    def transcriber(self) -> Transcriber:
-        return self.task._transcriber(self.input)
-
-    def _batches(
-        self, corpus: Index, unusable: Mapping[int, str], lost: Lost, doing: str
-    ) -> Iterator[tuple[Rows, Batch]]:
-        usable = corpus.rows_except(unusable)
-        batches = self.input._evaluation_batches(
-            corpus.take(usable), lambda row, reason: lost(int(usable[row]), reason)
-        )
-        with tqdm(None, doing, len(usable), leave=False, unit="utt", disable=None, delay=1) as bar:
-            for rows, batch in batches:
-                yield usable[rows], batch
-                bar.update(len(rows))
+    def listener(self) -> Listener:
+        return Listener(self.input, self.task._transcriber(self.input))
 
     @functools.cached_property
     def _loss(self) -> Any:

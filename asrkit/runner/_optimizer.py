@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from asrkit.core import TrainParams
-from asrkit.runner import _muon
+from asrkit.runner import _freezing, _muon
 
 
 def learning_rate(p: TrainParams, step: int) -> float:
@@ -21,12 +21,17 @@ def learning_rate(p: TrainParams, step: int) -> float:
     return p.learning_rate
 
 
+def rates(p: TrainParams, step: int) -> tuple[float, float]:
+    """The learning rate, and that of the weights which start frozen."""
+    return learning_rate(p, step), 0.0 if _freezing.is_early(p, step) else learning_rate(p, step)
+
+
 class Optimizer:
     """It works on variables' handles, so each replica updates its own copy and nothing is sent."""
 
     def __init__(self, p: TrainParams, weights: Mapping[str, tf.Variable]) -> None:
         self._p, self._all_weights = p, weights
-        self._weights = {name: each for name, each in weights.items() if each.trainable}
+        self._weights = _freezing.trained(p, weights)
         by_muon = {name: w for name, w in self._weights.items() if _muon.takes(p, name, w)}
         by_adam = {name: w for name, w in self._weights.items() if name not in by_muon}
         self._first, self._second = _zeros_like(by_adam), _zeros_like(by_adam)
@@ -46,15 +51,18 @@ class Optimizer:
         }
         return {f"{group}/{name}": v for group, each in groups.items() for name, v in each.items()}
 
-    def update(self, gradient: tf.Tensor, rate: tf.Tensor, updates: tf.Tensor) -> None:
-        """`gradient` is one vector for all trainable weights. `updates` includes this one."""
+    def update(
+        self, gradient: tf.Tensor, usual_rate: tf.Tensor, late_rate: tf.Tensor, updates: tf.Tensor
+    ) -> None:
+        """`gradient` is one vector for all trained weights. `updates` includes this one."""
         p = self._p
         beta1, beta2 = p.adam_betas
         powers = {"beta1_power": beta1**updates, "beta2_power": beta2**updates}
-        decay = -rate * p.weight_decay
+        usual, late = ((rate, -rate * p.weight_decay) for rate in (usual_rate, late_rate))
         parts = tf.split(gradient, [each.shape.num_elements() for each in self._weights.values()])
         for (name, variable), part in zip(self._weights.items(), parts, strict=True):
             part = tf.reshape(part, variable.shape)
+            rate, decay = late if _freezing.starts_frozen(p, name) else usual
             if p.weight_decay and variable.shape.rank > 1:
                 _add(variable, decay * variable)
             if name in self._momentum:

@@ -18,8 +18,10 @@ from numpy.typing import NDArray
 
 from asrkit._errors import RunError
 from asrkit.core import Metric, TrainParams
+from asrkit.runner import _freezing
 from asrkit.runner._learner import Learner, Outcome, Skips
-from asrkit.runner._optimizer import Optimizer, learning_rate
+from asrkit.runner._model import count_parameters
+from asrkit.runner._optimizer import Optimizer, rates
 
 _v1 = tf.compat.v1
 _sessions: list[Any] = []  # Never closed, since that would wait for a server that has gone.
@@ -59,7 +61,7 @@ def _connect(address: str, p: TrainParams) -> Any:
 
 class _Shard:
     def __init__(self, address: str, p: TrainParams, weights: Mapping[str, tf.Variable]) -> None:
-        self.size = sum(each.shape.num_elements() for each in weights.values() if each.trainable)
+        self.size = count_parameters(_freezing.trained(p, weights))
         with tf.Graph().as_default():
             self.weights = {
                 name: tf.Variable(tf.zeros(each.shape), each.trainable)
@@ -67,12 +69,14 @@ class _Shard:
             }
             optimizer = Optimizer(p, self.weights)
             self.variables = optimizer.variables()
-            self.inputs = [_v1.placeholder(tf.float32, shape) for shape in ([self.size], [], [])]
+            self.inputs = [
+                _v1.placeholder(tf.float32, shape) for shape in ([self.size], [], [], [])
+            ]
 
             @tf.function(autograph=False)  # It puts the reads and writes in order.
-            def update(gradient: tf.Tensor, rate: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
-                optimizer.update(gradient, rate, updates)
-                return updates
+            def update(*inputs: tf.Tensor) -> tf.Tensor:
+                optimizer.update(*inputs)
+                return inputs[-1]
 
             self.update = update(*self.inputs) if self.size else tf.no_op()
             self.session = _connect(address, p)
@@ -108,7 +112,7 @@ class Shards:
             gradient, np.cumsum([shard.size for shard in self._shards[:-1]], dtype=int)
         )
         for shard, part in zip(self._shards, parts, strict=True):
-            values = (part, learning_rate(self._p, step), step)
+            values = (part, *rates(self._p, step), step)
             shard.session.run(shard.update, dict(zip(shard.inputs, values, strict=True)))
 
 

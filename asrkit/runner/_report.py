@@ -86,7 +86,8 @@ def _percent(series: Series) -> Series:
 
 
 def _spectrograms(logdir: Logdir) -> Iterator[str]:
-    yield "<h2>A training utterance</h2>"
+    if logdir.example_file("before").exists():
+        yield "<h2>A training utterance</h2>"
     for name in ("before", "after"):
         if (file := logdir.example_file(name)).exists():
             caption, data = f"{name.title()} SpecAugment", base64.b64encode(file.read_bytes())

@@ -60,9 +60,8 @@ class Decoder(Scorer):
 
     def _measure(self, step: int) -> dict[str, float]:
         task, references = self._model.task, self._model.input._references(self._corpus)
-        transcribe = self._model.transcriber.transcribe
-        found = self._model.answers(
-            self._corpus, self._unusable, self._lose, lambda x, _: transcribe(x, False)
+        found = self._model.listener.transcribe_corpus(
+            self._corpus, self._unusable, self._lose, False
         )
         hypotheses = [found[row].text if row in found else "" for row in range(len(references))]
         self._write(self._scores.references_file, references)

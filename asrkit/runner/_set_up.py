@@ -12,16 +12,17 @@ from asrkit._errors import UserError
 from asrkit.core._input import Assets, Feed
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
-from asrkit.runner import _muon
+from asrkit.runner import _freezing, _muon
 from asrkit.runner._logdir import Logdir, record_digest
 from asrkit.runner._model import Model, count_parameters, model_analysis
-from asrkit.runner._warm_start import warm_start
+from asrkit.runner._warm_start import kept_tokens, warm_start
 
 _log = logging.getLogger(__name__)
 
 
 def fit_assets(p: RunParams, corpus: Index) -> Assets:
-    return p.input.cls._fit(p.input, corpus.take(corpus.rows_except(corpus.known_problems())))
+    corpus = corpus.take(corpus.rows_except(corpus.known_problems()))
+    return {**p.input.cls._fit(p.input, corpus), **kept_tokens(p, corpus)}
 
 
 def prepare(p: RunParams, logdir: Logdir, corpus: Index) -> int:
@@ -62,8 +63,9 @@ def first_model(p: RunParams, logdir: Logdir, step: int) -> Model:
     tf.random.set_seed(p.train.seed)
     model = Model(p, logdir.assets())
     _muon.check(p.train, model.weights)
+    _freezing.check(p.train, model.weights)
     if p.train.init_from is not None:
-        warm_start(model, p.train.init_from)
+        warm_start(p, model, p.train.init_from)
     return model
 
 
@@ -73,6 +75,8 @@ def describe(p: RunParams, logdir: Logdir, model: Model, feed: Feed) -> None:
     _files.write_text(logdir.control / "model_analysis.txt", model_analysis(model.weights))
     parameters, tokens = count_parameters(model.weights), len(model.input.vocabulary)
     _log.info("%s: %s parameters, %d tokens", p.model, f"{parameters:,}", tokens)
+    if frozen := parameters - count_parameters(_freezing.trained(p.train, model.weights)):
+        _log.info("%s of them are frozen", f"{frozen:,}")
     for name, features in feed.example().items():  # They have mean 0 and deviation 1.
         shades = np.clip(128 - 48 * features.T[::-1, :, np.newaxis], 0, 255).astype(np.uint8)
         with _files.writing(logdir.example_file(name)) as file:

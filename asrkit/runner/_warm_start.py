@@ -1,39 +1,119 @@
-"""`train.init_from`: starting from another run's weights."""
+"""`train.init_from`: starting from another model's weights, layout and tokens."""
 
+import contextlib
 import logging
+from collections.abc import Iterator, Sequence
 
 from asrkit._errors import UserError
-from asrkit._files import as_path
+from asrkit.core import Input
+from asrkit.core._input import Assets
+from asrkit.core._recipe import RunParams
+from asrkit.corpus._index import Index
+from asrkit.runner._find import find_source
 from asrkit.runner._logdir import Logdir
 from asrkit.runner._model import Model
+from asrkit.runner._settings import Override
+from asrkit.runner._source import NoVocabulary, Source
 
 _log = logging.getLogger(__name__)
 
 
-def warm_start(model: Model, source: str) -> None:
+def inherited(recipe: RunParams, overrides: Sequence[Override], logdir: Logdir | None) -> Override:
+    """The keys that the recipe leaves to its starting point. A run that has begun keeps its own."""
+    p, text = recipe.Copy(), ""
+    for each in overrides:
+        p.FromText(each.only(r"train\.init_from$").text, each.source)
+    keys = [
+        f"{path}.{name}"
+        for path, node in p._nodes()
+        for name in getattr(node.cls, "_inherited_keys", ())
+        if node.Get(name) is None
+    ]
+    if keys and p.train.init_from is not None:
+        if logdir and logdir.checkpoints.steps():
+            theirs = logdir.params()
+        else:
+            with _opened(p.train.init_from) as source:
+                theirs = source.params()
+        prefixes = tuple(f"{key}." for key in keys)
+        lines = theirs._texts().items()
+        text = "".join(f"{k} : {v}\n" for k, v in lines if f"{k}.".startswith(prefixes))
+    return Override("train.init_from", text)
+
+
+def kept_tokens(p: RunParams, corpus: Index) -> Assets:
+    if p.train.init_from is None or not p.train.keep_tokens:
+        return {}
+    with _opened(p.train.init_from) as source:
+        theirs = _input_of(source)
+    if theirs and not (kept := theirs._tokens_for(p.input, corpus)):
+        _log.info(
+            "The tokens of %s do not fit the training set: it gets its own", p.train.init_from
+        )
+    return kept if theirs else {}
+
+
+def warm_start(p: RunParams, model: Model, origin: str) -> None:
     """Copies the weights that have the same name and shape, and says which do not."""
-    logdir = Logdir(as_path(source))
+    reasons, unused = dict.fromkeys(model.weights, "not there"), []
+    with _opened(origin) as source:
+        theirs = _input_of(source)
+        # A change of case alone keeps each token's meaning.
+        ours, others = (
+            [t.lower() for t in x.vocabulary] if x else [] for x in (model.input, theirs)
+        )
+        for name, value in source.weights():
+            if name not in model.weights:
+                unused.append(name)
+            elif ours != others and name.startswith(model.task.vocabulary_weights):
+                reasons[name] = "the vocabulary differs"
+            elif value.shape != model.weights[name].shape:
+                reasons[name] = "the shape differs"
+            else:
+                model.weights[name].assign(value)
+                del reasons[name]
+        if len(reasons) == len(model.weights):
+            raise UserError(f"no weight in {origin} fits this model")
+        stored = source.params()._texts()
+    loaded = [name for name in model.weights if name not in reasons]
+    _log.info(
+        "Starting from %d of %d variables in %s", len(loaded), len(model.weights), source.name
+    )
+    _log.info("Loaded: %s", _briefly(loaded, list(reasons)))
+    for reason in dict.fromkeys(reasons.values()):
+        _log.info(
+            "Not loaded (%s): %s", reason, ", ".join(k for k in reasons if reasons[k] == reason)
+        )
+    if unused:
+        _log.info(
+            "Left over, with no place in this model: %s", _briefly(unused, list(model.weights))
+        )
+    for key, text in p._texts().items():
+        if key.startswith("input.frontend") and stored.get(key, text) != text:
+            _log.warning("%s is %s, but those weights were trained with %s", key, text, stored[key])
+
+
+@contextlib.contextmanager
+def _opened(origin: str) -> Iterator[Source]:
     try:
-        step = logdir.best_step()
-        vocabulary = logdir.params().input.Instantiate(logdir.assets()).vocabulary
+        yield find_source(origin)
     except UserError as error:
         raise UserError(f"train.init_from: {error}") from None
-    step, stored = logdir.checkpoints.first_whole(step, logdir.checkpoints.final_weights)
-    same_tokens = list(vocabulary) == list(model.input.vocabulary)
-    fresh: dict[str, list[str]] = {}
-    for name, variable in model.weights.items():
-        if name not in stored:
-            fresh.setdefault("not there", []).append(name)
-        elif not same_tokens and name.startswith(model.task.vocabulary_weights):
-            fresh.setdefault("the vocabulary differs", []).append(name)
-        elif stored[name].shape != variable.shape:
-            fresh.setdefault("the shape differs", []).append(name)
-        else:
-            variable.assign(stored[name])
-    loaded = len(model.weights) - sum(map(len, fresh.values()))
-    if not loaded:
-        raise UserError(f"train.init_from: no weight in {source} fits this model")
-    prefix = logdir.checkpoints.prefix(step)
-    _log.info("Starting from %d of %d variables in %s", loaded, len(model.weights), prefix)
-    for reason, names in fresh.items():
-        _log.info("Not loaded (%s): %s", reason, ", ".join(names))
+
+
+def _input_of(source: Source) -> Input | None:
+    try:
+        return source.params().input.Instantiate(source.assets())
+    except NoVocabulary:
+        return None
+
+
+def _briefly(names: Sequence[str], others: Sequence[str]) -> str:
+    """As the shortest patterns that match none of the others."""
+
+    def pattern(name: str) -> str:
+        starts = (name[: at + 1] for at, letter in enumerate(name) if letter == ".")
+        own = (start for start in starts if not any(each.startswith(start) for each in others))
+        return next((f"{start}*" for start in own), name)
+
+    return ", ".join(dict.fromkeys(map(pattern, names)))

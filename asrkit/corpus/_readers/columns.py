@@ -18,7 +18,7 @@ _NAMES = {
     "text": (
         "text transcript transcription sentence txt",
         "normalized_text transcripts words wrd caption",
-        "label",
+        "label command keyword",
     ),
     "id": ("id key utt_id uttid utterance_id utt",),
     "speaker": ("speaker speaker_id client_id spk spk_id",),

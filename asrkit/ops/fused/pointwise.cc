@@ -1,4 +1,6 @@
-// Swish and dropout.
+// Swish, GELU and dropout.
+#include <cmath>
+
 #include "fused.h"
 
 namespace asrkit {
@@ -13,16 +15,47 @@ void InPieces(const Call& call, int threads, const std::function<void(int64_t, i
               [&](int64_t i) { work(i * kPiece, std::min(kPiece, size - i * kPiece)); });
 }
 
-ASRKIT_VECTORIZED void ApplySwish(const float* x, int64_t count, float* y) {
+// An activation is x times a gate of x.
+struct Gated {
+  float gate, slope;
+};
+
+struct Swish {
+  static constexpr char kName[] = "AsrkitSwish";
+
+  static Gated At(float x) {
+    const float gate = Sigmoid(x);
+    return {gate, gate * (1 - gate)};
+  }
+};
+
+// Its gate is the normal distribution, to 1e-7, by Abramowitz and Stegun's formula 26.2.17.
+struct Gelu {
+  static constexpr char kName[] = "AsrkitGelu";
+
+  static Gated At(float x) {
+    const float density = 0.3989422804f * Exp(-0.5f * x * x);
+    const float t = 1 / (1 + 0.2316419f * std::abs(x));
+    float series = 1.330274429f * t - 1.821255978f;
+    series = series * t + 1.781477937f;
+    series = series * t - 0.356563782f;
+    series = series * t + 0.319381530f;
+    const float tail = density * series * t;
+    return {x < 0 ? tail : 1 - tail, density};
+  }
+};
+
+template <class Gate>
+ASRKIT_VECTORIZED void Activate(const float* x, int64_t count, float* y) {
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) y[i] = x[i] * Sigmoid(x[i]);
+  for (int64_t i = 0; i < count; ++i) y[i] = x[i] * Gate::At(x[i]).gate;
 }
 
-ASRKIT_VECTORIZED void SwishBackward(const float* x, const float* up, int64_t count, float* by_x) {
+template <class Gate>
+ASRKIT_VECTORIZED void Backward(const float* x, const float* up, int64_t count, float* by_x) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
-    const float gate = Sigmoid(x[i]);
-    by_x[i] = up[i] * gate * (1 + x[i] * (1 - gate));
+    by_x[i] = up[i] * (Gate::At(x[i]).gate + x[i] * Gate::At(x[i]).slope);
   }
 }
 
@@ -39,32 +72,35 @@ ASRKIT_VECTORIZED void Drop(const float* x, uint32_t count, uint32_t first, uint
   }
 }
 
-struct Swish : Threaded {
+template <class Gate>
+struct Activation : Threaded {
   using Threaded::Threaded;
 
   static Signature Describe() {
-    return {"AsrkitSwish", {{"x", "float", "BTD"}}, {{"y", "float", "BTD"}}, {"threads: int >= 1"}};
+    return {Gate::kName, {{"x", "float", "BTD"}}, {{"y", "float", "BTD"}}, {"threads: int >= 1"}};
   }
 
   void Compute(Call& call) const {
     const float* x = call.Input<float>("x");
     float* y = call.Output<float>("y");
-    InPieces(call, threads_, [&](int64_t at, int64_t count) { ApplySwish(x + at, count, y + at); });
+    InPieces(call, threads_,
+             [&](int64_t at, int64_t count) { Activate<Gate>(x + at, count, y + at); });
   }
 };
 
-struct SwishGradient : Threaded {
+template <class Gate>
+struct Gradient : Threaded {
   using Threaded::Threaded;
 
   static Signature Describe() {
-    return GradientOf(Swish::Describe(), "Gradient", {{"by_x", "float", "BTD"}});
+    return GradientOf(Activation<Gate>::Describe(), "Gradient", {{"by_x", "float", "BTD"}});
   }
 
   void Compute(Call& call) const {
     const float *x = call.Input<float>("x"), *up = call.Input<float>("upstream");
     float* by_x = call.Output<float>("by_x");
     InPieces(call, threads_,
-             [&](int64_t at, int64_t count) { SwishBackward(x + at, up + at, count, by_x + at); });
+             [&](int64_t at, int64_t count) { Backward<Gate>(x + at, up + at, count, by_x + at); });
   }
 };
 
@@ -100,7 +136,8 @@ class Dropout : Threaded {
 };
 
 [[maybe_unused]] const bool registered =
-    Register<Swish>() && Register<SwishGradient>() && Register<Dropout>();
+    Register<Activation<Swish>>() && Register<Gradient<Swish>>() && Register<Activation<Gelu>>() &&
+    Register<Gradient<Gelu>>() && Register<Dropout>();
 
 }  // namespace
 }  // namespace asrkit

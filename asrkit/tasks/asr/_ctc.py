@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit.core import Padded, Seed
+from asrkit.core._portable import Prediction
 from asrkit.ops._search import CtcSearch, align_ctc
 from asrkit.tasks.asr._head import (
     BLANK,
@@ -21,6 +22,8 @@ from asrkit.tasks.asr._head import (
 class CtcHead(FrameHead):
     """A token or a blank for each frame. Repeats merge unless a blank parts them."""
 
+    _context = 1
+
     def __init__(self, p: Head.Params, input_dim: int, vocab_size: int) -> None:
         super().__init__(p, input_dim, vocab_size)
         self.output = output_layer(input_dim, vocab_size)
@@ -32,6 +35,12 @@ class CtcHead(FrameHead):
         best = tf.argmax(self.output(encoded.values), -1, tf.int32)
         previous = tf.pad(best, [[0, 0], [1, 0]], constant_values=BLANK)[:, :-1]
         return select(best, encoded.mask() & (best != BLANK) & (best != previous))
+
+    def _greedily(self, encoded: Padded, context: tf.Tensor) -> tuple[Prediction, tf.Tensor]:
+        log_probs = self._frames(encoded.values)
+        best = tf.concat([context, tf.argmax(log_probs[0], -1, tf.int32)], 0)
+        tokens = tf.where(encoded.mask()[0] & (best[1:] != best[:-1]), best[1:], BLANK)
+        return Prediction(tokens, Padded(log_probs, encoded.lengths)), best[-1:]
 
     def _frames(self, encoded: tf.Tensor) -> tf.Tensor:
         return log_softmax(self.output(encoded))

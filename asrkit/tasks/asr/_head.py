@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit.core import Padded, Seed
+from asrkit.core._portable import Prediction
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers import Linear
 from asrkit.ops._found import Result
@@ -52,6 +53,12 @@ class NativeSearches(NamedTuple):
 
 class FrameHead(Head):
     """Is searched a frame at a time, so it can stream."""
+
+    _context: int  # The tokens that a greedy search must remember.
+
+    @abc.abstractmethod
+    def _greedily(self, encoded: Padded, context: tf.Tensor) -> tuple[Prediction, tf.Tensor]:
+        """`decode` for an export: of one row, going on from `context`. Also gives the next one."""
 
     @abc.abstractmethod
     def _frames(self, encoded: tf.Tensor) -> tf.Tensor:

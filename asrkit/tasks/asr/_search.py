@@ -9,6 +9,7 @@ from asrkit._files import AnyPath, as_path
 from asrkit._writing_systems import part_words
 from asrkit.core import Input
 from asrkit.core._input import UNKNOWN
+from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
 from asrkit.ops._search import ArpaReader, Fusion, Ngram, WordScores
 
@@ -39,6 +40,12 @@ class Search(Configurable):
             0.5, "The CTC head's share of an attention head's score.", at_least=0, at_most=1
         )
         rescore: bool = Define(False, "The attention head only chooses among CTC's hypotheses.")
+        window_seconds: float | None = Define(
+            None,
+            "Audio of over twice this length is cut into windows. None goes by the training set.",
+            at_least=1,
+            at_most=LONGEST_SECONDS,
+        )
 
     p: Params
 

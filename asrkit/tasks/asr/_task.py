@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 from asrkit._errors import UserError, suggest
 from asrkit._scoring import error_rates
 from asrkit.core import Input, Layer, Metric, Padded, Seed, Task
+from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._seed import fold
 from asrkit.hyperparams import Define
 from asrkit.layers import Conformer
 from asrkit.tasks.asr._consistency import Consistency, twice
 from asrkit.tasks.asr._ctc import CtcHead
-from asrkit.tasks.asr._head import Head
+from asrkit.tasks.asr._head import BLANK, FrameHead, Head
 from asrkit.tasks.asr._search import Search
+from asrkit.tasks.asr._stepper import ConformerStepper
 from asrkit.tasks.asr._transcriber import AsrTranscriber
 
 
@@ -41,6 +43,7 @@ class AsrTask(Task):
     headline = "wer"
     vocabulary_weights = ("heads.",)
     _search_keys = ("search", "decode_with", "encoder.chunks.size")
+    _file_keys = ("search.lm", "search.hotwords")
 
     def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
         super().__init__(p, input_dim, vocab_size)
@@ -130,6 +133,21 @@ class AsrTask(Task):
 
     def decode(self, features: Padded) -> Padded:
         return self.heads[self._decode_with].decode(self.encoder(features))
+
+    def _predict(self, features: Padded) -> Prediction:
+        head = self._exported_head()
+        return head._greedily(self.encoder(features), tf.fill([head._context], BLANK))[0]
+
+    def _stepper(self) -> Stepper | None:
+        if isinstance(self.encoder, Conformer) and self.encoder.p.chunks:
+            return ConformerStepper(self.encoder, self._exported_head())
+        return None
+
+    def _exported_head(self) -> FrameHead:
+        if isinstance(head := self.heads[self._decode_with], FrameHead):
+            return head
+        other = f"Choose --decode_with={self._ctc}, or" if self._ctc else "Choose"
+        raise UserError(f"only CTC and transducer heads become a graph. {other} --format=bundle.")
 
     def score(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
         return error_rates(references, hypotheses)

@@ -52,12 +52,17 @@ class AsrTranscriber(Transcriber):
         if isinstance(head, AttentionHead):
             self._attention = AttentionSearches(head, self._encoder.output_dim, self._search)
         self.gives_words = attends or isinstance(head, FrameHead)
-        self._is_greedy = not attends and self._search._beam_size == 1
-        self._is_greedy &= self._search._fusion.is_empty
-        if not self.gives_words and not self._is_greedy:
+        self.is_greedy = not attends and self._search._beam_size == 1
+        self.is_greedy &= self._search._fusion.is_empty
+        if not self.gives_words and not self.is_greedy:
             raise UserError(f"a {type(head).__name__} has no beam search")
         if self._search.p.rescore and not (attends and self._ctc):
             raise UserError("rescore needs a CTC head, and an attention head to decode with")
+
+        # A model does best on the lengths that it knows. One that streams knows no lengths.
+        streams = self._encoder._step_frames() and not attends
+        usual = self.window_seconds if streams else min(max(input._longest_seconds, 4), 20)
+        self.window_seconds = self._search.p.window_seconds or usual
 
         many = 2**10 * 3**4 * 5**2
         stride = many / int(self._encoder.output_lengths(np.array(many)))
@@ -68,7 +73,7 @@ class AsrTranscriber(Transcriber):
             self._horizon = _NO_HORIZON
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
-        if self._is_greedy and not (with_words and self.gives_words):
+        if self.is_greedy and not (with_words and self.gives_words):
             return super().transcribe(features, with_words)
 
         def transcript(_: int, each: _Utterance, searches: NativeSearches) -> Transcript:
@@ -83,8 +88,7 @@ class AsrTranscriber(Transcriber):
         return self._for_each(features, transcript)
 
     def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
-        if not self.gives_words:
-            return super().align(features, texts)
+        self.require_words()
 
         def transcript(row: int, each: _Utterance, searches: NativeSearches) -> Transcript | None:
             text = self._input._as_written(given := clean(texts[row]))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit.core import Padded, Seed, weight
+from asrkit.core._portable import Prediction
 from asrkit.hyperparams import Define
 from asrkit.layers import Linear, dropout
 from asrkit.ops._search import Joint, TransducerSearch, align_transducer
@@ -35,6 +36,7 @@ class TransducerHead(FrameHead):
 
     def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
         super().__init__(p, input_dim, vocab_size)
+        self._context = p.context
         self.embedding = weight([vocab_size, p.dim], fan_in=1)
         self.from_tokens = Linear(p.context * p.dim, p.dim)
         self.from_frames = Linear(input_dim, p.dim)
@@ -125,3 +127,26 @@ class TransducerHead(FrameHead):
         )
         tokens = tf.transpose(emitted.stack())
         return select(tokens, tokens != BLANK)
+
+    def _greedily(self, encoded: Padded, context: tf.Tensor) -> tuple[Prediction, tf.Tensor]:
+        """Each frame has `max_tokens_per_frame` places, so nothing in the loop changes its size."""
+        frames, most = self._frames(encoded.values)[0], self.p.max_tokens_per_frame
+        places = tf.range(tf.shape(frames)[0] * most)
+
+        def advance(place: tf.Tensor, context: tf.Tensor, tokens: tf.Tensor) -> tuple[Any, ...]:
+            frame = tf.gather(frames, tf.reshape(place // most, [1]))
+            logits = self._join(frame, self._predict(tf.expand_dims(context, 0)))
+            best = tf.reshape(tf.argmax(logits, -1, tf.int32), [1])
+            emits = best[0] != BLANK
+            return (
+                tf.where(emits, place + 1, place // most * most + most),
+                tf.where(emits, tf.concat([context, best], 0)[1:], context),
+                tokens + tf.cast(places == place, tf.int32) * best,
+            )
+
+        _, context, tokens = tf.while_loop(
+            lambda place, *_: place < encoded.lengths[0] * most,
+            advance,
+            (0, context, tf.zeros_like(places)),
+        )
+        return Prediction(tokens, Padded(tf.expand_dims(frames, 0), encoded.lengths)), context

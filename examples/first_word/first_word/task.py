@@ -1,7 +1,4 @@
-"""A task from outside asrkit, which names the first word of an utterance.
-
-From this folder: trainer --model=first_word.Digits
-"""
+"""A task."""
 
 from collections.abc import Sequence
 
@@ -9,20 +6,18 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit import registry
-from asrkit.core import Layer, Metric, Padded, Recipe, Seed, Task, TrainParams
-from asrkit.corpus import SyntheticDigits
+from asrkit.core import Layer, Metric, Padded, Seed, Task
 from asrkit.hyperparams import Define
-from asrkit.inputs import LogMel, SpeechInput, Words
-from asrkit.layers import Conformer, Linear
+from asrkit.layers import Linear
+from first_word.layer import Dilated
 
 
 class FirstWord(Task):
     """Classifies the mean of the first encoded frames."""
 
     class Params(Task.Params):
-        encoder: Layer.Params = Define(Conformer.Params(), "From features to frames.")
-        frames: int = Define(12, "How many encoded frames to listen to.", at_least=1)
+        encoder: Layer.Params = Define(Dilated.Params(), "From features to frames.")
+        frames: int = Define(20, "How many encoded frames to listen to.", at_least=1)
 
     headline = "accuracy"
     higher_is_better = True
@@ -53,26 +48,3 @@ class FirstWord(Task):
 
     def can_learn(self, frames: NDArray[np.int64], labels: tf.RaggedTensor) -> NDArray[np.bool_]:
         return (frames > 0) & (labels.row_lengths().numpy() > 0)
-
-
-@registry.RegisterSingleTaskModel
-class Digits(Recipe):
-    """The first digit of the demo's synthetic strings."""
-
-    def Task(self) -> FirstWord.Params:
-        encoder = Conformer.Params(dim=32, num_blocks=1, kernel_size=9, subsampling_channels=8)
-        return FirstWord.Params(encoder=encoder)
-
-    def Input(self) -> SpeechInput.Params:
-        return SpeechInput.Params(
-            frontend=LogMel.Params(num_bins=24),
-            tokenizer=Words.Params(),
-            spec_augment=None,
-            batch_seconds=30,
-        )
-
-    def Train(self) -> TrainParams:
-        return TrainParams(data=SyntheticDigits.Params(), max_steps=500, learning_rate=5e-3)
-
-    def Dev(self) -> SyntheticDigits.Params:
-        return SyntheticDigits.Params(split="dev")

@@ -7,17 +7,18 @@ from asrkit._errors import UserError
 from asrkit.core._input import Assets
 
 VERSION = 1
+TOKENS, STATISTICS = "tokens.json", "statistics.json"
 
 
 def dump(**content: Any) -> bytes:
     return json.dumps({"version": VERSION, **content}, ensure_ascii=False, indent=1).encode()
 
 
-def load(assets: Assets, name: str, key: str) -> Any:
+def load(assets: Assets, name: str, key: str, default: Any = None) -> Any:
     try:
         content = json.loads(assets[name])
         if content["version"] != VERSION:
             raise UserError(f"{name} has version {content['version']}: it needs a newer asrkit")
-        return content[key]
+        return content[key] if default is None else content.get(key, default)
     except (KeyError, TypeError, ValueError):
         raise UserError(f"{name} is missing or damaged") from None

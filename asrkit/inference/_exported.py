@@ -1,0 +1,73 @@
+"""Lets an exported graph stand in for a model, behind asrkit's own reading and resampling."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asrkit import _tensorflow
+from asrkit._errors import UserError
+from asrkit._files import as_path
+from asrkit._transcripts import Transcript
+from asrkit.core import Input, Padded, _assets
+from asrkit.core._input import RESERVED
+from asrkit.core._transcriber import OpenTranscript, Transcriber
+from asrkit.inference._runtimes import Runtime
+from asrkit.inputs import SpeechInput, Waveform
+from asrkit.runner._listener import Listener
+
+
+def is_graph(name: str) -> bool:
+    path = as_path(name)
+    return isinstance(path, Path) and (path.is_file() or (path / "saved_model.pb").exists())
+
+
+def listener_of(name: str, search: Mapping[str, Any]) -> Listener:
+    if search:
+        raise UserError(f"{name} holds its own greedy search, so {min(search)} needs a bundle")
+    with _tensorflow.silenced():
+        runtime = Runtime(Path(name).expanduser())
+    frontend = Waveform.Params(sample_rate=runtime.about["sample_rate"])
+    statistics = _assets.dump(mean=[0], stddev=[1])
+    assets = {_assets.TOKENS: _assets.dump(tokens=RESERVED), _assets.STATISTICS: statistics}
+    input = SpeechInput.Params(frontend=frontend, spec_augment=None).Instantiate(assets)
+    return Listener(input, _GraphTranscriber(runtime, input))
+
+
+def text_of(codes: bytes | NDArray[np.uint8]) -> str:
+    return " ".join(bytes(codes).decode(errors="replace").split())
+
+
+class _GraphTranscriber(Transcriber):
+    """Its features are the samples."""
+
+    def __init__(self, runtime: Runtime, input: Input) -> None:
+        self._runtime, self._input = runtime, input
+        self.window_seconds = runtime.about["window_seconds"]
+
+    def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
+        rows = zip(features.values.numpy(), features.lengths.numpy(), strict=True)
+        return [Transcript(text_of(self._runtime.run(row[:n, 0])["text"])) for row, n in rows]
+
+    def open(self) -> OpenTranscript:
+        if not self._runtime.streams:
+            raise UserError("this export cannot stream, since its model could not")
+        return _GraphStream(self._runtime)
+
+
+class _GraphStream(OpenTranscript):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._state, self._codes = runtime, runtime.first_state, b""
+        self.settled = self.pending = ""
+
+    def add(self, features: NDArray[np.float32]) -> None:
+        if len(features):
+            outputs = self._runtime.run(features[:, 0], self._state, last=False)
+            self._state, self._codes = outputs["next_state"], self._codes + bytes(outputs["text"])
+            self.settled = text_of(self._codes) if len(outputs["text"]) else self.settled
+
+    def finish(self) -> Transcript:
+        rest = self._runtime.run(np.zeros(0, np.float32), self._state)["text"]
+        return Transcript(text_of(self._codes + bytes(rest)))

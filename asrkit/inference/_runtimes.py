@@ -1,0 +1,90 @@
+"""Runs an exported graph in its own runtime."""
+
+import importlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit._errors import UserError
+from asrkit.inference._graph import VERSION
+from asrkit.ops._library import threads
+
+Arrays = dict[str, NDArray[Any]]
+_Opened = tuple[Callable[[Arrays], Arrays], dict[str, Any]]  # With the shape of each input.
+
+
+def require(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UserError(f"{error}. In asrkit's checkout, run `pip install '.[export]'`.") from None
+
+
+class Runtime:
+    def __init__(self, path: Path) -> None:
+        try:
+            self._call, shapes = _opener(path)(str(path))
+            self.streams = "state" in shapes
+            self.first_state = np.zeros(shapes["state"] if self.streams else 0, np.float32)
+            self.about = json.loads(bytes(self.run(np.zeros(1, np.float32))["about"]))
+            version = self.about["version"]
+        except UserError:
+            raise
+        except Exception as error:  # Each runtime has errors of its own.
+            cause = str(error).strip().partition("\n")[0][:300]
+            raise UserError(f"{path} is damaged, or is no export of asrkit's ({cause})") from None
+        if version > VERSION:
+            raise UserError(f"{path} has version {version}: it needs a newer asrkit")
+
+    def run(self, samples: NDArray[np.float32], state: Any = None, last: bool = True) -> Arrays:
+        """The outputs come without their padding."""
+        inputs = {"samples": np.ascontiguousarray(samples)}
+        if self.streams:
+            inputs["state"] = self.first_state if state is None else state
+            inputs["last"] = np.array([last], np.int32)
+        outputs = self._call(inputs)
+        if "scores" in outputs:
+            outputs["scores"] = outputs["scores"][: outputs["frames"][0]]
+        return outputs | {"text": outputs["text"][:-1]}
+
+
+def _opener(path: Path) -> Callable[[str], _Opened]:
+    if path.is_dir():
+        return _saved_model
+    with path.open("rb") as file:
+        return _tflite if file.read(8)[4:] == b"TFL3" else _onnx
+
+
+def _saved_model(path: str) -> _Opened:
+    loaded = tf.saved_model.load(path)
+
+    def call(inputs: Arrays) -> Arrays:
+        outputs = loaded.signatures["serving_default"](
+            **{k: tf.constant(v) for k, v in inputs.items()}
+        )
+        return {name: each.numpy() for name, each in outputs.items()}
+
+    specs = loaded.signatures["serving_default"].structured_input_signature[1]
+    return call, {name: spec.shape.as_list() for name, spec in specs.items()}
+
+
+def _tflite(path: str) -> _Opened:
+    interpreter = require("ai_edge_litert.interpreter").Interpreter(path, num_threads=threads())
+    runner = interpreter.get_signature_runner()
+    shapes = {name: each["shape"] for name, each in runner.get_input_details().items()}
+    return lambda inputs: runner(**inputs), shapes
+
+
+def _onnx(path: str) -> _Opened:
+    runtime = require("onnxruntime")
+    options = runtime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, threads()
+    session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    names = [each.name for each in session.get_outputs()]
+    shapes = {each.name: each.shape for each in session.get_inputs()}
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True)), shapes

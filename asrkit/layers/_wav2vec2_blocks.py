@@ -1,0 +1,106 @@
+"""The blocks of wav2vec 2.0, and of its Conformer (Wang et al. 2020), as their weights expect."""
+
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+
+from asrkit.core import Padded, Seed, weight
+from asrkit.core._seed import fold
+from asrkit.layers._basic import Activation, FeedForward, LayerNorm, Linear, dropout
+from asrkit.layers._convolution import ConvolutionModule
+from asrkit.ops import _fused
+from asrkit.ops._plain_layers import Sight, rotate, split_heads
+
+if TYPE_CHECKING:
+    from asrkit.layers._wav2vec2 import Wav2Vec2Layout
+
+_ACTIVATIONS = {"gelu": _fused.gelu, "swish": _fused.swish}
+
+
+class Positions(tf.Module):
+    """A wide convolution in groups of channels, which takes the place of position embeddings."""
+
+    def __init__(self, p: "Wav2Vec2Layout.Params") -> None:
+        super().__init__()
+        self._groups, size = p.position_groups, p.dim // p.position_groups
+        self.kernel = weight([p.kernel_size, size, p.dim], fan_in=p.kernel_size * size)
+        self.bias = weight([p.dim])
+
+    def __call__(self, x: Padded) -> tf.Tensor:
+        width = self.kernel.shape[0]
+        frames = tf.pad(x.zeroed(), [[0, 0], [width // 2, (width - 1) // 2], [0, 0]])
+        # Apart, because TensorFlow's grouped convolution has no gradient on a CPU.
+        parts = (tf.split(each, self._groups, -1) for each in (frames, self.kernel, self.bias))
+        groups = [_fused.strided_convolution(x, k, b, 1) for x, k, b in zip(*parts, strict=True)]
+        return _fused.gelu(tf.concat(groups, -1))
+
+
+class _Attention(tf.Module):
+    def __init__(self, p: "Wav2Vec2Layout.Params") -> None:
+        super().__init__()
+        self._num_heads, self._rotates = p.num_heads, p.blocks == "conformer"
+        self.norm = LayerNorm(p.dim)
+        self.query_key = Linear(p.dim, 2 * p.dim)
+        self.value = Linear(p.dim, p.dim)
+        self.output = Linear(p.dim, p.dim)
+
+    def __call__(self, x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+        """Without the norm. The Conformer turns the frames before it projects them."""
+        turned = x
+        if self._rotates:
+            (heads,) = split_heads(x, 1, self._num_heads)
+            turned = tf.reshape(tf.transpose(rotate(heads), [0, 2, 1, 3]), tf.shape(x))
+        frames = Padded(tf.concat([self.query_key(turned), self.value(x)], -1), lengths)
+        return self.output(_fused.self_attention(frames, self._num_heads, 0, Sight(), rotary=False))
+
+
+class TransformerBlock(tf.Module):
+    def __init__(self, p: "Wav2Vec2Layout.Params", rate: float) -> None:
+        super().__init__()
+        self._rate, self._norm_is_after = rate, p.blocks == "norm_after"
+        self.attention = _Attention(p)
+        self.feed_forward = FeedForward(p.dim, p.feed_forward_dim, _ACTIVATIONS[p.activation])
+
+    def __call__(self, x: tf.Tensor, lengths: tf.Tensor, seed: Seed | None) -> tf.Tensor:
+        modules: list[tuple[LayerNorm, Activation]] = [
+            (self.attention.norm, lambda y: self.attention(y, lengths)),
+            (self.feed_forward.norm, self.feed_forward.without_norm),
+        ]
+        for number, (norm, module) in enumerate(modules):
+            y = module(x if self._norm_is_after else norm(x))
+            x += dropout(y, self._rate, fold(seed, number))
+            x = norm(x) if self._norm_is_after else x
+        return x
+
+
+class _FixedBatchNorm(tf.Module):
+    """With its running statistics folded in, so that no row depends on another."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.scale = weight([dim], fill=1.0)
+        self.bias = weight([dim])
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return x * tf.cast(self.scale, x.dtype) + tf.cast(self.bias, x.dtype)
+
+
+class ConformerBlock(tf.Module):
+    def __init__(self, p: "Wav2Vec2Layout.Params", rate: float) -> None:
+        super().__init__()
+        self._rate, activation = rate, _ACTIVATIONS[p.activation]
+        self.feed_forward_in = FeedForward(p.dim, p.feed_forward_dim, activation)
+        self.attention = _Attention(p)
+        self.convolution = ConvolutionModule(p.dim, p.kernel_size, _FixedBatchNorm, activation)
+        self.feed_forward_out = FeedForward(p.dim, p.feed_forward_dim, activation)
+        self.norm = LayerNorm(p.dim)
+
+    def __call__(self, x: tf.Tensor, lengths: tf.Tensor, seed: Seed | None) -> tf.Tensor:
+        def dropped(y: tf.Tensor, number: int) -> tf.Tensor:
+            return dropout(y, self._rate, fold(seed, number))
+
+        x += dropped(0.5 * self.feed_forward_in(x), 0)
+        x += dropped(self.attention(self.attention.norm(x), lengths), 1)
+        x += dropped(self.convolution(Padded(x, lengths))[0], 2)
+        x += dropped(0.5 * self.feed_forward_out(x), 3)
+        return self.norm(x)

@@ -1,0 +1,5 @@
+"""Audio classification."""
+
+from asrkit.tasks.classify._task import ClassifierTask
+
+__all__ = ["ClassifierTask"]

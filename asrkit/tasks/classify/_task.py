@@ -1,0 +1,114 @@
+"""One label for each clip."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit._errors import UserError
+from asrkit._transcripts import Transcript, Word
+from asrkit.core import Input, Layer, Metric, Padded, Seed, Task
+from asrkit.core._graphs import compiled
+from asrkit.core._input import RESERVED
+from asrkit.core._portable import Prediction
+from asrkit.core._seed import fold
+from asrkit.core._transcriber import Transcriber
+from asrkit.hyperparams import Define
+from asrkit.layers import Conformer, Linear
+from asrkit.tasks.classify._confusion import Confusion
+
+_log = logging.getLogger(__name__)
+
+_FIRST_LABEL = len(RESERVED)
+_MOST_LABELS_IN_LOG = 40
+
+
+class ClassifierTask(Task):
+    """Classifies the mean of the encoded frames. A clip's label is its one token."""
+
+    class Params(Task.Params):
+        encoder: Layer.Params = Define(Conformer.Params(), "From features to frames.")
+        label_smoothing: float = Define(
+            0.1, "The share of the target that all labels get, in training.", at_least=0, at_most=1
+        )
+
+    p: Params
+    headline = "accuracy"
+    higher_is_better = True
+    vocabulary_weights = ("output.",)
+
+    def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
+        super().__init__(p, input_dim, vocab_size)
+        self._count = vocab_size - _FIRST_LABEL
+        if self._count < 2:
+            raise UserError(
+                "a classifier needs two labels or more. Give it a folder for each label, or a "
+                "manifest with a `label` column."
+            )
+        self.encoder: Layer = p.encoder.Instantiate(input_dim)
+        self.output = Linear(self.encoder.output_dim, self._count)
+
+    def _log_probs(self, features: Padded, seed: Seed | None = None) -> tf.Tensor:
+        encoded = self.encoder(features, fold(seed, "encoder"))
+        frames = tf.expand_dims(tf.cast(tf.maximum(encoded.lengths, 1), tf.float32), 1)
+        mean = tf.reduce_sum(tf.cast(encoded.zeroed(), tf.float32), 1) / frames
+        return tf.nn.log_softmax(self.output(mean))
+
+    def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
+        """A label that the training set lacks has no loss."""
+        log_probs, truth = self._log_probs(features, seed), labels.values[:, 0] - _FIRST_LABEL
+        is_known = tf.cast(truth >= 0, tf.float32)
+        smoothing = self.p.label_smoothing if seed else 0.0
+        target = (1 - smoothing) * tf.one_hot(truth, self._count) + smoothing / self._count
+        return {"loss": Metric(-is_known * tf.reduce_sum(target * log_probs, 1), is_known)}
+
+    def decode(self, features: Padded) -> Padded:
+        best = tf.argmax(self._log_probs(features), 1, tf.int32) + _FIRST_LABEL
+        return Padded(tf.expand_dims(best, 1), tf.minimum(features.lengths, 1))
+
+    def score(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
+        confusion = Confusion(references, hypotheses)
+        if len(confusion.labels) <= _MOST_LABELS_IN_LOG:
+            _log.info("%s", confusion.table())
+        return confusion.figures()
+
+    def can_learn(self, frames: NDArray[np.int64], labels: tf.RaggedTensor) -> NDArray[np.bool_]:
+        counts = labels.row_lengths().numpy()
+        if counts.max(initial=0) > 1:
+            raise UserError("a classifier needs one token for a clip: set input.tokenizer:Labels")
+        return (self.encoder.output_lengths(frames) > 0) & (counts == 1)
+
+    def _cost(self, frames: Any, tokens: Any) -> Any:
+        return self.encoder._cost(frames)
+
+    def _transcriber(self, input: Input) -> Transcriber:
+        return _Labeller(self, input)
+
+    def _predict(self, features: Padded) -> Prediction:
+        log_probs = self._log_probs(features)
+        best = tf.argmax(log_probs, 1, tf.int32) + _FIRST_LABEL
+        is_heard = tf.minimum(features.lengths, 1)
+        return Prediction(best * is_heard, Padded(tf.expand_dims(log_probs, 0), is_heard))
+
+
+class _Labeller(Transcriber):
+    """The label is one word, as long as the clip, with its probability as its confidence."""
+
+    _task: ClassifierTask
+
+    def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
+        frame_seconds, found = self._input._frame_seconds(self._input.p), []
+        for log_probs, frames in zip(self._run(features).numpy(), features.lengths, strict=True):
+            label, score = self._input._text([_FIRST_LABEL + log_probs.argmax()]), log_probs.max()
+            end, share = round(int(frames) * frame_seconds, 3), round(float(np.exp(score)), 4)
+            whole = Transcript(label, (Word(label, 0.0, end, share),), float(score))
+            found.append(whole if frames else Transcript(""))
+        return found
+
+    @functools.cached_property
+    def _run(self) -> Any:
+        return compiled(self._task._log_probs, self._input._batch_spec.features)
