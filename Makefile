@@ -5,7 +5,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
 .PHONY: install demo test lint format clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
-.PHONY: check-scale check-lhotse check-install
+.PHONY: check-pretrained check-exports check-scale check-lhotse check-install
 
 install: .venv/.installed .venv/.extra-export
 
@@ -49,7 +49,7 @@ check-bazel: $(filter .venv-bazel/%,$(BAZEL))
 	.venv-bazel/bin/pip install --quiet py-rattler
 	.venv-bazel/bin/python $< .venv-bazel
 
-# Kills workers twenty times, and trains the demo asynchronously and under XLA. About 12 minutes.
+# Kills workers twenty times, and trains the demo asynchronously and under XLA. About 15 minutes.
 check-clusters: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP tests/check_clusters.py
 
@@ -65,26 +65,35 @@ check-recipes: .venv/.installed .venv/.extra-test
 check-decoding: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest -rP tests/check_decoding.py
 
+# Compares wav2vec2 with transformers, and transcribes long recordings. About 20 minutes.
+TORCH_PYTHON ?= .venv-torch/bin/python
+check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/check_pretrained.py
+
+# Runs exports of four trained models, each in a new environment with only its runtime.
+check-exports: install .venv/.extra-test
+	$(BIN)/pytest -rP tests/check_exports.py
+
 # Measures an index of 3 million rows, and the memory of a long run. About 15 minutes.
 check-scale: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest -rP tests/check_scale.py
 
-# Reads what Lhotse's own writers write. Lhotse needs PyTorch, so it gets its own environment.
-LHOTSE_PYTHON ?= .venv-lhotse/bin/python
-check-lhotse: .venv/.installed .venv/.extra-test $(LHOTSE_PYTHON)
-	LHOTSE_PYTHON=$(LHOTSE_PYTHON) $(BIN)/pytest tests/check_lhotse.py
+# Reads what Lhotse's own writers write.
+check-lhotse: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest tests/check_lhotse.py
 
-.venv-lhotse/bin/python:
-	$(PYTHON) -m venv .venv-lhotse
-	.venv-lhotse/bin/pip install --quiet torch==2.13.0 lhotse urllib3 \
-	  || { rm -r .venv-lhotse; exit 1; }
+# The peers need PyTorch, so they get an environment of their own.
+.venv-torch/bin/python:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install --quiet torch==2.13.0 lhotse transformers urllib3 \
+	  || { rm -r .venv-torch; exit 1; }
 
 # Installs the last commit outside the checkout, twice. It downloads two TensorFlows.
 check-install:
 	PYTHON=$(PYTHON) scripts/check_install.sh
 
 clean:
-	rm -rf .venv .venv-bazel .venv-lhotse bazel-* build asrkit.egg-info asrkit/*/*.so
+	rm -rf .venv .venv-bazel .venv-torch bazel-* build asrkit.egg-info asrkit/*/*.so
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -2,7 +2,6 @@
 
 import math
 
-
 from asrkit import registry
 from asrkit.core import Recipe, TrainParams
 from asrkit.corpus import Corpus

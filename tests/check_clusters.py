@@ -2,6 +2,8 @@
 
 import contextlib
 
+import hub_models
+import numpy as np
 import pytest
 from clusters import (
     Launcher,
@@ -11,7 +13,7 @@ from clusters import (
     kill_at_random,
     wait_for_step,
 )
-from corpora import TINY, finish, metrics, score_file, start
+from corpora import TINY, finish, metrics, score_file, some_utterances, start, write_subset
 
 
 @pytest.fixture
@@ -45,6 +47,26 @@ def test_asynchronous_training_learns_the_demo_though_a_worker_is_killed(launch,
     second.kill()
     finish(server), finish(first)
     assert_learned(tmp_path)
+
+
+def test_wav2vec2_is_fine_tuned_alike_by_one_process_two_workers_and_a_server(launch, tmp_path):
+    launch.model, launch.size = "librispeech.Wav2Vec2", "input.batch_seconds:4"
+    launch.data = write_subset(tmp_path / "train-1", some_utterances([1, 2, 3]))
+    settings = (
+        f"train.init_from:{hub_models.write(tmp_path / 'm')};train.max_steps:6;train.freeze_steps:3;"
+        "train.warmup_steps:0;train.learning_rate:0.01;train.summary_interval_steps:1;"
+        "task.encoder.dropout:0;task.encoder.time_mask_share:0"
+    )
+    one, workers, server = (tmp_path / name for name in ("one", "workers", "server"))
+    spec = cluster_spec(workers=1, servers=1)
+    for process in [launch(one, settings), *launch.workers(workers, settings)]:
+        finish(process)
+    for process in [launch(server, settings, *spec, job) for job in ("--job=ps", "--job=worker")]:
+        finish(process)
+    expected, *others = (
+        [line["loss"] for line in metrics(each)] for each in (one, workers, server)
+    )
+    np.testing.assert_allclose(others, [expected] * 2, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

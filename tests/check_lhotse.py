@@ -22,7 +22,7 @@ def said(real_data):
 def written(said, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lhotse")
     subprocess.run(
-        [os.environ["LHOTSE_PYTHON"], ROOT / "tests/lhotse_writer.py", folder],
+        [os.environ["TORCH_PYTHON"], ROOT / "tests/lhotse_writer.py", folder],
         input=json.dumps([each._asdict() for each in said], default=str).encode(),
         check=True,
     )

@@ -19,7 +19,9 @@ LARGE = "facebook/wav2vec2-conformer-rope-large-960h-ft"
 def by_transformers(model, clips, folder):
     np.savez(folder / "clips.npz", *clips)
     script, out = ROOT / "tests/transformers_runner.py", folder / "logits.npz"
-    subprocess.run([os.environ["TORCH_PYTHON"], script, model, folder / "clips.npz", out], check=True)
+    subprocess.run(
+        [os.environ["TORCH_PYTHON"], script, model, folder / "clips.npz", out], check=True
+    )
     return list(np.load(out).values())
 
 
@@ -82,7 +84,10 @@ def test_36_minutes_in_one_file_are_heard_as_well_as_their_clips(real_data, tmp_
 
 
 def test_ten_times_that_length_takes_no_more_memory(real_data, tmp_path):
-    model, corpus = train("demo.Conformer", tmp_path / "demo.Conformer"), open_corpus(real_data("LibriSpeech"))
+    model, corpus = (
+        train("demo.Conformer", tmp_path / "demo.Conformer"),
+        open_corpus(real_data("LibriSpeech")),
+    )
     short, long = (transcribed(model, joined(corpus, tmp_path / "x.wav", n))[1] for n in (1, 10))
     print(f"{short / 1e6:.0f} MB, and {long / 1e6:.0f} MB")
     assert long < 1.03 * short  # Two runs on one file differ by about as much.

@@ -49,6 +49,11 @@ def test_wer_from_scratch(real_data, tmp_path, model, most):
     assert final_wer(logdir, 200 if is_demo else 130) <= most
 
 
+def test_wav2vec2_is_fine_tuned_to_four_percent(real_data, tmp_path):
+    logdir = train("an4.Wav2Vec2", tmp_path / "an4.Wav2Vec2", f"--data_dir={real_data('an4')}")
+    assert final_wer(logdir, 130) <= 0.04
+
+
 def test_an4_is_within_five_percent_over_three_seeds(real_data, tmp_path):
     wers = []
     for seed, name in enumerate(["an4.Conformer", "an4.seed2", "an4.seed3"], 1):

@@ -50,7 +50,9 @@ def write(folder, layout="base", **changes):
     folder.mkdir(parents=True)
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))
-    shapes = {f"{config['model_type'].replace('-', '_')}.{k}": v for k, v in _shapes(layout).items()}
+    shapes = {
+        f"{config['model_type'].replace('-', '_')}.{k}": v for k, v in _shapes(layout).items()
+    }
     if "ForCTC" in config["architectures"][0]:
         shapes |= _module("lm_head", len(VOCABULARY), 8)
     random = np.random.RandomState(0)
@@ -102,7 +104,11 @@ def _conformer_block():
         shapes |= _module(f"{each}layer_norm", 8)
     for each in ("q", "k", "v", "out"):
         shapes |= _module(f"self_attn.linear_{each}", 8, 8)
-    kernels = {"pointwise_conv1": (16, 8, 1), "depthwise_conv": (8, 1, 5), "pointwise_conv2": (8, 8, 1)}
+    kernels = {
+        "pointwise_conv1": (16, 8, 1),
+        "depthwise_conv": (8, 1, 5),
+        "pointwise_conv2": (8, 8, 1),
+    }
     shapes |= {f"conv_module.{name}.weight": shape for name, shape in kernels.items()}
     statistics = ("weight", "bias", "running_mean", "running_var")
     return shapes | {f"conv_module.batch_norm.{name}": [8] for name in statistics}

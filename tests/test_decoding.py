@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 
+import jiwer
 import numpy as np
 import pytest
 import soundfile
@@ -116,6 +117,18 @@ def test_a_stream_gives_the_whole_files_words_however_it_is_cut(load, strings, s
             assert dataclasses.astuple(ours) == pytest.approx(dataclasses.astuple(theirs), abs=1e-3)
     with pytest.raises(asrkit.UserError, match="finished"):
         stream.accept(samples)
+
+
+@pytest.mark.parametrize("search", SEARCHES[::2], ids=named)
+def test_every_head_hears_and_aligns_a_recording_in_windows(load, strings, search):
+    recognizer, (clips, texts, _) = load(**search, window_seconds=4), zip(*strings, strict=True)
+    samples, text = np.concatenate(clips), " ".join(texts)
+    starts = np.cumsum([0, *map(len, clips)]) / 16000
+    spans = np.concatenate([each[2] + at for each, at in zip(strings, starts, strict=False)])
+    apart = jiwer.wer(list(texts), [load(**search).transcribe(each) for each in clips])
+
+    assert jiwer.wer(text, recognizer.transcribe(samples)) <= apart + 0.05
+    assert np.mean(spoken.midpoints_inside(recognizer.align(samples, text), text, spans)) >= 0.95
 
 
 def test_one_model_serves_several_latencies(load, strings):

@@ -86,7 +86,7 @@ def test_muon_steps_as_keras_does_on_the_chosen_matrices_and_adam_has_the_rest(s
 
     for step in range(1, 5):
         gradient = random.normal(size=2 * start.size + 400).astype(np.float32)
-        ours.update(gradient, tf.constant(0.1), tf.constant(step, tf.float32))
+        ours.update(gradient, tf.constant(0.1), tf.constant(0.0), tf.constant(step, tf.float32))
         keras.apply([tf.constant(gradient[: start.size].reshape(flat))], [theirs])
 
     np.testing.assert_allclose(weights["a.kernel"].numpy().reshape(flat), theirs, atol=1e-4)

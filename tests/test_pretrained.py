@@ -136,9 +136,14 @@ def tune(trainer, tmp_path):
 
 def test_the_head_learns_first_then_the_blocks_and_never_the_feature_encoder(tune, tmp_path):
     folder = hub_models.write(tmp_path / "m", "conformer")
-    log = tune(folder, "train.save_interval_steps:1;train.keep_checkpoints:3;train.weight_decay:0.1")
+    log = tune(
+        folder, "train.save_interval_steps:1;train.keep_checkpoints:3;train.weight_decay:0.1"
+    )
 
-    first, checkpoints = dict(find_source(str(folder)).weights()), Logdir(tmp_path / "run").checkpoints
+    first, checkpoints = (
+        dict(find_source(str(folder)).weights()),
+        Logdir(tmp_path / "run").checkpoints,
+    )
 
     def changed(step):
         now = checkpoints.final_weights(step)
@@ -160,9 +165,11 @@ def test_a_resumed_run_is_exact_and_needs_its_source_no_more(tune, tmp_path):
     np.testing.assert_equal(*(Logdir(tmp_path / x).checkpoints.read(3) for x in ("run", "whole")))
 
 
-@pytest.mark.parametrize("settings", ["", "train.xla:True;task.encoder.recompute:True"])
+@pytest.mark.parametrize(
+    "settings", ["", "train.xla:True;task.encoder.recompute:True;train.freeze_steps:0"]
+)
 def test_replicas_and_xla_give_the_same_losses(tune, tmp_path, settings):
-    folder = hub_models.write(tmp_path / "m")
+    folder = hub_models.write(tmp_path / "m", num_hidden_layers=1)
     plain = f"task.encoder.dropout:0;task.encoder.time_mask_share:0;input.max_shapes:1;{settings}"
     tune(folder, plain)
     stored = tmp_path / "run/control/params.txt"

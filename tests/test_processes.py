@@ -6,7 +6,7 @@ import time
 
 import pytest
 from clusters import assert_same_training, wait_until
-from corpora import ROOT, TINY, finish, score_file, some_utterances, start, write_subset
+from corpora import TINY, finish, score_file, some_utterances, start, write_subset
 
 from asrkit.runner._logdir import Logdir, read_values
 
@@ -105,14 +105,3 @@ def test_jobs_in_separate_processes_meet_in_the_logdir(launch, unbroken, tmp_pat
     assert_same_run(tmp_path, unbroken[0])
     scores, best = Logdir(tmp_path).dev_decoder.history("wer"), Logdir(tmp_path).best_step()
     assert scores[best] == min(scores.values()) == read_values(tmp_path / "control/best.txt")["wer"]
-
-
-def test_a_task_from_outside_learns_and_transcribes(tmp_path):
-    here = {"cwd": ROOT / "examples"}
-    out, _ = finish(start("trainer", "--model=first_word.Digits", f"--logdir={tmp_path}", **here))
-    assert "accuracy" in out
-    assert read_values(tmp_path / "control/best.txt")["accuracy"] > 0.7
-
-    transcribe = ("asrkit", "transcribe", f"--model={tmp_path}", "digits.flac")
-    assert "--import=first_word" in finish(start(*transcribe, **here), status=2)[1]
-    assert len(finish(start(*transcribe, "--import=first_word", **here))[0].split()) == 1

@@ -13,7 +13,7 @@ from asrkit.core._recipe import RunParams, TrainParams
 from asrkit.hyperparams import _CLASSES
 
 BASE = {"_errors", "_params_text", "_params_types", "hyperparams", "_parallel", "_writing_systems"}
-BASE |= {"_exit", "_files", "_remote", "_tensorflow", "_text_files", "_transcripts"}
+BASE |= {"_exit", "_files", "_loudness", "_remote", "_tensorflow", "_text_files", "_transcripts"}
 CORE = BASE | {"corpus", "core"}
 MAY_IMPORT = {
     "corpus": BASE,
@@ -29,7 +29,7 @@ MAY_IMPORT = {
     "tasks": CORE | {"ops", "layers", "_scoring"},
     "params": CORE | {"registry", "layers", "inputs", "tasks"},
     "runner": CORE | {"registry", "_scoring"},
-    "inference": CORE | {"runner"},
+    "inference": CORE | {"ops", "inputs", "runner", "_scoring"},
     "cli": CORE | {"registry", "runner", "inference", "_scoring", "_error_analysis", "_kneser_ney"},
     "__init__": BASE | {"inference"},
     **dict.fromkeys(BASE, BASE),

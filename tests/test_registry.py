@@ -20,7 +20,7 @@ def test_the_listing_is_what_the_modules_register():
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_is_its_golden_file(name):
-    """After a deliberate change: trainer --model=NAME --mode=inspect_params > the file."""
+    """After a deliberate change: write `get_params(name).ToText()` to the file."""
     golden = (ROOT / "tests/golden" / f"{name}.txt").read_text()
     p = registry.get_params(name)
     assert p.ToText() == golden

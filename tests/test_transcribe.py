@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 import soxr
-from corpora import ROOT, finish, noise, score_file, start
+from corpora import ROOT, finish, noise, open_corpus, score_file, start
 
 import asrkit
 from asrkit.cli import _trainer
@@ -108,7 +108,6 @@ def test_a_clip_shorter_than_a_frame_has_no_words(recognizer, tmp_path, count):
         (np.full(500, 9000.0), "Divide"),
         (np.zeros([2, 500]), r"\[time, channels\]"),
         (np.zeros(500, np.int64), "floats"),
-        (np.zeros(301 * 16000, np.int16), "over 300 s"),
     ],
 )
 def test_audio_that_cannot_be_right_is_refused(recognizer, audio, message):
@@ -146,6 +145,38 @@ def test_inputs_are_answered_in_order_and_a_bad_file_loses_nothing_else(
     ]
     assert result.err.count("error:") == 2
     assert str(bad) in result.err
+
+
+def test_a_missing_file_among_others_is_one_more_that_is_reported(logdir, cli):
+    result = cli("transcribe", f"--model={logdir}", "absent.wav", EXAMPLE, status=2)
+    assert result.out.splitlines() == ["", SPOKEN]
+    assert "error: absent: cannot read absent.wav" in result.err
+
+
+@pytest.mark.parametrize("suffix", ["flac", "mp3"])
+def test_twelve_minutes_are_heard_and_aligned_as_well_as_their_clips(
+    logdir, cli, test_set, tmp_path, suffix
+):
+    corpus, file = open_corpus(test_set), tmp_path / f"long.{suffix}"
+    clips, text = (
+        [soundfile.read(path)[0] for path in corpus.paths] * 2,
+        " ".join([*corpus.texts] * 2),
+    )
+    soundfile.write(file, np.concatenate(clips), 16000)
+    (tmp_path / "long.txt").write_text(text)
+    apart = score_file(logdir / "decoder_test/score-00000600.txt")["wer"]
+
+    heard = cli("transcribe", f"--model={logdir}", "--batch_seconds=30", file).out
+    words = json.loads(cli("align", f"--model={logdir}", tmp_path).out)["words"]
+
+    assert jiwer.wer(text, heard) <= apart + 0.02
+    assert [each["word"] for each in words] == text.split()
+    ends = np.cumsum([len(clip) / 16000 for clip in clips])
+    own_clips = np.repeat(range(len(clips)), [len(each.split()) for each in corpus.texts] * 2)
+    assert (
+        np.mean(np.searchsorted(ends, [(w["start"] + w["end"]) / 2 for w in words]) == own_clips)
+        > 0.98
+    )
 
 
 def test_mistakes_in_the_command(logdir, cli, tmp_path):

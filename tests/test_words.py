@@ -10,7 +10,7 @@ import tensorflow as tf
 from corpora import fitted, noise, open_corpus, write_subset
 from hypothesis import strategies
 
-from asrkit import UserError
+from asrkit import UserError, ops
 from asrkit._transcripts import Transcript, Word
 from asrkit._writing_systems import join_words
 from asrkit.cli._formats import Printer, cues
@@ -87,7 +87,8 @@ def test_a_model_that_needs_all_the_audio_says_that_it_cannot_stream(tmp_path):
 @pytest.mark.parametrize("p", [LogMel.Params(frame_step_ms=37), LingvoLogMel.Params()])
 def test_features_of_pieces_are_those_of_the_whole(p, rate):
     frontend, samples = p.Instantiate(), np.float32(noise(2.2, rate=rate))
-    whole = frontend(Padded(tf.constant([samples]), [len(samples)]), [rate]).values[0]
+    audio = ops.resample(Padded(tf.constant([samples]), [len(samples)]), [rate], 16000)
+    whole = frontend._compute(audio).values[0]
     cuts = np.cumsum(np.random.default_rng(0).choice([0, 1, 159, 161, 4000], 200))
     stream = SampleStream(frontend, rate)
     parts = [stream.add(piece, is_last=False) for piece in np.split(samples, cuts)]

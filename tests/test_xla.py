@@ -19,14 +19,21 @@ FORBIDDEN = r"\w\[[\d,]*(?:<=|\?)|set-dimension-size|f64\[|c128\[|custom-call|As
 BINS, TOKENS = 24, 9
 LABELS = Padded(tf.constant([[1, 2, 2], [4, 0, 0], [7, 3, 0]]), tf.constant([3, 1, 2]))
 BATCH = Batch(testing.random_padded([45, 21, 33], BINS), LABELS)
-BATCH_SPEC = Input._batch_spec.fget(SimpleNamespace(feature_dim=BINS))
+SAMPLES = Batch(testing.random_padded([3000, 2100, 2500], 1), LABELS)
+
+
+def spec_for(bins):
+    return Input._batch_spec.fget(SimpleNamespace(feature_dim=bins))
 
 
 def gradients_of(recipe, overrides, blocks=1):
-    p = registry.get_params(recipe).FromText(f"task.encoder.num_blocks:{blocks};{overrides}")
+    p, bins, depth = registry.get_params(recipe), BINS, "task.encoder.num_blocks"
+    if recipe.endswith("Wav2Vec2"):
+        bins, depth = 1, "task.encoder.layout:Wav2Vec2Layout;task.encoder.layout.num_blocks"
+    p.FromText(f"{depth}:{blocks};{overrides}")
     tf.random.set_seed(0)
-    task = p.task.Instantiate(BINS, TOKENS)
-    input = SimpleNamespace(_batch_spec=BATCH_SPEC)
+    task = p.task.Instantiate(bins, TOKENS)
+    input = SimpleNamespace(_batch_spec=spec_for(bins))
     model = SimpleNamespace(task=task, weights=named_weights(task), input=input)
     return Gradients(p, model, Replicas(Devices()))
 
@@ -36,14 +43,15 @@ def hlo(gradients):
     optimizer = Optimizer(gradients._p.train, named_weights(gradients._task))
 
     def step(batch, count, key, number):
-        metrics = gradients.backward(batch, count, key, number)
-        optimizer.update(gradients._reduce(number)[0], number, number)
+        metrics = gradients.backward(batch, count, key, number, False)
+        optimizer.update(gradients._reduce(number)[0], number, number, number)
         return metrics
 
     rest = (tf.constant(2), tf.constant([1, 2], tf.int64), tf.constant(1.0))
-    signature = [BATCH_SPEC, *map(tf.TensorSpec.from_tensor, rest)]
+    bins = gradients._task.encoder.input_dim
+    signature = [spec_for(bins), *map(tf.TensorSpec.from_tensor, rest)]
     traced = tf.function(step, signature, autograph=False, jit_compile=True)
-    return traced.experimental_get_compiler_ir(BATCH, *rest)
+    return traced.experimental_get_compiler_ir(BATCH if bins == BINS else SAMPLES, *rest)
 
 
 @pytest.mark.parametrize("recipe", registry._built_in_recipes())
@@ -51,7 +59,7 @@ def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(reci
     text = hlo(gradients_of(recipe, "train.xla:True;train.precision:bfloat16"))(stage="hlo")
 
     assert "bf16[" in text
-    assert " while(" in text  # The loss is there.
+    assert (" log(" if "Classifier" in recipe else " while(") in text  # The loss is there.
     assert not re.findall(FORBIDDEN, text)
 
 

@@ -11,5 +11,7 @@ model, report = transformers.AutoModelForCTC.from_pretrained(name, output_loadin
 assert not report["missing_keys"], report
 extractor = transformers.Wav2Vec2FeatureExtractor.from_pretrained(name)
 with torch.no_grad():
-    inputs = (extractor(x, sampling_rate=16000, return_tensors="pt") for x in np.load(clips).values())
+    inputs = (
+        extractor(x, sampling_rate=16000, return_tensors="pt") for x in np.load(clips).values()
+    )
     np.savez(out, *(model(each.input_values).logits[0].numpy() for each in inputs))

@@ -166,7 +166,10 @@ def _params_to_inspect(
 ) -> "RunParams":
     from asrkit.runner import _choices, _settings, _warm_start
 
-    overrides = [_warm_start.inherited(recipe, overrides, None), *overrides]
+    try:
+        overrides = [_warm_start.inherited(recipe, overrides, None), *overrides]
+    except UserError as error:
+        _log.warning("the keys that follow from the starting point are left None: %s", error)
     if _choices.chosen_keys(recipe.model):
         try:
             facts = _choices.measure(recipe, overrides, data)

@@ -1,6 +1,7 @@
 """Writes a trained model in another format, and keeps the result only if it passes its check."""
 
 import logging
+import re
 import tempfile
 from pathlib import Path
 
@@ -80,7 +81,7 @@ def _convert(model: Model, format: str, path: Path, int8: bool) -> None:
     except (OSError, MemoryError):
         raise
     except Exception as error:  # The converters have no common error.
-        cause = " ".join(str(error).split())[:500]
+        cause = re.sub(r"\S+ error: loc\(.*\)\):", "", str(error).strip().partition("\n")[0])[:500]
         raise RunError(f"this model cannot be converted to {format}: {cause}") from None
 
 

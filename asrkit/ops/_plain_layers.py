@@ -95,6 +95,7 @@ def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: Window) -
 
 def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int) -> tf.Tensor:
     """Over time, by a kernel of [width, in, out], with no padding."""
+    x = tf.reshape(x, [*tf.unstack(tf.shape(x)[:2]), kernel.shape[1]])  # TFLite must see this size.
     y = tf.nn.conv1d(x, tf.cast(kernel, x.dtype), stride, "VALID")
     return tf.nn.bias_add(y, tf.cast(bias, x.dtype))
 

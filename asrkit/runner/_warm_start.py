@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from asrkit._errors import UserError
 from asrkit.core import Input
-from asrkit.core._input import Assets
+from asrkit.core._input import RESERVED, Assets
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
 from asrkit.runner._find import find_source
@@ -46,26 +46,21 @@ def kept_tokens(p: RunParams, corpus: Index) -> Assets:
         return {}
     with _opened(p.train.init_from) as source:
         theirs = _input_of(source)
-    if theirs and not (kept := theirs._tokens_for(p.input, corpus)):
-        _log.info(
-            "The tokens of %s do not fit the training set: it gets its own", p.train.init_from
-        )
-    return kept if theirs else {}
+    kept = theirs._tokens_for(p.input, corpus) if theirs else {}
+    if theirs and not kept:
+        _log.info("The tokens of %s do not fit the training set, which gets its own", source.name)
+    return kept
 
 
 def warm_start(p: RunParams, model: Model, origin: str) -> None:
     """Copies the weights that have the same name and shape, and says which do not."""
     reasons, unused = dict.fromkeys(model.weights, "not there"), []
     with _opened(origin) as source:
-        theirs = _input_of(source)
-        # A change of case alone keeps each token's meaning.
-        ours, others = (
-            [t.lower() for t in x.vocabulary] if x else [] for x in (model.input, theirs)
-        )
+        same_tokens = _have_same_tokens(model.input, _input_of(source))
         for name, value in source.weights():
             if name not in model.weights:
                 unused.append(name)
-            elif ours != others and name.startswith(model.task.vocabulary_weights):
+            elif not same_tokens and name.startswith(model.task.vocabulary_weights):
                 reasons[name] = "the vocabulary differs"
             elif value.shape != model.weights[name].shape:
                 reasons[name] = "the shape differs"
@@ -75,19 +70,7 @@ def warm_start(p: RunParams, model: Model, origin: str) -> None:
         if len(reasons) == len(model.weights):
             raise UserError(f"no weight in {origin} fits this model")
         stored = source.params()._texts()
-    loaded = [name for name in model.weights if name not in reasons]
-    _log.info(
-        "Starting from %d of %d variables in %s", len(loaded), len(model.weights), source.name
-    )
-    _log.info("Loaded: %s", _briefly(loaded, list(reasons)))
-    for reason in dict.fromkeys(reasons.values()):
-        _log.info(
-            "Not loaded (%s): %s", reason, ", ".join(k for k in reasons if reasons[k] == reason)
-        )
-    if unused:
-        _log.info(
-            "Left over, with no place in this model: %s", _briefly(unused, list(model.weights))
-        )
+    _report(source.name, list(model.weights), reasons, unused)
     for key, text in p._texts().items():
         if key.startswith("input.frontend") and stored.get(key, text) != text:
             _log.warning("%s is %s, but those weights were trained with %s", key, text, stored[key])
@@ -106,6 +89,26 @@ def _input_of(source: Source) -> Input | None:
         return source.params().input.Instantiate(source.assets())
     except NoVocabulary:
         return None
+
+
+def _have_same_tokens(ours: Input, theirs: Input | None) -> bool:
+    """A change of case alone keeps each token's meaning."""
+    first = len(RESERVED)
+    return theirs is not None and any(
+        list(ours.vocabulary[first:]) == list(map(in_case, theirs.vocabulary[first:]))
+        for in_case in (str, str.lower, str.upper)
+    )
+
+
+def _report(origin: str, names: list[str], reasons: dict[str, str], unused: list[str]) -> None:
+    loaded = [name for name in names if name not in reasons]
+    _log.info("Starting from %d of %d variables in %s", len(loaded), len(names), origin)
+    _log.info("Loaded: %s", _briefly(loaded, list(reasons)))
+    for reason in dict.fromkeys(reasons.values()):
+        fresh = [name for name in reasons if reasons[name] == reason]
+        _log.info("Not loaded (%s): %s", reason, ", ".join(fresh))
+    if unused:
+        _log.info("Left over, with no place in this model: %s", _briefly(unused, names))
 
 
 def _briefly(names: Sequence[str], others: Sequence[str]) -> str:

@@ -112,7 +112,8 @@ def test_workers_that_differ_are_refused(launch, tmp_path, flag, what):
 
 
 def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(launch, tmp_path):
-    settings = f"{NO_RANDOMNESS};train.max_steps:12"
+    settings = f"{NO_RANDOMNESS};train.max_steps:12;train.freeze:('*.kernels.0',)"
+    settings += ";train.freeze_at_first:('encoder.*',);train.freeze_steps:4"
     spec = cluster_spec(workers=1, servers=2)
     jobs = [("--job=ps", "--task=0"), ("--job=ps", "--task=1"), ("--job=worker",)]
     logdir = tmp_path / "async"

@@ -67,10 +67,12 @@ def test_linear(leading, inputs, outputs):
 @quick
 @given(st.lists(st.integers(0, 9), max_size=3), st.integers(3, 60))
 @example([3, 211], 401)
-def test_layer_norm_swish_and_dropout(leading, dim):
+def test_layer_norm_activations_and_dropout(leading, dim):
     shape, seed = [*leading, dim], tf.constant([-(2**61) - 5, 2**40 + dim], tf.int64)
     assert_equal_forms(lambda ops, x, *rest: ops.layer_norm(x + 3, *rest), shape, [dim], [dim])
     assert_equal_forms(lambda ops, x: ops.swish(x**5), shape)
+    assert_equal_forms(lambda ops, x: ops.gelu(x**5), shape)
+    assert_equal_forms(lambda ops, x: ops.gelu(x), shape)
     assert_equal_forms(lambda ops, x: ops.dropout(x, seed, 3 * 2**30, 1.5), shape)
 
 
@@ -112,6 +114,14 @@ def test_convolution(lengths, bins, inputs, outputs, window):
     )
 
 
+@quick
+@given(*(st.integers(1, most) for most in (3, 40, 11, 5, 20, 30)))
+@example(2, 700, 3, 2, 100, 60)
+def test_strided_convolution(batch, more, width, stride, inputs, outputs):
+    shapes = [batch, width - 1 + more, inputs], [width, inputs, outputs], [outputs]
+    assert_equal_forms(lambda ops, *tensors: ops.strided_convolution(*tensors, stride), *shapes)
+
+
 bound = st.none() | st.integers(0, 20)
 sights = st.builds(Sight, bound, st.none(), st.none()) | st.builds(
     Sight, bound, st.integers(1, 20), bound
@@ -119,12 +129,12 @@ sights = st.builds(Sight, bound, st.none(), st.none()) | st.builds(
 
 
 @quick
-@given(all_lengths, st.integers(1, 3), st.integers(1, 10), st.integers(0, 9), sights)
-@example([300, 129], 4, 18, 0, Sight())
-def test_self_attention(lengths, heads, half, past, sight):
+@given(all_lengths, st.integers(1, 3), st.integers(1, 10), st.integers(0, 9), sights, st.booleans())
+@example([300, 129], 4, 18, 0, Sight(), True)
+def test_self_attention(lengths, heads, half, past, sight, rotary):
     lengths = [past + each for each in lengths]
     assert_equal_forms(
-        lambda ops, x: ops.self_attention(padded(x, lengths), heads, past, sight),
+        lambda ops, x: ops.self_attention(padded(x, lengths), heads, past, sight, rotary),
         [len(lengths), max(lengths), 6 * heads * half],
     )
 
@@ -151,6 +161,7 @@ def test_a_nan_is_not_hidden_from_the_trainer():
     image = Padded(x.values[..., None], x.lengths)
     for y in (
         _fused.swish(x.values),
+        _fused.gelu(x.values),
         _fused.layer_norm(x.values, ones, ones),
         _fused.self_attention(x, 1, 0, Sight()),
         _fused.gated_convolution(x, tf.ones([1, 3, 3, 1]), 1),

@@ -47,7 +47,7 @@ class ClassifierTask(Task):
         if self._count < 2:
             raise UserError(
                 "a classifier needs two labels or more. Give it a folder for each label, or a "
-                "manifest with a `label` column."
+                "manifest with a `label` column and no `text` column."
             )
         self.encoder: Layer = p.encoder.Instantiate(input_dim)
         self.output = Linear(self.encoder.output_dim, self._count)
