@@ -53,9 +53,9 @@ def test_wav2vec2_is_fine_tuned_alike_by_one_process_two_workers_and_a_server(la
     launch.model, launch.size = "librispeech.Wav2Vec2", "input.batch_seconds:4"
     launch.data = write_subset(tmp_path / "train-1", some_utterances([1, 2, 3]))
     settings = (
-        f"train.init_from:{hub_models.write(tmp_path / 'm')};train.max_steps:6;train.freeze_steps:3;"
+        f"train.init_from:{hub_models.write(tmp_path / 'm')};train.max_steps:6;"
         "train.warmup_steps:0;train.learning_rate:0.01;train.summary_interval_steps:1;"
-        "task.encoder.dropout:0;task.encoder.time_mask_share:0"
+        "train.freeze_steps:3;task.encoder.dropout:0;task.encoder.time_mask_share:0"
     )
     one, workers, server = (tmp_path / name for name in ("one", "workers", "server"))
     spec = cluster_spec(workers=1, servers=1)
