@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from asrkit.inference._graph import Graph
 from asrkit.inference._runtimes import require
@@ -14,10 +16,9 @@ _LEAST_TO_ROUND = 1024  # Values in a weight. TFLite's converter has the same bo
 
 
 def saved_model(graph: Graph, path: Path, int8: bool) -> None:
-    """With `int8` the files are smaller, but TensorFlow still computes in float32."""
     root = tf.Module()
     if int8:
-        root.function = tf.function(_with_int8_weights(graph), graph.signature, autograph=False)
+        root.function = tf.function(_Skeleton(graph).in_int8, graph.signature, autograph=False)
     else:
         root.weights, root.function = graph.variables, graph.function
     tf.saved_model.save(root, str(path), root.function.get_concrete_function())
@@ -32,40 +33,65 @@ def tflite(graph: Graph, path: Path, int8: bool) -> None:
 
 
 def onnx(graph: Graph, path: Path, int8: bool) -> None:
-    model, _ = require("tf2onnx").convert.from_function(graph.function, graph.signature, opset=17)
-    if not int8:
-        path.write_bytes(model.SerializeToString())
-        return
-    quantization = require("onnxruntime.quantization")
-    # Unsigned, because on a CPU without VNNI the sums of signed products overflow 16 bits.
-    options = {"per_channel": True, "weight_type": quantization.QuantType.QUInt8}
-    quantization.quantize_dynamic(model, path, ["MatMul"], **options)
+    """The weights go in last, because tf2onnx copies the graph in each of its many passes.
 
-
-def _with_int8_weights(graph: Graph) -> Any:
-    """The graph, with each large weight as 8-bit values and a scale for each of its columns."""
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-    weights = {each.op.name for each in graph.traced.inputs if each.dtype == tf.resource}
-    frozen = convert_variables_to_constants_v2(graph.traced, lower_control_flow=False)
-    definition, rounded = frozen.graph.as_graph_def(), {}
-    for node in (node for node in definition.node if node.name in weights):
-        value = tf.make_ndarray(node.attr["value"].tensor)
-        if value.ndim > 1 and value.size >= _LEAST_TO_ROUND:
-            scales = np.maximum(np.abs(value).max(axis=0 if value.ndim == 2 else -3), 1e-30) / 127
-            scales = scales if value.ndim == 2 else np.expand_dims(scales, -3)
-            rounded[f"{node.name}:0"] = (np.rint(value / scales).astype(np.int8), scales)
-            node.op = "Placeholder"
-            del node.attr["value"]
-
-    def call(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        given = {
-            k: tf.cast(tf.constant(v), tf.float32) * scales for k, (v, scales) in rounded.items()
-        }
-        given |= {ours.name: theirs for ours, theirs in zip(frozen.inputs, inputs, strict=True)}
-        outputs = tf.graph_util.import_graph_def(
-            definition, given, [x.name for x in frozen.outputs]
+    Only they are rounded. ONNX's integer product has one scale for all of an utterance's
+    activations, which is too coarse for wav2vec2.
+    """
+    skeleton, onnx = _Skeleton(graph), require("onnx")
+    model, _ = require("tf2onnx").convert.from_graph_def(
+        skeleton.definition,
+        input_names=[*skeleton.inputs, *skeleton.weights],
+        output_names=list(skeleton.outputs),
+        tensors_to_rename=skeleton.inputs | skeleton.outputs,
+        opset=17,
+    )
+    for each in [each for each in model.graph.input if each.name in skeleton.weights]:
+        model.graph.input.remove(each)
+        arrays: dict[str, NDArray[Any]] = {each.name: skeleton.weights[each.name]}
+        if int8:
+            values, scales = _rounded(arrays[each.name])
+            arrays = {f"{each.name}/int8": values, f"{each.name}/scales": scales}
+            node = onnx.helper.make_node("DequantizeLinear", list(arrays), [each.name], axis=1)
+            model.graph.node.insert(0, node)
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(v, k) for k, v in arrays.items()
         )
-        return tf.nest.pack_sequence_as(graph.traced.structured_outputs, outputs)
+    path.write_bytes(model.SerializeToString())
 
-    return call
+
+class _Skeleton:
+    """The graph with no variables: the large matrices are inputs, and the rest constants."""
+
+    def __init__(self, graph: Graph) -> None:
+        traced = graph.traced
+        frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+        self.definition = frozen.graph.as_graph_def()
+        # From the name of each tensor to the one that users see.
+        self.inputs = {
+            x.name: spec.name for x, spec in zip(frozen.inputs, graph.signature, strict=True)
+        }
+        names = sorted(traced.structured_outputs)
+        self.outputs = {x.name: name for x, name in zip(frozen.outputs, names, strict=True)}
+        self.weights: dict[str, NDArray[np.float32]] = {}
+        variables = {each.op.name for each in traced.inputs if each.dtype == tf.resource}
+        for node in (node for node in self.definition.node if node.name in variables):
+            value = tf.make_ndarray(node.attr["value"].tensor)
+            if value.ndim == 2 and value.size >= _LEAST_TO_ROUND:
+                self.weights[f"{node.name}:0"], node.op = value, "Placeholder"
+                node.attr["shape"].shape.CopyFrom(node.attr["value"].tensor.tensor_shape)
+                del node.attr["value"]
+
+    def in_int8(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        given = dict(zip(self.inputs, inputs, strict=True))
+        for name, matrix in self.weights.items():
+            values, scales = _rounded(matrix)
+            given[name] = tf.cast(tf.constant(values), tf.float32) * scales
+        outputs = tf.graph_util.import_graph_def(self.definition, given, list(self.outputs))
+        return dict(zip(self.outputs.values(), outputs, strict=True))
+
+
+def _rounded(matrix: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """With a scale for each column."""
+    scales = np.maximum(np.abs(matrix).max(axis=0), 1e-30) / np.float32(127)
+    return np.rint(matrix / scales).astype(np.int8), scales

@@ -65,7 +65,7 @@ def export(
 def _convert(model: Model, format: str, path: Path, int8: bool) -> None:
     if 4 * count_parameters(model.weights) > _MOST_BYTES and (int8 or format != "saved_model"):
         raise UserError("weights of over 2 GB fit only a bundle, or a saved_model without --int8")
-    graph = Graph(model)
+    graph = Graph(model, hides_kernels=int8 and format == "tflite")
     if foreign := _foreign_ops(graph):
         raise UserError(
             f"this model uses {', '.join(foreign)}, which no runtime has. It can only be a bundle."
@@ -81,7 +81,9 @@ def _convert(model: Model, format: str, path: Path, int8: bool) -> None:
     except (OSError, MemoryError):
         raise
     except Exception as error:  # The converters have no common error.
-        cause = re.sub(r"\S+ error: loc\(.*\)\):", "", str(error).strip().partition("\n")[0])[:500]
+        cause = re.sub(
+            r"<unknown>:0: error: loc\(.*\)\):", "", str(error).strip().partition("\n")[0]
+        )[:500]
         raise RunError(f"this model cannot be converted to {format}: {cause}") from None
 
 

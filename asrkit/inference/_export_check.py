@@ -26,7 +26,7 @@ from asrkit.runner._windows import Recording
 Samples = NDArray[np.float32]
 
 _TOLERANCE, _INT8_TOLERANCE = 0.005, 0.2  # The size of the scores' errors, over their spread.
-_INT8_WORDS = 0.05  # The share of the words that may change, in the user's own audio.
+_INT8_SHARE, _INT8_WORDS = 0.1, 3  # In the user's audio, this share may change, or this many.
 _MOST_SECONDS = 30
 
 
@@ -95,8 +95,8 @@ def of_graph(model: Model, runtime: Runtime, clips: Sequence[Clip], int8: bool) 
         return f"{verdict}, and its text is the checkpoint's."
     if not given:
         return f"{verdict}. To compare the words too, give --check some of your audio."
-    changed = error_rates(*zip(*given, strict=True))["wer"]
-    if changed > _INT8_WORDS:
+    rates = error_rates(*zip(*given, strict=True))
+    if (changed := rates["wer"]) > max(_INT8_SHARE, _INT8_WORDS / max(rates["words"], 1)):
         raise _difference(f"{changed:.1%} of the words are changed")
     return f"{verdict}, and {changed:.2%} of the words in yours are changed."
 

@@ -19,8 +19,8 @@ _SPACE = ord(" ")
 
 
 class Graph:
-    def __init__(self, model: Model) -> None:
-        self._model, self._input = model, model.input
+    def __init__(self, model: Model, hides_kernels: bool) -> None:
+        self._model, self._input, self._hides_kernels = model, model.input, hides_kernels
         self.variables = list(model.weights.values())
         self._about = {
             "version": VERSION,
@@ -50,7 +50,7 @@ class Graph:
     def _outputs(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         about = np.frombuffer(json.dumps(self._about).encode(), np.uint8)
         outputs = {"about": tf.constant(about)}
-        with plain_forms():
+        with plain_forms(self._hides_kernels):
             if self._stepper:
                 prediction, outputs["next_state"] = self._step(self._stepper, *inputs)
                 text = self._spelled(prediction.tokens)

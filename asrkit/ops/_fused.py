@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from asrkit.core._padded import Padded, one_row
 from asrkit.ops import _plain_layers as plain
-from asrkit.ops._library import kernels, needs_plain_forms, threads
+from asrkit.ops._library import hides_kernels, kernels, needs_plain_forms, threads
 
 
 def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
@@ -52,6 +52,7 @@ def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: plain.Win
 
 def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int) -> tf.Tensor:
     if not _is_native(x):
+        kernel = plain.hidden(kernel, x) if hides_kernels() else kernel
         return plain.strided_convolution(x, kernel, bias, stride)
     return kernels().asrkit_strided_convolution(x, kernel, bias, stride=stride, threads=threads())
 

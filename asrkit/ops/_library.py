@@ -15,7 +15,7 @@ import tensorflow as tf
 from asrkit._errors import RunError
 from asrkit._parallel import cores
 
-_is_exporting = contextvars.ContextVar("is_exporting", default=False)
+_export = contextvars.ContextVar[bool | None]("export", default=None)  # Its `hides_kernels`.
 
 
 class _Library:
@@ -82,17 +82,25 @@ def under_xla() -> bool:
 
 
 @contextlib.contextmanager
-def plain_forms() -> Iterator[None]:
-    """What is traced within is to run where asrkit is not installed."""
-    token = _is_exporting.set(True)
+def plain_forms(hides_kernels: bool = False) -> Iterator[None]:
+    """What is traced within is to run where asrkit is not installed.
+
+    `hides_kernels` keeps a converter from rounding those of the strided convolutions, where it
+    would do more harm than in all of wav2vec2's other weights.
+    """
+    token = _export.set(hides_kernels)
     try:
         yield
     finally:
-        _is_exporting.reset(token)
+        _export.reset(token)
 
 
 def needs_plain_forms() -> bool:
-    return _is_exporting.get() or under_xla()
+    return _export.get() is not None or under_xla()
+
+
+def hides_kernels() -> bool:
+    return bool(_export.get())
 
 
 def plain_message(error: tf.errors.OpError) -> str:

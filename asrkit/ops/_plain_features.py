@@ -7,6 +7,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit.core._padded import Padded
+from asrkit.ops._plain_layers import hidden
 
 
 class Filterbank(NamedTuple):
@@ -31,9 +32,7 @@ def log_mel(audio: Padded, mean: tf.Tensor, stddev: tf.Tensor, bank: Filterbank)
     """Audio that is shorter than a frame gives one frame of padding."""
     time = tf.shape(audio.values)[1]
     samples = tf.pad(audio.zeroed(), [[0, 0], [0, tf.maximum(bank.frame_length - time, 0)]])
-    # With this added the matrices are not constants, so no converter rounds them to 8 bits.
-    zero = tf.cast(time < 0, tf.float32)
-    waves, triangles = (zero + each.astype(np.float32) for each in (_waves(bank), _triangles(bank)))
+    waves, triangles = (hidden(np.float32(x(bank)), samples) for x in (_waves, _triangles))
     spectrum = tf.nn.conv1d(tf.expand_dims(samples, 2), waves, bank.frame_step, "VALID")
     power = tf.add_n(tf.split(spectrum * spectrum, 2, -1))
     energy = tf.nn.conv1d(tf.sqrt(power) if bank.lingvo else power, triangles, 1, "VALID")

@@ -100,6 +100,11 @@ def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride
     return tf.nn.bias_add(y, tf.cast(bias, x.dtype))
 
 
+def hidden(constant: tf.Tensor, any_input: tf.Tensor) -> tf.Tensor:
+    """The same values, which a converter no longer takes for a constant, and so does not round."""
+    return tf.cast(tf.size(any_input) < 0, tf.float32) + constant
+
+
 def self_attention(
     x: Padded, num_heads: int, past: tf.Tensor | int, sight: Sight, rotary: bool = True
 ) -> tf.Tensor:

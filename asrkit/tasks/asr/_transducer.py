@@ -47,7 +47,8 @@ class TransducerHead(FrameHead):
 
     def _predict(self, context: tf.Tensor, seed: Seed | None = None) -> tf.Tensor:
         """[..., context] token ids, oldest first, to [..., dim]."""
-        embedded = tf.concat(tf.unstack(tf.gather(self.embedding, context), axis=-2), -1)
+        table = tf.convert_to_tensor(self.embedding)  # No export can gather from a variable.
+        embedded = tf.concat(tf.unstack(tf.gather(table, context), axis=-2), -1)
         return self.from_tokens(dropout(embedded, self.p.dropout, seed))
 
     def _join(self, frames: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
