@@ -153,8 +153,8 @@ class Wav2Vec2(_OwnCorpus):
         return self._for_speech(p.Set(speeds=(0.9, 1.0, 1.1), micro_batch_seconds=30))
 
     def Train(self) -> TrainParams:
-        # A new alphabet, which is most often a new language, takes far longer to learn.
-        is_known = self._facts.is_ascii
+        # Any other character needs a new head, which takes far longer to learn.
+        is_known = self._facts.is_a_to_z
         steps = self._steps(3, 300, -2) if is_known else self._steps(15, 2000, -2)
         p = an4.Wav2Vec2().Train().Set(freeze=("encoder.features.*",), learning_rate=1e-4)
         p.Set(

@@ -27,11 +27,15 @@ def talk(count, longest_pause, random):
 
 
 @settings(max_examples=60)
-@given(st.integers(0, 999), st.sampled_from([0, 0.1, 2]), st.sampled_from([4, 7.5, 20]))
-def test_no_word_is_lost_or_doubled_even_where_there_is_no_pause(seed, longest_pause, seconds):
+@given(
+    st.integers(0, 999), st.sampled_from([0, 0.1, 2]), st.sampled_from([4, 7.5, 20]), st.booleans()
+)
+def test_no_word_is_lost_or_doubled_even_where_there_is_no_pause(
+    seed, longest_pause, seconds, at_pauses
+):
     random, joiner, reached = np.random.default_rng(seed), Joiner(), 0
     words, samples, recording = talk(150, longest_pause, random)
-    for window in _windows.cut(recording, seconds, overlapping=True):
+    for window in _windows.cut(recording, seconds, True, at_pauses):
         first, end = round(window.start * RATE), round(window.end * RATE)
         np.testing.assert_array_equal(window.samples, samples[first:end])
         assert first <= reached < end <= first + seconds * RATE
@@ -48,6 +52,14 @@ def test_no_word_is_lost_or_doubled_even_where_there_is_no_pause(seed, longest_p
     assert [each.word for each in joiner.words()] == [each.word for each in words]
     times = [time for each in joiner.words() for time in (each.start, each.end)]
     assert times == sorted(times)
+
+
+def test_clear_pauses_end_windows_early():
+    words, samples, recording = talk(200, 1, np.random.default_rng(0))
+    windows = list(_windows.cut(recording, 20, overlapping=True, at_pauses=True))
+    np.testing.assert_array_equal(np.concatenate([each.samples for each in windows]), samples)
+    assert 5 < np.median([each.end - each.start for each in windows]) < 7
+    assert not [w for w in words for each in windows if w.start < each.end < w.end]
 
 
 def test_windows_without_overlap_part_in_pauses():

@@ -164,12 +164,14 @@ def test_twelve_minutes_are_heard_and_aligned_as_well_as_their_clips(
     )
     soundfile.write(file, np.concatenate(clips), 16000)
     (tmp_path / "long.txt").write_text(text)
-    apart = score_file(logdir / "decoder_test/score-00000600.txt")["wer"]
-
-    heard = cli("transcribe", f"--model={logdir}", "--batch_seconds=30", file).out
+    ctc = ("transcribe", f"--model={logdir}", "--decode_with=ctc", "--batch_seconds=30")
+    apart, heard = (
+        jiwer.wer(list(corpus.texts), cli(*ctc, test_set).out.splitlines()),
+        cli(*ctc, file).out,
+    )
     words = json.loads(cli("align", f"--model={logdir}", tmp_path).out)["words"]
 
-    assert jiwer.wer(text, heard) <= apart + 0.02
+    assert jiwer.wer(text, heard) <= apart + 0.01
     assert [each["word"] for each in words] == text.split()
     ends = np.cumsum([len(clip) / 16000 for clip in clips])
     own_clips = np.repeat(range(len(clips)), [len(each.split()) for each in corpus.texts] * 2)

@@ -38,6 +38,7 @@ class Transcriber:
 
     gives_words = False
     is_greedy = True  # Whether its text is that of `Task.decode`.
+    expects_utterances = False  # Whether it does worse on several in a row, so pauses part them.
     window_seconds = LONGEST_SECONDS  # Into which long audio is cut.
 
     def __init__(self, task: "Task", input: "Input") -> None:

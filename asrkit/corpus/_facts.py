@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from typing import Self
 
 import numpy as np
@@ -26,7 +27,7 @@ class Facts:
     punctuated: bool = False
     # The rest describe the normalised text of a sample.
     characters: int = 28
-    is_ascii: bool = True
+    is_a_to_z: bool = True  # With spaces and apostrophes.
     words: int = 30_000
     new_word_rate: float = 0.02  # The share of words that occur once: the chance of a new one.
     characters_per_second: float = 18.0  # All but the fastest 1% of utterances are slower.
@@ -53,7 +54,7 @@ class Facts:
             mixed_case=joined not in (joined.lower(), joined.upper()),
             punctuated=any(normalize(text, lowercase=False) != text for text in written),
             characters=len(set("".join(texts))),
-            is_ascii=all(text.isascii() for text in texts),
+            is_a_to_z=not re.search("[^a-z' ]", "".join(texts)),
             words=len(words),
             new_word_rate=sum(count == 1 for count in words.values()) / max(words.total(), 1),
             characters_per_second=float(np.quantile(speeds, 0.99)),

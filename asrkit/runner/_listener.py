@@ -74,7 +74,8 @@ class Listener:
         if recording.seconds <= self._longest:
             return self.transcriber.transcribe(self._whole(recording), with_words)[0]
         overlaps, joiner, texts = self.transcriber.gives_words, Joiner(), []
-        windows, had_more = _windows.cut(recording, self._window, overlaps), False
+        at_pauses = self.transcriber.expects_utterances
+        windows, had_more = _windows.cut(recording, self._window, overlaps, at_pauses), False
         at_once = min(self.input.p.batch_seconds, self.input.p.micro_batch_seconds) // self._window
         with _bar("Decoding", recording) as bar:
             while some := list(itertools.islice(windows, max(int(at_once), 1))):

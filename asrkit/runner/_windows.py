@@ -13,7 +13,8 @@ from asrkit._transcripts import Word
 
 Samples = NDArray[np.float32]
 
-_PAUSE_SECONDS = 0.2
+_PAUSE_SECONDS = 0.2  # All of a clear one is near the quietest, and well below the loudest.
+_ABOVE_FLOOR_DECIBELS, _BELOW_PEAK_DECIBELS = 10, 15
 _LEAST_OVERLAP_SECONDS = 1.5  # Or a fifth of the window. The most is twice that.
 _SEARCH_SECONDS = 6  # For a window's end. Or 0.3 of the window.
 
@@ -50,24 +51,44 @@ class Tape:
             self._held = np.concatenate([self._held, part]) if len(self._held) else part
 
 
-def cut(recording: Recording, seconds: float, overlapping: bool) -> Iterator[Window]:
-    """Each is at most `seconds` long. Where they lie depends on the audio alone."""
+def cut(
+    recording: Recording, seconds: float, overlapping: bool, at_pauses: bool = False
+) -> Iterator[Window]:
+    """Each is at most `seconds` long. Where they lie depends on the audio alone.
+
+    With `at_pauses`, a window ends early at a clear pause, and then needs no overlap.
+    """
     rate, tape, start = recording.rate, Tape(recording), 0
     size, search = int(seconds * rate), int(min(0.3 * seconds, _SEARCH_SECONDS) * rate)
     overlap = int(min(seconds / 5, _LEAST_OVERLAP_SECONDS) * rate)
-
-    def quietest(samples: Samples, first: int, end: int) -> int:
-        half = int(_PAUSE_SECONDS * rate) // 2
-        before = min(half, first)
-        heard = loudness(samples[first - before : end + half], 2 * half)
-        return first + int(heard[before:][: end - first].argmin())
-
     while start + size < recording.num_samples:
         samples = tape.window(start, min(start + size + rate, recording.num_samples)).samples
-        end = quietest(samples, size - search, size)
+        pause = _first_pause(samples[:size], rate) if at_pauses else None
+        end = pause or _lull(samples, rate, size - search, size)
         yield tape.window(start, start + end)
-        start += quietest(samples, end - 2 * overlap, end - overlap) if overlapping else end
+        needs_overlap = overlapping and not pause
+        start += _lull(samples, rate, end - 2 * overlap, end - overlap) if needs_overlap else end
     yield tape.window(start, recording.num_samples)
+
+
+def _first_pause(samples: Samples, rate: int) -> int | None:
+    """Its middle, if that is past the first quarter."""
+    step = rate // 50
+    blocks = samples[: len(samples) // step * step].reshape(-1, step)
+    decibels = 10 * np.log10(blocks.var(axis=1) + 1e-10)
+    floor, peak = np.quantile(decibels, [0.1, 0.99])
+    is_quiet = decibels < min(floor + _ABOVE_FLOOR_DECIBELS, peak - _BELOW_PEAK_DECIBELS)
+    runs = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2) * step
+    middles = (int(a + b) // 2 for a, b in runs if b - a >= _PAUSE_SECONDS * rate)
+    return next((each for each in middles if each > len(samples) // 4), None)
+
+
+def _lull(samples: Samples, rate: int, first: int, end: int) -> int:
+    """The quietest place between those two."""
+    half = int(_PAUSE_SECONDS * rate) // 2
+    before = min(half, first)
+    heard = loudness(samples[first - before : end + half], 2 * half)
+    return first + int(heard[before:][: end - first].argmin())
 
 
 class Joiner:

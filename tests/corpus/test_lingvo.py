@@ -38,7 +38,7 @@ def write_records(path, examples):
 def test_the_front_end_follows_its_definition():
     samples = noise(0.7).astype(np.float32)
     audio = Padded(np.stack([samples] * 3), [11200, 401, 400])
-    features = LingvoLogMel.Params().Instantiate()(audio, [16000] * 3)
+    features = LingvoLogMel.Params().Instantiate()._compute(audio)
     assert features.lengths.numpy().tolist() == [68, 1, 0]
     np.testing.assert_allclose(features.values[0], lingvo_log_mel(samples), atol=1e-3)
 
@@ -46,7 +46,9 @@ def test_the_front_end_follows_its_definition():
 @pytest.mark.parametrize("name", ["7_jackson_0.16k", "chirp_silence_noise.16k"])
 def test_the_front_end_matches_lingvos_output(real_data, name):
     folder = real_data("../reference/lingvo")
-    features = LingvoLogMel.Params().Instantiate()(*ops.read_audio([f"{folder}/{name}.wav"]))
+    features = (
+        LingvoLogMel.Params().Instantiate()._compute(ops.read_audio([f"{folder}/{name}.wav"])[0])
+    )
     expected = np.load(folder / f"{name}.logmel.npy").reshape(-1, 80)
     np.testing.assert_allclose(features.values[0], expected, rtol=0, atol=1e-3)
 

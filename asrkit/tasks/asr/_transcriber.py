@@ -63,6 +63,7 @@ class AsrTranscriber(Transcriber):
         streams = self._encoder._step_frames() and not attends
         usual = self.window_seconds if streams else min(max(input._longest_seconds, 4), 20)
         self.window_seconds = self._search.p.window_seconds or usual
+        self.expects_utterances = not (streams or head is self._ctc)  # They know the words before.
 
         many = 2**10 * 3**4 * 5**2
         stride = many / int(self._encoder.output_lengths(np.array(many)))
