@@ -65,7 +65,7 @@ check-recipes: .venv/.installed .venv/.extra-test
 check-decoding: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest -rP tests/check_decoding.py
 
-# Compares wav2vec2 with transformers, and transcribes long recordings. About 20 minutes.
+# Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 TORCH_PYTHON ?= .venv-torch/bin/python
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/check_pretrained.py

@@ -9,7 +9,7 @@ import jiwer
 import numpy as np
 import pytest
 import soundfile
-from corpora import BIN, ROOT, open_corpus
+from corpora import BIN, ROOT, finish, open_corpus, start
 from hub_models import AUDIO, BASE, LAYOUTS
 from trained import train
 
@@ -25,14 +25,18 @@ def by_transformers(model, clips, folder):
     return list(np.load(out).values())
 
 
+# A process starts with its parent's peak, so a small one must stand between pytest and the command.
+MEASURE = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+)
+
+
 def transcribed(model, *arguments):
     """The lines, and the process's peak memory in bytes."""
     command = [BIN / "asrkit", "transcribe", f"--model={model}", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        lines = process.stdout.read().splitlines()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return lines, usage.ru_maxrss * 1024
+    *lines, peak = finish(start("python", "-c", MEASURE, *command), timeout=3600)[0].splitlines()
+    return lines, int(peak)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -90,4 +94,4 @@ def test_ten_times_that_length_takes_no_more_memory(real_data, tmp_path):
     )
     short, long = (transcribed(model, joined(corpus, tmp_path / "x.wav", n))[1] for n in (1, 10))
     print(f"{short / 1e6:.0f} MB, and {long / 1e6:.0f} MB")
-    assert long < 1.03 * short  # Two runs on one file differ by about as much.
+    assert long < 1.03 * short
