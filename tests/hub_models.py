@@ -58,9 +58,9 @@ def write(folder, layout="base", **changes):
     random = np.random.RandomState(0)
     tensors = {name: random.normal(0, 0.5, shape).astype("f4") for name, shape in shapes.items()}
     tensors |= {name: each**2 + 0.1 for name, each in tensors.items() if name.endswith("_var")}
-    if layout == "conformer":  # Buffers, which asrkit has no use for.
+    if layout == "conformer":  # Buffers.
         top = "wav2vec2_conformer.encoder"
-        tensors[f"{top}.embed_positions.inv_freq"] = np.float32([1, 0.01])
+        tensors[f"{top}.embed_positions.inv_freq"] = np.float32([1, 0.7])  # Not the usual 0.01.
         for n in (0, 1):
             tensors[f"{top}.layers.{n}.conv_module.batch_norm.num_batches_tracked"] = np.array(1)
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})

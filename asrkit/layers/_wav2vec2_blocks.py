@@ -9,7 +9,7 @@ from asrkit.core._seed import fold
 from asrkit.layers._basic import Activation, FeedForward, LayerNorm, Linear, dropout
 from asrkit.layers._convolution import ConvolutionModule
 from asrkit.ops import _fused
-from asrkit.ops._plain_layers import Sight, rotate, split_heads
+from asrkit.ops._plain_layers import Sight, rotary_speeds, rotate, split_heads
 
 if TYPE_CHECKING:
     from asrkit.layers._wav2vec2 import Wav2Vec2Layout
@@ -38,7 +38,9 @@ class Positions(tf.Module):
 class _Attention(tf.Module):
     def __init__(self, p: "Wav2Vec2Layout.Params") -> None:
         super().__init__()
-        self._num_heads, self._rotates = p.num_heads, p.blocks == "conformer"
+        self._num_heads, self.speeds = p.num_heads, None
+        if p.blocks == "conformer":  # A weight, since a checkpoint may have rounded them.
+            self.speeds = tf.Variable(rotary_speeds(p.dim // p.num_heads), trainable=False)
         self.norm = LayerNorm(p.dim)
         self.query_key = Linear(p.dim, 2 * p.dim)
         self.value = Linear(p.dim, p.dim)
@@ -47,9 +49,9 @@ class _Attention(tf.Module):
     def __call__(self, x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
         """Without the norm. The Conformer turns the frames before it projects them."""
         turned = x
-        if self._rotates:
-            (heads,) = split_heads(x, 1, self._num_heads)
-            turned = tf.reshape(tf.transpose(rotate(heads), [0, 2, 1, 3]), tf.shape(x))
+        if self.speeds is not None:
+            heads = rotate(split_heads(x, 1, self._num_heads)[0], self.speeds)
+            turned = tf.reshape(tf.transpose(heads, [0, 2, 1, 3]), tf.shape(x))
         frames = Padded(tf.concat([self.query_key(turned), self.value(x)], -1), lengths)
         return self.output(_fused.self_attention(frames, self._num_heads, 0, Sight(), rotary=False))
 

@@ -79,7 +79,7 @@ def self_attention(
     if not _is_native(x.values):
         return plain.self_attention(x, num_heads, past, sight, rotary)
     dim = x.values.shape[2] // 3
-    angles = plain.angles(0, tf.shape(x.values)[1], dim // num_heads)
+    angles = plain.angles(0, tf.shape(x.values)[1], plain.rotary_speeds(dim // num_heads))
     angles = angles if rotary else tf.zeros_like(angles)
     bounds = tf.stack([past, *(tf.int32.max if each is None else each for each in sight)])
     y = kernels().asrkit_attention(

@@ -150,15 +150,19 @@ def attention_bias(keys: Padded, past: tf.Tensor | int, sight: Sight) -> tf.Tens
     return tf.where(visible, 0.0, -1e9)
 
 
-def angles(first: tf.Tensor | int, time: tf.Tensor, dim: int) -> tf.Tensor:
-    """[time, dim / 2]: each turns at its own speed as time goes on from `first`."""
-    speeds = tf.constant(10000.0 ** -(np.arange(dim // 2) / (dim // 2)), tf.float32)
+def rotary_speeds(dim: int) -> tf.Tensor:
+    """[dim / 2], in radians for each frame."""
+    return tf.constant(10000.0 ** -(np.arange(dim // 2) / (dim // 2)), tf.float32)
+
+
+def angles(first: tf.Tensor | int, time: tf.Tensor, speeds: tf.Tensor) -> tf.Tensor:
+    """[time, speeds], as time goes on from `first`."""
     return tf.expand_dims(tf.cast(first + tf.range(time), tf.float32), 1) * speeds
 
 
-def rotate(x: tf.Tensor) -> tf.Tensor:
+def rotate(x: tf.Tensor, speeds: tf.Tensor | None = None) -> tf.Tensor:
     """Turns each pair (i, i + D / 2) of [..., T, D] by an angle in proportion to its time."""
-    turns = angles(0, tf.shape(x)[-2], x.shape[-1])
+    turns = angles(0, tf.shape(x)[-2], rotary_speeds(x.shape[-1]) if speeds is None else speeds)
     cos, sin = tf.cast(tf.cos(turns), x.dtype), tf.cast(tf.sin(turns), x.dtype)
     first, second = tf.split(x, 2, -1)
     return tf.concat([first * cos - second * sin, second * cos + first * sin], -1)

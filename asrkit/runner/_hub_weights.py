@@ -47,14 +47,15 @@ def encoder(tensors: Tensors, layout: Any) -> Weights:
     yield from _linear("encoder.projection", top / "feature_projection.projection")
     yield "encoder.mask", top.get("masked_spec_embed", default=np.zeros(dim, np.float32))
     yield from _norm("encoder.norm", top / "encoder.layer_norm")
-    block = _conformer_block
-    if (
-        layout.blocks != "conformer"
-    ):  # Which has a convolution for positions too, but never uses it.
-        block = _transformer_block
+    if layout.blocks != "conformer":  # Which has such a convolution too, but never uses it.
         yield from _positions("encoder.positions", top / "encoder.pos_conv_embed.conv")
     for number in range(layout.num_blocks):
-        yield from block(f"encoder.blocks.{number}", top / "encoder.layers" / number)
+        name, part = f"encoder.blocks.{number}", top / "encoder.layers" / number
+        if layout.blocks == "conformer":
+            yield f"{name}.attention.speeds", top.get("encoder.embed_positions.inv_freq")
+            yield from _conformer_block(name, part)
+        else:
+            yield from _transformer_block(name, part)
 
 
 def head(tensors: Tensors, order: Sequence[int | None]) -> Weights:

@@ -11,7 +11,14 @@ from asrkit.hyperparams import Define
 from asrkit.layers import LayerNorm, Linear, dropout
 from asrkit.layers._attention import SelfAttention
 from asrkit.layers._basic import FeedForward
-from asrkit.ops._plain_layers import Sight, angles, attend, attention_bias, split_heads
+from asrkit.ops._plain_layers import (
+    Sight,
+    angles,
+    attend,
+    attention_bias,
+    rotary_speeds,
+    split_heads,
+)
 from asrkit.tasks.asr._attention import AttentionHead, Written, never_empty
 
 
@@ -65,7 +72,7 @@ class TransformerHead(AttentionHead):
 
 
 def _with_positions(x: tf.Tensor, first: tf.Tensor | int) -> tf.Tensor:
-    turns = angles(first, tf.shape(x)[1], x.shape[2])
+    turns = angles(first, tf.shape(x)[1], rotary_speeds(x.shape[2]))
     return x + tf.cast(tf.concat([tf.sin(turns), tf.cos(turns)], -1), x.dtype)
 
 
