@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from asrkit.core._input import Input
     from asrkit.core._task import Task
 
+_NO_TIMES = "this model gives no word times"
+
 
 class OpenTranscript(abc.ABC):
     """Of features that are still coming."""
@@ -51,12 +53,11 @@ class Transcriber:
 
     def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
         """None where the audio is too short for the text."""
-        self.require_words()
-        raise NotImplementedError
+        raise UserError(_NO_TIMES)
 
     def require_words(self) -> None:
         if not self.gives_words:
-            raise UserError("this model gives no word times")
+            raise UserError(_NO_TIMES)
 
     def open(self) -> OpenTranscript:
         raise UserError(f"a {type(self._task).__name__} cannot stream")

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -93,18 +93,6 @@ class Checkpoints:
         found = self.read(step, "average/") or self.read(step, "weights/")
         return {name.partition("/")[2]: value for name, value in found.items()}
 
-    def restore(
-        self, step: int, variables: Mapping[str, tf.Variable], values: Mapping[str, Any]
-    ) -> None:
-        """Assigns values that were read from checkpoint `step`, if they all fit."""
-        for name, variable in variables.items():
-            if name not in values or values[name].shape != variable.shape:
-                raise UserError(
-                    f"{self.prefix(step)} has no {name} of shape {variable.shape}. "
-                    "Has the model's code or params.txt changed since it was saved?"
-                )
-            variable.assign(values[name])
-
     def keep_only(self, steps: Collection[int]) -> None:
         """Also clears away whatever a killed trainer left half written."""
         for step in set(self.steps()) - set(steps):
@@ -114,6 +102,21 @@ class Checkpoints:
                 data.unlink(missing_ok=True)
         for partial in list(map(str, self._folder.glob(".*partial*"))):
             as_path(partial).unlink()
+
+
+def restore(
+    variables: Mapping[str, tf.Variable], values: Iterable[tuple[str, Any]], origin: str
+) -> None:
+    """Each variable needs a value of its name and shape."""
+    waiting = dict(variables)
+    for name, value in values:
+        if name in waiting and waiting[name].shape == value.shape:
+            waiting.pop(name).assign(value)
+    for name, variable in waiting.items():
+        raise UserError(
+            f"{origin} has no {name} of shape {variable.shape}. "
+            "Has the model's code or params.txt changed since it was saved?"
+        )
 
 
 def _plain(message: str) -> str:

@@ -13,6 +13,7 @@ from asrkit.core._input import Assets, Lost
 from asrkit.core._layer import named_weights
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
+from asrkit.runner._checkpoints import restore
 from asrkit.runner._listener import Listener, batches
 from asrkit.runner._logdir import Logdir
 
@@ -25,18 +26,18 @@ class Model:
         self.weights = named_weights(self.task)
 
     @classmethod
-    def of(cls, logdir: Logdir, p: RunParams) -> Self:
-        """With the run's assets, but not yet its weights."""
+    def of(cls, p: RunParams, assets: Assets, origin: object) -> Self:
+        """From what `origin` has stored, but not yet with its weights."""
         try:
-            return cls(p, logdir.assets())
+            return cls(p, assets)
         except UserError as error:
-            raise UserError(f"in {logdir.control}: {error}") from None
+            raise UserError(f"in {origin}: {error}") from None
 
     def load(self, logdir: Logdir, step: int, or_another: bool = False) -> int:
         """Returns the step. With `or_another`, a damaged checkpoint gives way to a whole one."""
         checkpoints, read = logdir.checkpoints, logdir.checkpoints.final_weights
         step, weights = checkpoints.first_whole(step, read) if or_another else (step, read(step))
-        checkpoints.restore(step, self.weights, weights)
+        restore(self.weights, weights.items(), checkpoints.prefix(step))
         return step
 
     def losses(self, corpus: Index, unusable: Mapping[int, str], lost: Lost) -> dict[str, float]:

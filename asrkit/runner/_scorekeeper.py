@@ -70,7 +70,7 @@ class Scorekeeper:
     @functools.cached_property
     def _model(self) -> Model:
         """Not the trainer's: scores come from what a checkpoint holds."""
-        return Model.of(self._logdir, self._p)
+        return Model.of(self._p, self._logdir.assets(), self._logdir.control)
 
     def _scores(self, job: ScoringJob) -> Scores:
         if job.folder not in self._opened:

@@ -59,7 +59,7 @@ def _set_aside(logdir: Logdir, step: int) -> None:
 def first_model(p: RunParams, logdir: Logdir, step: int) -> Model:
     """With the weights that a new run starts from, unless `step` is saved."""
     if step:
-        return Model.of(logdir, p)
+        return Model.of(p, logdir.assets(), logdir.control)
     tf.random.set_seed(p.train.seed)
     model = Model(p, logdir.assets())
     _muon.check(p.train, model.weights)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from asrkit._errors import UserError
 from asrkit.core._input import Assets
 from asrkit.core._recipe import RunParams
+from asrkit.runner._checkpoints import restore
 from asrkit.runner._logdir import Logdir
 from asrkit.runner._model import Model
 
@@ -34,20 +35,8 @@ class Source(abc.ABC):
 
     def model(self, p: RunParams) -> Model:
         """`p` is `params()`, perhaps with another search."""
-        assets = self.assets()
-        try:
-            model = Model(p, assets)
-        except UserError as error:
-            raise UserError(f"in {self.name}: {error}") from None
-        waiting = dict(model.weights)
-        for name, value in self.weights():
-            if name in waiting and waiting[name].shape == value.shape:
-                waiting.pop(name).assign(value)
-        for name, variable in waiting.items():
-            raise UserError(
-                f"{self.name} has no weight {name} of shape {variable.shape}. "
-                "Have the model's code or its settings changed since it was saved?"
-            )
+        model = Model.of(p, self.assets(), self.name)
+        restore(model.weights, self.weights(), self.name)
         return model
 
 

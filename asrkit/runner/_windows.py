@@ -74,8 +74,7 @@ def cut(
 def _first_pause(samples: Samples, rate: int) -> int | None:
     """Its middle, if that is past the first quarter."""
     step = rate // 50
-    blocks = samples[: len(samples) // step * step].reshape(-1, step)
-    decibels = 10 * np.log10(blocks.var(axis=1) + 1e-10)
+    decibels = loudness(samples, step)[step // 2 :: step]
     floor, peak = np.quantile(decibels, [0.1, 0.99])
     is_quiet = decibels < min(floor + _ABOVE_FLOOR_DECIBELS, peak - _BELOW_PEAK_DECIBELS)
     runs = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2) * step
