@@ -54,3 +54,12 @@ def dropout(x: tf.Tensor, rate: float, seed: Seed | None) -> tf.Tensor:
     if seed is None or rate == 0:
         return x
     return _fused.dropout(x, seed.tensor, int(rate * 2**32), 1 / (1 - rate))
+
+
+def residual(
+    x: tf.Tensor, y: tf.Tensor, rate: float, seed: Seed | None, share: float = 1
+) -> tf.Tensor:
+    """x + share * dropout(y), of [B, T, D], in one pass."""
+    if seed is None or rate == 0:
+        return x + (y if share == 1 else share * y)
+    return _fused.add_dropped(y, seed.tensor, x, int(rate * 2**32), share / (1 - rate))

@@ -10,7 +10,7 @@ from asrkit.core._padded import checked, within_bounds
 from asrkit.core._seed import fold
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers._attention import SelfAttention
-from asrkit.layers._basic import FeedForward, LayerNorm, dropout
+from asrkit.layers._basic import FeedForward, LayerNorm, dropout, residual
 from asrkit.layers._convolution import ConvolutionModule, Subsampling
 from asrkit.ops._plain_layers import Sight
 
@@ -169,18 +169,16 @@ class _Block(tf.Module):
     def _apply(
         self, x: tf.Tensor, lengths: tf.Tensor, sight: Sight, past: _Past, seed: Seed | None
     ) -> tuple[tf.Tensor, _Past]:
-        def dropped(y: tf.Tensor, number: int) -> tf.Tensor:
-            return dropout(y, self.p.dropout, fold(seed, number))
-
+        rate = self.p.dropout
         keys, frames = past
-        x += dropped(0.5 * self.feed_forward_in(x), 0)
+        x = residual(x, self.feed_forward_in(x), rate, fold(seed, 0), 0.5)
         for number in (1, 2):
             if self.p.convolution_first == (number == 1):
                 y, frames = self.convolution(Padded(x, lengths), frames)
             else:
                 y, keys = self.attention(Padded(x, lengths), sight, keys)
-            x += dropped(y, number)
-        x += dropped(0.5 * self.feed_forward_out(x), 3)
+            x = residual(x, y, rate, fold(seed, number))
+        x = residual(x, self.feed_forward_out(x), rate, fold(seed, 3), 0.5)
         if self.p.chunks and keys is not None:
             keys = keys[:, tf.maximum(tf.shape(keys)[1] - self.p.chunks.history, 0) :]
         return self.norm(x), _Past(keys, frames)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from asrkit.core import Padded, Seed, weight
 from asrkit.core._seed import fold
-from asrkit.layers._basic import Activation, FeedForward, LayerNorm, Linear, dropout
+from asrkit.layers._basic import Activation, FeedForward, LayerNorm, Linear, residual
 from asrkit.layers._convolution import ConvolutionModule
 from asrkit.ops import _fused
 from asrkit.ops._plain_layers import Sight, rotary_speeds, rotate, split_heads
@@ -70,7 +70,7 @@ class TransformerBlock(tf.Module):
         ]
         for number, (norm, module) in enumerate(modules):
             y = module(x if self._norm_is_after else norm(x))
-            x += dropout(y, self._rate, fold(seed, number))
+            x = residual(x, y, self._rate, fold(seed, number))
             x = norm(x) if self._norm_is_after else x
         return x
 
@@ -98,11 +98,9 @@ class ConformerBlock(tf.Module):
         self.norm = LayerNorm(p.dim)
 
     def __call__(self, x: tf.Tensor, lengths: tf.Tensor, seed: Seed | None) -> tf.Tensor:
-        def dropped(y: tf.Tensor, number: int) -> tf.Tensor:
-            return dropout(y, self._rate, fold(seed, number))
-
-        x += dropped(0.5 * self.feed_forward_in(x), 0)
-        x += dropped(self.attention(self.attention.norm(x), lengths), 1)
-        x += dropped(self.convolution(Padded(x, lengths))[0], 2)
-        x += dropped(0.5 * self.feed_forward_out(x), 3)
+        rate = self._rate
+        x = residual(x, self.feed_forward_in(x), rate, fold(seed, 0), 0.5)
+        x = residual(x, self.attention(self.attention.norm(x), lengths), rate, fold(seed, 1))
+        x = residual(x, self.convolution(Padded(x, lengths))[0], rate, fold(seed, 2))
+        x = residual(x, self.feed_forward_out(x), rate, fold(seed, 3), 0.5)
         return self.norm(x)

@@ -36,6 +36,15 @@ def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tenso
     return _at_any_rank(kernels().asrkit_dropout, x, seed, least=least, scale=scale)
 
 
+def add_dropped(
+    x: tf.Tensor, seed: tf.Tensor, onto: tf.Tensor, least: int, scale: float
+) -> tf.Tensor:
+    """Of [B, T, D]."""
+    if not _is_native(x):
+        return plain.add_dropped(x, seed, onto, least, scale)
+    return kernels().asrkit_add_dropped(x, seed, onto, least=least, scale=scale, threads=threads())
+
+
 def gated_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tensor:
     if not _is_native(x.values):
         return plain.gated_convolution(x, kernel, before)
@@ -140,6 +149,11 @@ def _strided_convolution_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
 @tf.RegisterGradient("AsrkitDropout")
 def _dropout_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
     return kernels().asrkit_dropout(up, op.inputs[1], **_attrs(op, "least", "scale")), None
+
+
+@tf.RegisterGradient("AsrkitAddDropped")
+def _add_dropped_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+    return *_dropout_gradient(op, up), up
 
 
 @tf.RegisterGradient("AsrkitGatedConvolution")

@@ -69,6 +69,12 @@ def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tenso
     return x * (tf.cast(kept, x.dtype) * scale)
 
 
+def add_dropped(
+    x: tf.Tensor, seed: tf.Tensor, onto: tf.Tensor, least: int, scale: float
+) -> tf.Tensor:
+    return onto + dropout(x, seed, least, scale)
+
+
 def _hash(x: tf.Tensor) -> tf.Tensor:
     """Of uint32. The factors are from Chris Wellons's hash prospector."""
     for bits, factor in ((16, 0x21F0AAAD), (15, 0x735A2D97)):

@@ -15,41 +15,55 @@ namespace {
 
 constexpr int64_t kCostPerThread = 1 << 17;
 
+// Each thread starts on a share of its own, and then helps with the others'. So from one kernel to
+// the next a thread tends to get the same rows, which are still in its cache.
 class Job {
  public:
   Job(int64_t count, int helpers, const std::function<void(int64_t)>& work)
-      : work_(work), count_(count), seats_(helpers) {
+      : work_(work), count_(count), shares_(helpers + 1) {
     std::fegetenv(&rounding_);
   }
 
-  void Help() {
-    if (seats_-- <= 0) return;
+  void Help(size_t seat) {
+    if (seat >= shares_.size()) return;
     std::fesetenv(&rounding_);  // TensorFlow's threads flush denormals to zero.
-    Drain();
+    Drain(seat);
   }
 
   // A helper that comes later finds nothing left, and so never touches `work_`.
   void Finish() {
-    Drain();
+    Drain(0);
     while (done_ < count_) std::this_thread::yield();
     if (error_) std::rethrow_exception(error_);
   }
 
  private:
-  void Drain() {
-    for (int64_t i = next_++; i < count_; i = next_++, ++done_) {
-      try {
-        work_(i);
-      } catch (...) {
-        if (!failed_.exchange(true)) error_ = std::current_exception();
+  struct alignas(64) Share {
+    std::atomic<int64_t> taken = 0;
+  };
+
+  void Drain(int64_t seat) {
+    const int64_t seats = shares_.size();
+    int64_t done = 0;
+    for (int64_t turn = 0; turn < seats; ++turn) {
+      const int64_t share = (seat + turn) % seats;
+      const int64_t first = count_ * share / seats, end = count_ * (share + 1) / seats;
+      for (int64_t i; (i = first + shares_[share].taken++) < end; ++done) {
+        try {
+          work_(i);
+        } catch (...) {
+          if (!failed_.exchange(true)) error_ = std::current_exception();
+        }
       }
     }
+    done_ += done;
   }
 
   const std::function<void(int64_t)>& work_;
   const int64_t count_;
   std::fenv_t rounding_;
-  std::atomic<int64_t> seats_, next_ = 0, done_ = 0;
+  std::vector<Share> shares_;
+  std::atomic<int64_t> done_ = 0;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
 };
@@ -60,7 +74,7 @@ class Pool {
   void Offer(std::shared_ptr<Job> job, int helpers) {
     {
       const std::lock_guard lock(mutex_);
-      for (; size_ < helpers; ++size_) std::thread([this] { Serve(); }).detach();
+      while (size_ < helpers) std::thread([this, seat = ++size_] { Serve(seat); }).detach();
       newest_ = std::move(job);
       ++offers_;
     }
@@ -68,7 +82,7 @@ class Pool {
   }
 
  private:
-  void Serve() {
+  void Serve(int seat) {
     using Clock = std::chrono::steady_clock;
     for (int64_t seen = 0;;) {
       // The next kernel tends to come sooner than a sleeping thread wakes.
@@ -79,7 +93,7 @@ class Pool {
       seen = offers_;
       const std::shared_ptr<Job> job = newest_;
       lock.unlock();
-      job->Help();
+      job->Help(seat);
     }
   }
 

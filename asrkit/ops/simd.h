@@ -8,13 +8,14 @@
 
 // Compiles a function once per instruction set, and picks one when the library loads.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define ASRKIT_ALSO_FOR(target) __attribute__((flatten, target_clones(target, "default")))
+#define ASRKIT_ALSO_FOR(...) __attribute__((flatten, target_clones(__VA_ARGS__, "default")))
 #else
-#define ASRKIT_ALSO_FOR(target)
+#define ASRKIT_ALSO_FOR(...)
 #endif
 #define ASRKIT_VECTORIZED_UNFUSED ASRKIT_ALSO_FOR("avx2")
 #if __GNUC__ >= 12
-#define ASRKIT_VECTORIZED ASRKIT_ALSO_FOR("arch=x86-64-v3")  // AVX2 with fused multiply-add.
+// AVX-512, and AVX2 with fused multiply-add.
+#define ASRKIT_VECTORIZED ASRKIT_ALSO_FOR("arch=x86-64-v4", "arch=x86-64-v3")
 #else
 #define ASRKIT_VECTORIZED ASRKIT_VECTORIZED_UNFUSED
 #endif

@@ -76,6 +76,12 @@ def test_layer_norm_activations_and_dropout(leading, dim):
     assert_equal_forms(lambda ops, x: ops.dropout(x, seed, 3 * 2**30, 1.5), shape)
 
 
+@pytest.mark.parametrize("shape", [[0, 1, 2], [2, 3, 5], [3, 211, 401]])
+def test_add_dropped(shape):
+    seed = tf.constant([3, -(2**40)], tf.int64)
+    assert_equal_forms(lambda ops, x, y: ops.add_dropped(x, seed, y, 2**30, 0.7), shape, shape)
+
+
 def test_xla_drops_the_same_values():
     (x,), seed = randoms([2, 30, 40]), tf.constant([-7, 2**50 + 1], tf.int64)
     compiled = tf.function(_fused.dropout, autograph=False, jit_compile=True)

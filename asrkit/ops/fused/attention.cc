@@ -57,6 +57,7 @@ ASRKIT_VECTORIZED void Rotate(const Inputs& in, Span frames, float direction, fl
   for (int64_t t = frames.begin; t < frames.end; ++t) {
     const float* x = from.From(t, 0).data;
     float* y = to + t * to_down;
+    for (int64_t i = 0; i < in.head_dim + 15; i += 16) __builtin_prefetch(x + 8 * from.down + i);
 #pragma omp simd
     for (int64_t i = 0; i < half; ++i) {
       const float cos = scale * in.cos[t * half + i];
@@ -109,18 +110,21 @@ class Head {
     Rotate(in, {0, length_}, 1, 1, Part(1), keys_.data(), size_);
   }
 
-  // `y` starts as zeros.
   void Forward(float* y) {
+    Clear({std::max(length_, in_.past), in_.frames}, y + OutputOf(0), in_.dim);
     ForEachBlock([&](Span queries, Span keys, Matrix shares) {
       Multiply({queries.size(), keys.size(), size_, shares, Part(2).From(keys.begin, 0),
                 y + OutputOf(queries.begin), in_.dim});
     });
   }
 
-  // `by_x` starts as zeros.
   void Backward(const float* upstream, float* by_x) {
     const int64_t down = 3 * in_.dim;
     by_x += row_ * in_.frames * down + column_;
+    Clear({0, in_.past}, by_x, down);
+    Clear({length_, in_.frames}, by_x, down);
+    Clear({length_, in_.frames}, by_x + in_.dim, down);
+    Clear({0, in_.frames}, by_x + 2 * in_.dim, down);
     std::vector<float> by_queries(queries_.size()), by_keys(keys_.size()), by_scores;
     ForEachBlock([&](Span queries, Span keys, Matrix shares) {
       const int64_t rows = queries.size(), columns = keys.size();
@@ -148,7 +152,7 @@ class Head {
 
  private:
   void ForEachBlock(const std::function<void(Span, Span, Matrix)>& use) const {
-    const int64_t block = std::clamp<int64_t>(in_.Widest() / 8 * 8, 16, 128);
+    const int64_t block = std::clamp<int64_t>(in_.Widest() / 8 * 8, 16, 256);
     std::vector<float> shares;
     for (int64_t first = in_.past; first < length_; first += block) {
       const Span queries{first, std::min(first + block, length_)};
@@ -163,6 +167,10 @@ class Head {
       }
       use(queries, keys, {shares.data(), keys.size()});
     }
+  }
+
+  void Clear(Span frames, float* head, int64_t down) const {
+    for (int64_t t = frames.begin; t < frames.end; ++t) std::fill_n(head + t * down, size_, 0.f);
   }
 
   // The queries, the keys or the values, as they came.
@@ -203,7 +211,6 @@ class Attention : protected Threaded {
     call.SetSize('T', in.frames - in.past);
     call.SetSize('D', in.dim);
     float* y = call.Output<float>("y");
-    std::fill_n(y, batch * (in.frames - in.past) * in.dim, 0.f);
     ParallelFor(batch * heads_, batch * in.Cost(), threads_,
                 [&](int64_t number) { Head(in, number).Forward(y); });
   }
@@ -226,7 +233,6 @@ struct AttentionGradient : Attention {
             "upstream must have the shape of the output");
     const float* up = call.Input<float>("upstream");
     float* by_x = call.Output<float>("by_x");
-    std::fill_n(by_x, batch * in.frames * 3 * in.dim, 0.f);
     ParallelFor(batch * heads_, 3 * batch * in.Cost(), threads_,
                 [&](int64_t number) { Head(in, number).Backward(up, by_x); });
   }

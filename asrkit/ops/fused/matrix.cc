@@ -28,24 +28,30 @@ auto Fastest() { return Portable; }
 
 int64_t Blocks(int64_t size, int64_t block) { return (size + block - 1) / block; }
 
-// The size of `count` nearly equal blocks, in whole tiles.
-int64_t BlockSize(int64_t size, int64_t count, int64_t tile) {
-  return Blocks(Blocks(size, count), tile) * tile;
-}
+// One side of a product, cut into nearly equal blocks of whole tiles.
+struct Cut {
+  int64_t size() const { return Blocks(Blocks(whole, wanted), tile) * tile; }
+  int64_t count() const { return Blocks(whole, size()); }
+  int64_t whole, tile, wanted;
+};
 
 }  // namespace
 
 void Multiply(const Product& whole, int threads) {
   static const auto multiply = Fastest();
   if (whole.rows == 0 || whole.columns == 0) return;
-  // A block's share of a and of out stays in the second-level cache.
-  constexpr int64_t kRows = 256, kColumns = 192;
-  const int64_t height = BlockSize(whole.rows, Blocks(whole.rows, kRows), 8);
-  const int64_t down = Blocks(whole.rows, height);
-  const int64_t wanted = std::max(Blocks(whole.columns, kColumns), Blocks(2 * threads - 1, down));
-  const int64_t width = BlockSize(whole.columns, wanted, 48), across = Blocks(whole.columns, width);
+  // A block's share of b and of out stays in the second-level cache.
+  Cut rows{whole.rows, 8, Blocks(whole.rows, 512)};
+  Cut columns{whole.columns, 48, Blocks(whole.columns, 192)};
+  // Of only a few blocks, each thread must get as many.
+  const auto blocks = [&] { return rows.count() * columns.count(); };
+  while (blocks() % threads && blocks() < 4 * threads &&
+         std::max(rows.size(), columns.size()) > 48) {
+    ++(columns.size() > rows.size() ? columns : rows).wanted;
+  }
+  const int64_t height = rows.size(), width = columns.size(), across = columns.count();
   const int64_t cost = whole.rows * whole.inner * whole.columns / 4;
-  ParallelFor(down * across, cost, threads, [&](int64_t block) {
+  ParallelFor(blocks(), cost, threads, [&](int64_t block) {
     const int64_t row = block / across * height, column = block % across * width;
     Product p = whole;
     p.rows = std::min(height, p.rows - row);

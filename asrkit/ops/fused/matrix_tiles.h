@@ -3,25 +3,38 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
+#include <vector>
 
 #include "matrix.h"
 
 namespace asrkit {
+
+inline void Transpose4x4(const float* from, int64_t from_down, float* to, int64_t to_down) {
+  typedef float Four __attribute__((vector_size(16)));
+  const auto low = [](Four a, Four b) { return Four{a[0], b[0], a[1], b[1]}; };
+  const auto high = [](Four a, Four b) { return Four{a[2], b[2], a[3], b[3]}; };
+  Four x[4];
+  for (int i = 0; i < 4; ++i) std::memcpy(x + i, from + i * from_down, sizeof(Four));
+  const Four a = low(x[0], x[2]), b = low(x[1], x[3]), c = high(x[0], x[2]), d = high(x[1], x[3]);
+  const Four y[] = {low(a, b), high(a, b), low(c, d), high(c, d)};
+  for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_down, y + i, sizeof(Four));
+}
 
 template <int kLanes, int kRows>
 class Tiles {
  public:
   static void Multiply(Product p) {
     const int64_t inner = p.inner, passes = std::max<int64_t>((inner + kDepth - 1) / kDepth, 1);
+    static thread_local std::vector<Line> room;
+    room.resize(std::max<size_t>(room.size(), kDepth * (p.columns / 16 + 1)));
+    float* const strips = room[0].floats;
     for (int64_t pass = 0; pass < passes; ++pass) {
       p.inner = inner * (pass + 1) / passes - inner * pass / passes;
-      for (int64_t column = 0; column < p.columns;) {
-        // One vector alone leaves the multipliers waiting, so four are taken as two and two.
-        const int64_t vectors = (p.columns - column + kLanes - 1) / kLanes;
-        column += vectors == 1                   ? Strip<1>(p, column)
-                  : vectors == 2 || vectors == 4 ? Strip<2>(p, column)
-                                                 : Strip<3>(p, column);
-      }
+      ForEachStrip(p, [&](auto vectors, int64_t column) {
+        Pack<vectors * kLanes>(p, column, strips + column * p.inner);
+      });
+      Pass(p, strips, pass + 1 < passes);
       p.a = p.a.From(0, p.inner);
       p.b = p.b.From(p.inner, 0);
       p.start = {p.out, p.out_down};
@@ -31,80 +44,145 @@ class Tiles {
  private:
   typedef float Vector __attribute__((vector_size(4 * kLanes)));
   typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-  static constexpr int64_t kDepth = 192;  // A strip of b this deep stays in the first-level cache.
+  struct alignas(64) Line {
+    float floats[16];
+  };
+  // A band of a stays in the first-level cache, and the strips of b in the second.
+  static constexpr int64_t kBand = 16, kDepth = 192;
 
-  // Returns its width.
-  template <int kVectors>
-  static int64_t Strip(const Product& p, int64_t column) {
-    constexpr int64_t kWidth = kVectors * kLanes;
-    const int64_t width = std::min(kWidth, p.columns - column);
-    alignas(Vector) float strip[kDepth * kWidth];
-    Pack<kWidth>(p.b.From(0, column), p.inner, width, strip);
-    for (int64_t row = 0; row < p.rows; row += kRows) {
-      const int64_t height = std::min<int64_t>(kRows, p.rows - row);
-      const Matrix start = p.start.data ? p.start.From(row, column) : p.start;
-      float* out = p.out + row * p.out_down + column;
-      if (height == kRows && width == kWidth) {
-        Tile<kVectors>(p.a.From(row, 0), kRows, p.inner, strip, start, out, p.out_down);
-        continue;
-      }
-      float edge[kRows * kWidth] = {};
-      for (int64_t i = 0; start.data && i < height; ++i) {
-        std::copy_n(start.From(i, 0).data, width, edge + i * kWidth);
-      }
-      Tile<kVectors>(p.a.From(row, 0), height, p.inner, strip, {edge, kWidth}, edge, kWidth);
-      for (int64_t i = 0; i < height; ++i) {
-        std::copy_n(edge + i * kWidth, width, out + i * p.out_down);
-      }
+  // A layer's operands are seldom in a cache already. So while it works, one tile of each band
+  // fetches the next band of a, and others fetch the next pass's b.
+  static void Pass(const Product& p, const float* strips, bool more) {
+    int64_t fetched = more && p.b.across == 1 ? 0 : p.columns;
+    for (int64_t row = 0, end; row < p.rows; row = end) {
+      end = std::min(row + kBand, p.rows);
+      int number = 0;
+      const auto ahead = [&]() -> Matrix {
+        if (++number == 1) {
+          const Matrix a = end < p.rows ? p.a.From(end, 0) : p.a.From(0, more ? p.inner : 0);
+          return {a.data, a.across == 1 ? a.down : a.across, a.across};
+        }
+        if (number % 2 == 0 || fetched >= p.columns) return {nullptr, 0};
+        return {p.b.From(p.inner, std::exchange(fetched, fetched + 16)).data, p.b.down, p.b.down};
+      };
+      ForEachStrip(p, [&](auto vectors, int64_t column) {
+        for (int64_t first = row; first < end; first += kRows) {
+          TileOrEdge<vectors>(p, first, column, strips + column * p.inner, ahead());
+        }
+      });
     }
-    return kWidth;
+  }
+
+  template <class Use>
+  static void ForEachStrip(const Product& p, Use use) {
+    for (int64_t column = 0; column < p.columns;) {
+      // One vector alone leaves the multipliers waiting, so four are taken as two and two.
+      const int64_t left = (p.columns - column + kLanes - 1) / kLanes;
+      const int64_t vectors = left == 4 ? 2 : std::min<int64_t>(left, 3);
+      if (vectors == 1) use(std::integral_constant<int, 1>(), column);
+      if (vectors == 2) use(std::integral_constant<int, 2>(), column);
+      if (vectors == 3) use(std::integral_constant<int, 3>(), column);
+      column += vectors * kLanes;
+    }
   }
 
   template <int64_t kWidth>
-  static void Pack(Matrix b, int64_t depth, int64_t width, float* strip) {
+  static void Pack(const Product& p, int64_t column, float* strip) {
+    const Matrix b = p.b.From(0, column);
+    const int64_t width = std::min(kWidth, p.columns - column), depth = p.inner;
     if (width < kWidth) std::fill_n(strip, depth * kWidth, 0.f);
-    if (b.across == 1 && width == kWidth) {
+    int64_t j = 0;
+    if (b.across == 1) {
+      const int64_t whole = j = width / kLanes * kLanes;
       for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t j = 0; j < kWidth; j += kLanes) {
-          At(strip + k * kWidth + j) = At(b.From(k, j).data);
+#pragma GCC unroll 3
+        for (int64_t at = 0; at < kWidth; at += kLanes) {
+          if (at < whole) At(strip + k * kWidth + at) = At(b.From(k, at).data);
         }
       }
-      return;
     }
-    for (int64_t j = 0; j < width; ++j) {
-#pragma GCC unroll 4
+    for (; b.down == 1 && depth >= 4 && j + 4 <= width; j += 4) {
+      for (int64_t k = 0; k < depth; k += 4) {
+        const int64_t first = std::min(k, depth - 4);
+        Transpose4x4(b.From(first, j).data, b.across, strip + first * kWidth + j, kWidth);
+      }
+    }
+    for (; j < width; ++j) {
       for (int64_t k = 0; k < depth; ++k) strip[k * kWidth + j] = *b.From(k, j).data;
     }
   }
 
   template <int kVectors>
-  static void Tile(Matrix a, int64_t height, int64_t depth, const float* strip, Matrix start,
-                   float* out, int64_t out_down) {
+  static void TileOrEdge(const Product& p, int64_t row, int64_t column, const float* strip,
+                         Matrix ahead) {
+    constexpr int64_t kWidth = kVectors * kLanes;
+    Product tile = p;
+    tile.rows = std::min<int64_t>(kRows, p.rows - row);
+    tile.columns = std::min(kWidth, p.columns - column);
+    tile.a = p.a.From(row, 0);
+    tile.out += row * p.out_down + column;
+    if (p.start.data) tile.start = p.start.From(row, column);
+    if (tile.rows == kRows && tile.columns == kWidth) {
+      return Tile<kVectors>(tile, strip, ahead);
+    }
+    float edge[kRows * kWidth], *out = tile.out;
+    if (p.start.data) {
+      std::fill_n(edge, kRows * kWidth, 0.f);
+      Copy<kWidth>(tile, tile.start, edge, kWidth);
+      tile.start = {edge, kWidth};
+    }
+    tile.out = edge, tile.out_down = kWidth;
+    Tile<kVectors>(tile, strip, ahead);
+    Copy<kWidth>(tile, {edge, kWidth}, out, p.out_down);
+  }
+
+  template <int64_t kWidth>
+  static void Copy(const Product& tile, Matrix from, float* to, int64_t to_down) {
+    for (int64_t i = 0; i < tile.rows; ++i) {
+#pragma omp simd
+      for (int j = 0; j < kWidth; ++j) {  // Masked moves cost less than a call to memcpy.
+        if (j < static_cast<int>(tile.columns)) to[i * to_down + j] = from.data[i * from.down + j];
+      }
+    }
+  }
+
+  template <int kVectors>
+  static void Tile(const Product& p, const float* strip, Matrix ahead) {
     Vector sums[kRows][kVectors];
     const float* rows[kRows];
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
-      rows[i] = a.From(std::min<int64_t>(i, height - 1), 0).data;
+      rows[i] = p.a.From(std::min<int64_t>(i, p.rows - 1), 0).data;
 #pragma GCC unroll 3
       for (int j = 0; j < kVectors; ++j) {
+        __builtin_prefetch(p.out + i * p.out_down + j * kLanes, 1);
         sums[i][j] = Vector{};
-        if (start.data) sums[i][j] = At(start.From(i, j * kLanes).data);
+        if (p.start.data) sums[i][j] = At(p.start.data + i * p.start.down + j * kLanes);
       }
     }
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < depth; ++k, strip += kVectors * kLanes) {
+    const int64_t across = p.a.across, depth = p.inner;
+    const auto add = [&](int64_t k) {
 #pragma GCC unroll 8
       for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 3
-        for (int j = 0; j < kVectors; ++j) {
-          sums[i][j] += rows[i][k * a.across] * At(strip + j * kLanes);
-        }
+        for (int j = 0; j < kVectors; ++j)
+          sums[i][j] += rows[i][k * across] * At(strip + j * kLanes);
       }
+      strip += kVectors * kLanes;
+    };
+    if (ahead.data) {
+      for (int64_t k = 0; k < depth; ++k) {
+        __builtin_prefetch(ahead.From(k & 15, k & ~15).data, 0, 2);
+        add(k);
+      }
+    } else {
+#pragma GCC unroll 2
+      for (int64_t k = 0; k < depth; ++k) add(k);
     }
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 3
-      for (int j = 0; j < kVectors; ++j) At(out + i * out_down + j * kLanes) = sums[i][j];
+      for (int j = 0; j < kVectors; ++j) At(p.out + i * p.out_down + j * kLanes) = sums[i][j];
     }
   }
 

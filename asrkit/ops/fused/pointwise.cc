@@ -64,11 +64,14 @@ inline uint32_t Hash(uint32_t x) {
   return (x ^ x >> 15) * 0x735a2d97;
 }
 
-ASRKIT_VECTORIZED void Drop(const float* x, uint32_t count, uint32_t first, uint32_t key,
-                            uint32_t least, float scale, float* y) {
+template <bool kAdds>
+ASRKIT_VECTORIZED void Drop(const float* x, const float* onto, uint32_t count, uint32_t first,
+                            uint32_t key, uint32_t least, float scale, float* y) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
-    y[i] = x[i] * (Hash(Hash(first + static_cast<uint32_t>(i)) ^ key) >= least ? scale : 0.f);
+    const float kept =
+        x[i] * (Hash(Hash(first + static_cast<uint32_t>(i)) ^ key) >= least ? scale : 0.f);
+    y[i] = kAdds ? onto[i] + kept : kept;
   }
 }
 
@@ -105,11 +108,14 @@ struct Gradient : Threaded {
 };
 
 // It is its own gradient, so no mask is stored.
+template <bool kAdds>
 class Dropout : Threaded {
  public:
   static Signature Describe() {
-    return {"AsrkitDropout",
-            {{"x", "float", "BTD"}, {"seed", "int64", "2"}},
+    std::vector<Port> inputs = {{"x", "float", "BTD"}, {"seed", "int64", "2"}};
+    if (kAdds) inputs.push_back({"onto", "float", "BTD"});
+    return {kAdds ? "AsrkitAddDropped" : "AsrkitDropout",
+            inputs,
             {{"y", "float", "BTD"}},
             {"least: int >= 0", "scale: float", "threads: int >= 1"}};
   }
@@ -123,10 +129,10 @@ class Dropout : Threaded {
       return Hash(Hash(seed) + (seed >> 32));
     };
     const uint32_t first = key(0), second = key(1);
-    const float* x = call.Input<float>("x");
+    const float *x = call.Input<float>("x"), *onto = kAdds ? call.Input<float>("onto") : x;
     float* y = call.Output<float>("y");
     InPieces(call, threads_, [&](int64_t at, int64_t count) {
-      Drop(x + at, count, first + at, second, least_, scale_, y + at);
+      Drop<kAdds>(x + at, onto + at, count, first + at, second, least_, scale_, y + at);
     });
   }
 
@@ -137,7 +143,7 @@ class Dropout : Threaded {
 
 [[maybe_unused]] const bool registered =
     Register<Activation<Swish>>() && Register<Gradient<Swish>>() && Register<Activation<Gelu>>() &&
-    Register<Gradient<Gelu>>() && Register<Dropout>();
+    Register<Gradient<Gelu>>() && Register<Dropout<false>>() && Register<Dropout<true>>();
 
 }  // namespace
 }  // namespace asrkit
