@@ -37,7 +37,7 @@ struct Result {
 // A sequence of tokens in a few bytes, so that most can be pruned before they are spelled out.
 struct Prefix {
   Prefix Then(int32_t token, const Fusion& fusion) const {
-    Prefix next = {HashWith(token), state, bonus};
+    Prefix next = {HashWith(token), state, bonus, hash};
     next.bonus += fusion.Extend(next.state, token);
     return next;
   }
@@ -46,6 +46,7 @@ struct Prefix {
   uint64_t hash;
   Fusion::State state;
   double bonus;  // From the fusion.
+  uint64_t parent_hash = 0;
 };
 
 inline Prefix EmptyPrefix(const Fusion& fusion) { return {0x243f6a8885a308d3, fusion.Start(), 0}; }
@@ -62,6 +63,7 @@ template <class T>
 void KeepBest(std::vector<T>& items, size_t count, const Fusion& fusion) {
   count = std::min(count, items.size());
   std::vector<std::pair<double, size_t>> order;  // The index keeps equals in their order.
+  order.reserve(items.size());
   for (size_t i = 0; i < items.size(); ++i) order.emplace_back(-FirmScore(items[i], fusion), i);
   const auto half = order.begin() + count / 2, end = order.begin() + count;
   std::nth_element(order.begin(), half, order.end());
@@ -69,6 +71,7 @@ void KeepBest(std::vector<T>& items, size_t count, const Fusion& fusion) {
   std::nth_element(half, end, order.end());
   std::sort(order.begin(), end);
   std::vector<T> kept;
+  kept.reserve(count);
   for (size_t i = 0; i < count; ++i) kept.push_back(std::move(items[order[i].second]));
   items = std::move(kept);
 }

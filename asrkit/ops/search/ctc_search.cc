@@ -1,9 +1,8 @@
 #include "frame_search.h"
 
 namespace asrkit {
-namespace {
 
-struct Candidate {
+struct CtcSearch::Candidate {
   double Score() const { return LogSum(after_blank, after_token) + prefix.bonus; }
 
   Prefix prefix;
@@ -14,51 +13,78 @@ struct Candidate {
   int32_t token;
 };
 
-}  // namespace
-
 void CtcSearch::Step(const float* log_probs) {
   if (IsGreedy()) return StepGreedily(log_probs);
+  const size_t count = beam_.size();
   std::vector<Candidate> candidates;
-  std::unordered_map<uint64_t, size_t> places;
+  std::vector<double> acoustic(count);
+  std::vector<std::pair<uint64_t, size_t>> places(count);
+  candidates.reserve(4 * count);
   double worst = -kLogZero;
-  for (size_t i = 0; i < beam_.size(); ++i) {
+  for (size_t i = 0; i < count; ++i) {
     const Hypothesis& each = beam_[i];
-    candidates.push_back({each.prefix, each.Acoustic() + log_probs[kBlankToken],
+    acoustic[i] = each.Acoustic();
+    candidates.push_back({each.prefix, acoustic[i] + log_probs[kBlankToken],
                           each.after_token + log_probs[Recent(each.tokens, 0)], i, kBlankToken});
-    places[each.prefix.hash] = i;
+    places[i] = {each.prefix.hash, i};
     worst = std::min(worst, FirmScore(candidates[i], *fusion_));
   }
-  const double least = beam_.size() == options_.size ? worst : kLogZero / 2;
+  const double least = count == options_.size ? worst : kLogZero / 2;
+  std::sort(places.begin(), places.end());
+  const auto place_of = [&](uint64_t hash) {
+    const auto found = std::lower_bound(places.begin(), places.end(), std::pair(hash, size_t{0}));
+    return found != places.end() && found->first == hash ? found->second : count;
+  };
+  const auto reach = [&](size_t i, int32_t last, int32_t token) {
+    return (token == last ? beam_[i].after_blank : acoustic[i]) + log_probs[token];
+  };
 
   const std::vector<int32_t> tokens = LikelyTokens(log_probs, *fusion_, options_.size);
-  for (size_t i = 0; i < beam_.size(); ++i) {
-    const Hypothesis& each = beam_[i];
-    const double acoustic = each.Acoustic();
+  for (size_t i = 0; i < count; ++i) {
+    Hypothesis& each = beam_[i];
     const int32_t last = Recent(each.tokens, 0);
+    if (const size_t parent = place_of(each.prefix.parent_hash);
+        parent < count && std::count(tokens.begin(), tokens.end(), last)) {
+      Candidate& same = candidates[i];
+      const double reached = reach(parent, Recent(beam_[parent].tokens, 0), last);
+      if (reached > LogSum(same.after_blank, same.after_token))
+        same.parent = parent, same.token = last;
+      same.after_token = LogSum(same.after_token, reached);
+    }
+    each.gains.resize(fusion_->vocabulary(), NAN);
     for (const int32_t token : tokens) {
-      const double reached = (token == last ? each.after_blank : acoustic) + log_probs[token];
-      if (const auto place = places.find(each.prefix.HashWith(token)); place != places.end()) {
-        Candidate& same = candidates[place->second];
-        if (reached > LogSum(same.after_blank, same.after_token))
-          same.parent = i, same.token = token;
-        same.after_token = LogSum(same.after_token, reached);
-      } else if (const Prefix next = each.prefix.Then(token, *fusion_);
-                 reached + next.bonus > least) {
-        candidates.push_back({next, kLogZero, reached, i, token});
+      if (std::isnan(each.gains[token])) {
+        Fusion::State state = each.prefix.state;
+        each.gains[token] = fusion_->Extend(state, token);
+      }
+      const double reached = reach(i, last, token);
+      if (reached + (each.prefix.bonus + each.gains[token]) > least &&
+          place_of(each.prefix.HashWith(token)) == count) {
+        candidates.push_back({each.prefix.Then(token, *fusion_), kLogZero, reached, i, token});
       }
     }
   }
-
   KeepBest(candidates, options_.size, *fusion_);
+  Keep(candidates, log_probs);
+}
+
+void CtcSearch::Keep(const std::vector<Candidate>& best, const float* log_probs) {
   std::vector<Hypothesis> beam;
-  for (const Candidate& each : candidates) {
-    Tokens spelled = beam_[each.parent].tokens;
-    if (each.token != kBlankToken) {
-      spelled.push_back({each.token, time_, time_, log_probs[each.token]});
-    } else if (each.after_token > each.after_blank) {
-      Repeat(spelled, log_probs[Recent(spelled, 0)]);
-    }
-    beam.push_back({each.prefix, each.after_blank, each.after_token, std::move(spelled)});
+  beam.reserve(best.size());
+  for (const Candidate& each : best) {
+    beam.push_back({each.prefix, each.after_blank, each.after_token, {}});
+    if (each.token == kBlankToken) continue;
+    const Tokens& before = beam_[each.parent].tokens;
+    beam.back().tokens.reserve(before.size() + 1);
+    beam.back().tokens = before;
+    beam.back().tokens.push_back({each.token, time_, time_, log_probs[each.token]});
+  }
+  // Only now can those that add no token take what is theirs.
+  for (size_t i = 0; i < best.size(); ++i) {
+    if (best[i].token != kBlankToken) continue;
+    Tokens& tokens = beam[i].tokens = std::move(beam_[best[i].parent].tokens);
+    beam[i].gains = std::move(beam_[best[i].parent].gains);
+    if (best[i].after_token > best[i].after_blank) Repeat(tokens, log_probs[Recent(tokens, 0)]);
   }
   beam_ = std::move(beam);
 }

@@ -33,6 +33,7 @@ class FrameSearch {
     Prefix prefix;
     double after_blank, after_token;  // Log sums over the alignments that end so.
     Tokens tokens;                    // Those that follow `settled_`.
+    std::vector<float> gains = {};    // CTC keeps what the fusion adds for each next token.
   };
 
   // Replaces `beam_`, best first.
@@ -59,7 +60,10 @@ class CtcSearch : public FrameSearch {
   using FrameSearch::FrameSearch;
 
  private:
+  struct Candidate;
+
   void Step(const float* log_probs) override;
+  void Keep(const std::vector<Candidate>& best, const float* log_probs);
   void StepGreedily(const float* log_probs);
   void Repeat(Tokens& tokens, float log_prob) const;
   int64_t FrameSize() const override { return fusion_->vocabulary(); }
