@@ -55,9 +55,9 @@ def windows(shares: Padded, label_lengths: tf.Tensor, size: int) -> tf.Tensor:
 
 def pruned_loss(logits: Padded, places: tf.Tensor, labels: Padded) -> tf.Tensor:
     """From the logits [B, T, size, V] at `places`."""
-    log_probs, ids = log_softmax(logits.values), _next_ids(labels)
-    of_labels = tf.gather(log_probs, tf.gather(ids, places, batch_dims=1), batch_dims=3)
-    moves = tf.stack([log_probs[..., BLANK], of_labels], 3)
+    ids = _next_ids(labels)
+    pairs = tf.gather(tf.stack([tf.fill(tf.shape(ids), BLANK), ids], 2), places, batch_dims=1)
+    moves = tf.gather(log_softmax(logits.values), pairs, batch_dims=3)
     size, offsets = tf.shape(places)[2], tf.range(tf.shape(ids)[1]) - places[:, :, :1]
     spread = tf.gather(moves, tf.clip_by_value(offsets, 0, size - 1), batch_dims=2)
     spread = tf.where(tf.expand_dims((offsets >= 0) & (offsets < size), 3), spread, IMPOSSIBLE)
