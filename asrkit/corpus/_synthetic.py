@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from asrkit import _files
 from asrkit._errors import UserError
+from asrkit._parallel import in_parallel
 from asrkit.corpus._dataset import Data, Dataset
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts
@@ -55,8 +56,8 @@ class SyntheticDigits(Dataset):
         subset.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=subset.parent) as scratch:
             partial = Path(scratch, "partial")
-            for voice in tqdm(voices, "Composing", unit="voice", leave=False, disable=None):
-                self._write_voice(voice, partial / voice["name"] / "0")
+            written = in_parallel(lambda x: self._write_voice(x, partial / x["name"] / "0"), voices)
+            list(tqdm(written, "Composing", len(voices), unit="voice", leave=False, disable=None))
             try:
                 partial.rename(subset)
             except OSError:
