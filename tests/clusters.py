@@ -98,7 +98,7 @@ def failure(process, status=1):
 
 def assert_same_training(logdir, other):
     def repeatable(lines):
-        return [line | {"audio_seconds_per_second": 0} for line in lines]
+        return [line | {"audio_seconds_per_second": 0, "input_wait_share": 0} for line in lines]
 
     assert saved(logdir) == saved(other) > 0
     assert repeatable(metrics(logdir)) == repeatable(metrics(other))

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -82,6 +83,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="`key : value` lines, applied before --model_params_override",
     )
+    parser.add_argument(
+        "--profile_steps",
+        type=_steps,
+        default=range(0),
+        metavar="FIRST-LAST",
+        help="record a profile of these training steps for TensorBoard, such as 10-12",
+    )
     devices = parser.add_argument_group("devices (default: every visible GPU, else the CPU)")
     devices.add_argument("--run_locally", choices=["cpu", "gpu"], help="the kind of device")
     devices.add_argument("--worker_gpus", type=_count(0), metavar="N", help="the first N GPUs")
@@ -106,6 +114,13 @@ def _count(least: int) -> Callable[[str], int]:
     return parse
 
 
+def _steps(text: str) -> range:
+    found = re.fullmatch(r"([1-9][0-9]{0,11})(?:-([0-9]{1,12}))?", text)
+    if not (steps := found and range(int(found[1]), int(found[2] or found[1]) + 1)):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a step nor steps such as 10-12")
+    return steps
+
+
 def _jobs_and_cluster(flags: argparse.Namespace) -> tuple[Jobs, Cluster | None]:
     """A job that does not train may be given the cluster's flags, and has no use for them."""
     jobs = None if flags.job is None else parse_jobs(flags.job)
@@ -116,6 +131,8 @@ def _jobs_and_cluster(flags: argparse.Namespace) -> tuple[Jobs, Cluster | None]:
     jobs = jobs or default_jobs(cluster)
     if jobs.trainer and cluster and cluster.role == "evaluator":
         raise UserError(f"TF_CONFIG makes this process an evaluator, but --job is {flags.job}")
+    if flags.profile_steps and not (jobs.trainer and flags.mode in ("sync", "async")):
+        raise UserError("--profile_steps is for a job that trains")
     return jobs, cluster if jobs.trainer else None
 
 
@@ -158,7 +175,7 @@ def _run(flags: argparse.Namespace) -> None:
         overrides.insert(0, inherited(recipe, overrides, logdir))
         role = f", as {cluster.describe()}" if cluster else ""
         _log.info("Running %s on %s%s", flags.model, devices.description, role)
-        Run(recipe, overrides, jobs, logdir, data).run(devices, cluster)
+        Run(recipe, overrides, jobs, logdir, data).run(devices, cluster, flags.profile_steps)
 
 
 def _params_to_inspect(

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from asrkit.core import Metric
-from asrkit.core._input import Feed, Lost
+from asrkit.core._input import Feed, Lost, Step
 from asrkit.core._recipe import RunParams
 from asrkit.runner._devices import Replicas
 from asrkit.runner._gradients import Gradients
 from asrkit.runner._model import Model
 from asrkit.runner._optimizer import Optimizer, rates
+from asrkit.runner._stopwatch import Stopwatch, Timing
 
 _STEPS_TO_DOUBLE_SCALE = 1000
 
@@ -43,6 +44,13 @@ class Outcome(NamedTuple):
     is_finite: bool
     audio_seconds: float
     epochs: float
+    timing: Timing
+
+    @staticmethod
+    def from_json(fields: list[Any]) -> "Outcome":
+        pairs, is_finite, audio_seconds, epochs, timing = fields
+        metrics = {name: Metric(*pair) for name, pair in pairs.items()}
+        return Outcome(metrics, is_finite, audio_seconds, epochs, Timing(*timing))
 
 
 class Learner(abc.ABC):
@@ -60,9 +68,15 @@ class Learner(abc.ABC):
 
 class SyncLearner(Learner):
     def __init__(
-        self, p: RunParams, model: Model, feed: Feed, lost: Lost, replicas: Replicas
+        self,
+        p: RunParams,
+        model: Model,
+        feed: Feed,
+        lost: Lost,
+        replicas: Replicas,
+        watch: Stopwatch,
     ) -> None:
-        self._p, self._feed, self._lost = p.train, feed, lost
+        self._p, self._feed, self._lost, self._watch = p.train, feed, lost, watch
         self._gradients, strategy = Gradients(p, model, replicas), replicas.strategy
         with strategy.scope():
             optimizer = Optimizer(p.train, model.weights)
@@ -72,10 +86,14 @@ class SyncLearner(Learner):
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome, None, None]:
         self._gradients.rehearse(self._feed.costliest())
         with contextlib.closing(self._feed.steps(numbers, self._lost)) as steps:
-            for number, step in enumerate(steps, numbers.start + 1):
-                values, metrics, is_finite = self._gradients.compute(step, number, skips.loss_scale)
-                if values is not None:
-                    schedule = (*rates(self._p, number), number - skips.total)
-                    self._update(values, *(tf.constant(each, tf.float32) for each in schedule))
-                del values  # It is as large as the model.
-                yield Outcome(metrics, is_finite, step.audio_seconds, step.epochs)
+            for number in range(numbers.start + 1, numbers.stop + 1):
+                with self._watch.step(number, steps) as step:
+                    metrics, is_finite = self._learn(step, number, skips)
+                yield Outcome(metrics, is_finite, step.audio_seconds, step.epochs, self._watch.last)
+
+    def _learn(self, step: Step, number: int, skips: Skips) -> tuple[dict[str, Metric], bool]:
+        values, metrics, is_finite = self._gradients.compute(step, number, skips.loss_scale)
+        if values is not None:
+            schedule = (*rates(self._p, number), number - skips.total)
+            self._update(values, *(tf.constant(each, tf.float32) for each in schedule))
+        return metrics, is_finite

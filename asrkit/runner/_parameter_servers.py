@@ -17,7 +17,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._errors import RunError
-from asrkit.core import Metric, TrainParams
+from asrkit.core import TrainParams
 from asrkit.runner import _freezing
 from asrkit.runner._learner import Learner, Outcome, Skips
 from asrkit.runner._model import count_parameters
@@ -156,12 +156,7 @@ class Board:
 
     def receive(self) -> list[Outcome | int]:
         reports = [json.loads(each) for each in self._session.run(self._receive)]
-        return [
-            each
-            if isinstance(each, int)
-            else Outcome({name: Metric(*pair) for name, pair in each[0].items()}, *each[1:])
-            for each in reports
-        ]
+        return [each if isinstance(each, int) else Outcome.from_json(each) for each in reports]
 
     def close(self) -> None:
         self._session.run(self._close)

@@ -51,11 +51,11 @@ class Run:
         self._reported: object = None
         self._has_locks = False
 
-    def run(self, devices: Devices, cluster: Cluster | None) -> None:
+    def run(self, devices: Devices, cluster: Cluster | None, profiled: range) -> None:
         jobs, logdir = self._jobs, self._logdir
         with contextlib.ExitStack() as locks:
             if jobs.trainer:
-                self._train(devices, cluster, locks)
+                self._train(devices, cluster, profiled, locks)
             elif logdir.params_file.exists() or not self._other_search():
                 self._lock_other_jobs(locks)  # Otherwise its folder depends on the run to come.
             if jobs.controller or jobs.following:
@@ -65,14 +65,18 @@ class Run:
             _log.info("The run is in %s", logdir.path)
 
     def _train(
-        self, devices: Devices, cluster: Cluster | None, locks: contextlib.ExitStack
+        self,
+        devices: Devices,
+        cluster: Cluster | None,
+        profiled: range,
+        locks: contextlib.ExitStack,
     ) -> None:
         logdir, leads = self._logdir, cluster is None or cluster.leads
         if logdir.checkpoints.steps():
             _settings.refuse_changes(logdir, self._p, _settings.FREE_ON_RESUME)
         if leads and is_locked(logdir.train):  # Before it can disturb that one's cluster.
             raise refusal(logdir.train, "trainer")
-        training = Training(self._p, logdir, devices, cluster)
+        training = Training(self._p, logdir, devices, cluster, profiled)
         with training.joined():
             if cluster is None or leads or cluster.role != "ps":
                 self._index_datasets()

@@ -16,6 +16,7 @@ from asrkit import _files
 from asrkit._errors import RunError
 from asrkit._files import AnyPath
 from asrkit.runner._logdir import Logdir
+from asrkit.runner._stopwatch import Timing
 
 _log = logging.getLogger(__name__)
 _proto = tf.compat.v1
@@ -89,11 +90,12 @@ class Progress:
             disable=None,
             smoothing=0,
         )
-        self._audio_seconds = 0.0
+        self._audio_seconds, self._timing = 0.0, Timing()
         self._began = self._last_summary = time.monotonic()
         self._last_line = -float("inf")
 
-    def advance(self, audio_seconds: float) -> None:
+    def advance(self, audio_seconds: float, timing: Timing) -> None:
+        self._timing = self._timing.plus(timing)
         self._audio_seconds += audio_seconds
         self._bar.update()
 
@@ -107,9 +109,13 @@ class Progress:
     def summarise(self, step: int, scalars: Mapping[str, float]) -> None:
         now = time.monotonic()
         speed = self._audio_seconds / (now - self._last_summary)
-        self._audio_seconds, self._last_summary = 0.0, now
+        pace = {
+            "audio_seconds_per_second": speed,
+            "input_wait_share": self._timing.input_wait_share,
+        }
+        self._audio_seconds, self._timing, self._last_summary = 0.0, Timing(), now
         for file in self._files:
-            file.write(step, {**scalars, "audio_seconds_per_second": speed})
+            file.write(step, {**scalars, **pace})
 
         loss = scalars.get("loss", math.nan)  # There is none if every step was skipped.
         status, end = f"loss {loss:.4g}, {speed:.0f}x real time", self._steps.stop

@@ -13,6 +13,7 @@ from asrkit import _files
 from asrkit._errors import Interrupted, RunError
 from asrkit.core._recipe import RunParams
 from asrkit.runner import _controller
+from asrkit.runner._checkpoints import restore
 from asrkit.runner._devices import Replicas
 from asrkit.runner._learner import Learner, Outcome, Skips
 from asrkit.runner._logdir import Logdir, Scores, read_values
@@ -40,7 +41,7 @@ class Trainer:
         self._skips = Skips()
         if step:
             saved = logdir.checkpoints.read(step)
-            logdir.checkpoints.restore(step, learner.variables, saved)
+            restore(learner.variables, saved.items(), logdir.checkpoints.prefix(step))
             self._window = Means(json.loads(saved["metrics"]))
             self._skips = Skips(**json.loads(saved.get("skips", "{}")))
 
@@ -79,7 +80,7 @@ class Trainer:
             for outcome in outcomes:
                 if outcome:
                     self._count(outcome)
-                    progress.advance(outcome.audio_seconds)
+                    progress.advance(outcome.audio_seconds, outcome.timing)
                 last, signal = self._agree()
                 due = self._step % p.summary_interval_steps == 0
                 if outcome and (last or due):

@@ -21,6 +21,7 @@ from asrkit.runner._model import Model
 from asrkit.runner._parameter_servers import LINGER_SECONDS, Board, ServerLearner, Shards, serve
 from asrkit.runner._peers import Peers, require_free_port
 from asrkit.runner._signals import StopSignals
+from asrkit.runner._stopwatch import Stopwatch
 from asrkit.runner._trainer import Trainer
 
 _log = logging.getLogger(__name__)
@@ -28,10 +29,18 @@ _log = logging.getLogger(__name__)
 
 class Training:
     def __init__(
-        self, p: RunParams, logdir: Logdir, devices: Devices, cluster: Cluster | None
+        self,
+        p: RunParams,
+        logdir: Logdir,
+        devices: Devices,
+        cluster: Cluster | None,
+        profiled: range,
     ) -> None:
         """Opens this process's port. It must come before TensorFlow runs anything."""
         self._p, self._logdir, self._cluster = p, logdir, cluster
+        self._profiled = profiled
+        folder = f"profile-{cluster.task}" if cluster else "profile"
+        self._watch = Stopwatch(profiled, logdir.train / folder)
         self._was_finished = self._is_finished()  # Then no peer of an asynchronous run would wait.
         if cluster and cluster.listens:
             require_free_port(cluster)
@@ -49,6 +58,7 @@ class Training:
         """Within this block, the loss of a peer ends the process."""
         cluster, p = self._cluster, self._p.train
         with contextlib.ExitStack() as stack:
+            stack.callback(self._watch.close)
             if cluster and not cluster.servers:
                 stack.enter_context(Peers(cluster, p.peer_seconds).watched())
             elif cluster and not self._was_finished:
@@ -79,10 +89,19 @@ class Training:
     def _is_finished(self) -> bool:
         return self._logdir.is_finished(self._p.train)
 
+    def _check_profiled(self, saved: int) -> None:
+        """Only a warning, so that the same command can still resume."""
+        chosen, last = self._profiled, self._p.train.max_steps
+        if chosen and (chosen[-1] <= saved or chosen[0] > last):
+            _log.warning(
+                "--profile_steps records nothing: this run goes from step %d to %d", saved, last
+            )
+
     def _in_step(self, corpus: Index, after_checkpoint: Callable[[], None]) -> None:
         p, logdir, replicas = self._p, self._logdir, self._replicas
         step = _set_up.prepare(p, logdir, corpus) if replicas.host == 0 else 0
         step = int(replicas.gather(step)[0])
+        self._check_profiled(step)
         if replicas.hosts > 1:
             own = _set_up.fingerprint(p, logdir, corpus)
             own |= {"number of devices": replicas.devices, "kind of device": replicas.kind == "CPU"}
@@ -94,7 +113,7 @@ class Training:
         feed, lost = self._feed(model, corpus, share)
         if replicas.host == 0 and not step:
             _set_up.describe(p, logdir, model, feed)
-        learner = SyncLearner(p, model, feed, lost, replicas)
+        learner = SyncLearner(p, model, feed, lost, replicas, self._watch)
         Trainer(p, logdir, step, learner, replicas).run(after_checkpoint)
 
     def _as_first_server(
@@ -102,6 +121,7 @@ class Training:
     ) -> None:
         p, logdir = self._p, self._logdir
         step = _set_up.prepare(p, logdir, corpus)
+        self._check_profiled(step)
         model = _set_up.first_model(p, logdir, step)
         feed, _ = self._feed(model, corpus, Share())
         if not step:
@@ -131,7 +151,7 @@ class Training:
             return
         _require_same(_set_up.fingerprint(p, logdir, corpus), notice["fingerprint"], "ps 0")
         with replicas.strategy.scope():
-            model = Model.of(logdir, p)
+            model = Model.of(p, logdir.assets(), logdir.control)
         feed, lost = self._feed(model, corpus, Share(devices=replicas.devices, static=self._xla))
         shards, skips = Shards(cluster.servers, p.train, model.weights), Skips()
         gradients = Gradients(p, model, replicas)
@@ -147,19 +167,21 @@ class Training:
         _log.info("Training from step %d. ps 0 shows the progress.", updates)
         look_at = 0.0
         with contextlib.closing(feed.steps(numbers, lost)) as steps:
-            for number, step in zip(numbers, steps, strict=True):
-                if board.is_closed:
-                    return
-                assign({name: tf.constant(each) for name, each in shards.weights().items()})
-                values, metrics, is_finite = gradients.compute(step, number + 1, skips.loss_scale)
-                skips.count(is_finite)
-                if board.is_closed:
-                    return
-                if values is not None:
-                    own = replicas.strategy.experimental_local_results(values)[0]
-                    updates = max(updates, board.notice()["step"]) + 1  # The notice may lag.
-                    shards.update(own.numpy(), updates)
-                board.send(Outcome(metrics, is_finite, step.audio_seconds, step.epochs))
+            for number in numbers:
+                with self._watch.step(number + 1, steps) as step:
+                    if board.is_closed:
+                        return
+                    assign({name: tf.constant(each) for name, each in shards.weights().items()})
+                    values, metrics, finite = gradients.compute(step, number + 1, skips.loss_scale)
+                    skips.count(finite)
+                    if board.is_closed:
+                        return
+                    if values is not None:
+                        own = replicas.strategy.experimental_local_results(values)[0]
+                        updates = max(updates, board.notice()["step"]) + 1  # The notice may lag.
+                        shards.update(own.numpy(), updates)
+                timing = self._watch.last
+                board.send(Outcome(metrics, finite, step.audio_seconds, step.epochs, timing))
                 if time.monotonic() > look_at:
                     after_checkpoint()
                     look_at = time.monotonic() + 1
