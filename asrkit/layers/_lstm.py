@@ -8,7 +8,7 @@ from asrkit.core import Layer, Padded, Seed, weight
 from asrkit.core._padded import checked, within_bounds
 from asrkit.core._seed import fold
 from asrkit.hyperparams import Define
-from asrkit.layers._basic import LayerNorm, Linear, dropout
+from asrkit.layers._basic import LayerNorm, Linear, residual
 from asrkit.layers._convolution import Subsampling
 
 
@@ -42,8 +42,8 @@ class BiLstm(Layer):
     def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
         x, _ = self.subsampling(within_bounds(checked(x, "features", self.input_dim)))
         for number, block in enumerate(self.blocks):
-            added = dropout(block(x), self.p.dropout, fold(seed, number))
-            x = Padded(block.norm(x.values + added), x.lengths)
+            added = residual(x.values, block(x), self.p.dropout, fold(seed, number))
+            x = Padded(block.norm(added), x.lengths)
         return x
 
     def _cost(self, frames: Any) -> Any:

@@ -10,7 +10,7 @@ from asrkit.core._seed import fold
 from asrkit.hyperparams import Define
 from asrkit.layers import LayerNorm, Linear, dropout
 from asrkit.layers._attention import SelfAttention
-from asrkit.layers._basic import FeedForward
+from asrkit.layers._basic import FeedForward, residual
 from asrkit.ops._plain_layers import (
     Sight,
     angles,
@@ -92,8 +92,8 @@ class _Block(tf.Module):
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         batch, time, _ = tf.unstack(tf.shape(x))
         y, past = self.attention(Padded(x, tf.fill([batch], time)), Sight(chunk=1), past)
-        x += dropout(y, self.p.dropout, fold(seed, "tokens"))
+        x = residual(x, y, self.p.dropout, fold(seed, "tokens"))
         (query,) = split_heads(self.query(self.norm(x)), 1, self.p.num_heads)
         y, shares = attend(query, *source)
-        x += dropout(self.output(y), self.p.dropout, fold(seed, "frames"))
-        return x + dropout(self.feed_forward(x), self.p.dropout, fold(seed, "own")), past, shares
+        x = residual(x, self.output(y), self.p.dropout, fold(seed, "frames"))
+        return residual(x, self.feed_forward(x), self.p.dropout, fold(seed, "own")), past, shares
