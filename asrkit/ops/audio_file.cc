@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "audio_header.h"
+#include "flac.h"
 #include "quiet.h"
 #include "record.h"
 
@@ -207,6 +208,9 @@ std::string DamagedAfter(int64_t frames) {
 }
 
 Recording Decode(const Sndfile& sndfile, const Bytes& bytes, const Clip& clip) {
+  if (clip.start < 0 && clip.count < 0 && clip.channel <= 0) {
+    if (auto whole = Flac::Read(bytes)) return std::move(*whole);
+  }
   AudioFile file(sndfile, bytes);
   const int64_t channels = file.info.channels, start = std::max<int64_t>(clip.start, 0);
   if (clip.channel >= channels)

@@ -1,7 +1,7 @@
 // Decodes audio, for the index and for the batches alike. Nothing here needs TensorFlow.
 //
 // The decoder is the libsndfile that the soundfile package ships, loaded at run time, so that the
-// build needs no system library.
+// build needs no system library. flac.h has a shortcut.
 #pragma once
 
 #include <memory>
