@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h */*.cc */*.h) examples/*/*.cc)
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
-.PHONY: install demo test lint format clean
+.PHONY: install demo test bench lint format clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install
 
@@ -19,6 +19,12 @@ demo: .venv/.installed
 
 test: install .venv/.extra-test
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# asrkit beside its peers, on an idle machine. About 20 minutes; ONLY='fbank ctc_loss' picks some.
+TORCH_PYTHON ?= .venv-torch/bin/python
+bench: .venv/.installed $(TORCH_PYTHON)
+	TORCH_PYTHON=$(TORCH_PYTHON) ASRKIT_DATA=$(or $(ASRKIT_DATA),$(wildcard ../shared/data)) \
+	  $(BIN)/python -m benchmarks $(ONLY)
 
 lint: .venv/.installed .venv/.extra-lint
 	$(BIN)/ruff check .
@@ -66,7 +72,6 @@ check-decoding: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest -rP tests/check_decoding.py
 
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
-TORCH_PYTHON ?= .venv-torch/bin/python
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/check_pretrained.py
 
@@ -82,10 +87,12 @@ check-scale: .venv/.installed .venv/.extra-test
 check-lhotse: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest tests/check_lhotse.py
 
-# The peers need PyTorch, so they get an environment of their own.
+# The peers need PyTorch, so they get an environment of their own. pyctcdecode asks for an older
+# NumPy than it needs.
 .venv-torch/bin/python:
 	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/pip install --quiet torch==2.13.0 lhotse transformers urllib3 \
+	.venv-torch/bin/pip install --quiet --requirement benchmarks/peers.txt \
+	  && .venv-torch/bin/pip install --quiet --no-deps pyctcdecode==0.5.0 \
 	  || { rm -r .venv-torch; exit 1; }
 
 # Installs the last commit outside the checkout, twice. It downloads two TensorFlows.

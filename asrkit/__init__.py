@@ -20,7 +20,7 @@ if importlib.util.find_spec("asrkit.params") is None:
 
 
 def load(model: str | os.PathLike[str], **search: Any) -> "Recognizer":
-    """Loads the model in a logdir: its best checkpoint on Dev, else its newest.
+    """Loads a logdir's best checkpoint, an export, or a Hugging Face name or folder.
 
     `search` has settings such as `beam_size`, `lm` and `hotwords`. See docs/decoding.md.
     """

@@ -1,0 +1,185 @@
+"""asrkit's side of each benchmark."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import asrkit
+from asrkit import ops
+from asrkit._transcripts import Transcript
+from asrkit.core import Padded, Seed
+from asrkit.core._graphs import compiled
+from asrkit.core._input import Batch
+from asrkit.core._layer import named_weights
+from asrkit.corpus._indexing import index_files
+from asrkit.inputs import LogMel, SpecAugment
+from asrkit.layers import Conformer
+from asrkit.layers._conformer import _Past
+from asrkit.ops._found import ids_of
+from asrkit.ops._plain_layers import Sight
+from asrkit.ops._search import CtcSearch
+from asrkit.tasks.asr import Search
+from benchmarks import runs, work
+from benchmarks.work import Floats, Measured, timed
+
+
+def whole(x: Any) -> Padded:
+    return Padded(tf.convert_to_tensor(x), tf.fill([x.shape[0]], x.shape[1]))
+
+
+def _save(weights: Mapping[str, tf.Variable]) -> None:
+    np.savez("weights.npz", **{name: each.numpy() for name, each in weights.items()})
+
+
+def _fail(row: int, reason: str) -> None:
+    sys.exit(reason)
+
+
+def encoder_step() -> Measured:
+    encoder = Conformer.Params(dim=144).Instantiate(80)
+    weights = {f"encoder.{k}": v for k, v in named_weights(encoder).items() if "blocks" in k}
+    _save(weights)
+    x, upstream = (tf.constant(work.normal(*work.ENCODER_INPUT, seed=n)) for n in (0, 1))
+
+    def step(x: Padded, key: tf.Tensor | None = None) -> list[tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(y := x.values)
+            for number, block in enumerate(encoder.blocks):
+                seed = None if key is None else Seed(key).fold(number)
+                y, _ = block(Padded(y, x.lengths), Sight(), _Past(), seed)
+        return [y, *tape.gradient(y, [x.values, *weights.values()], upstream)]
+
+    spec = Padded(tf.TensorSpec([None, None, 144]), tf.TensorSpec([None], tf.int32))
+    graph, key = compiled(step, spec, tf.TensorSpec([2], tf.int32)), tf.constant([1, 2])
+    seconds, _ = timed(lambda: graph(whole(x), key))
+    y, by_x, *_ = step(whole(x))
+    return Measured(seconds, {"output": y, "gradient": by_x})
+
+
+def _train(recipe: str, unpruned: str) -> Measured:
+    model, feed = runs.model_and_feed(recipe, runs.settings())
+    layouts = [feed.layout(number) for number in range(work.STEPS)]
+    ids = [[list(feed._corpus.ids.take(each.rows)) for each in x.micro_batches] for x in layouts]
+    Path("steps.json").write_text(json.dumps(ids))
+
+    batch = next(feed.steps(range(1), _fail)).batches[0]
+    features, labels = (Padded(x.values[:1, : x.lengths[0]], x.lengths[:1]) for x in batch)
+    np.savez("utterance.npz", features=features.values, labels=labels.values)
+    model, _ = runs.model_and_feed(recipe, f"{runs.settings()};{unpruned}")
+    _save(model.weights)
+    loss = model.task.loss(features, labels, None)["loss"].total[0]
+
+    run = runs.train(recipe, Path("train.jsonl").absolute(), runs.settings(), work.STEPS)
+    audio = np.array([each.samples / work.RATE for each in layouts[1:]])
+    seconds = audio / [line["audio_seconds_per_second"] for line in run.metrics[1:]]
+    waiting = np.mean([line["input_wait_share"] for line in run.metrics[1:]])
+    outputs = {"loss": loss, "audio": audio, "waiting": waiting}
+    return Measured(seconds.tolist(), outputs, audio.tolist())
+
+
+def train_ctc() -> Measured:
+    return _train(runs.CTC, "")
+
+
+def train_transducer() -> Measured:
+    return _train(runs.TRANSDUCER, "task.heads.transducer.window:None")
+
+
+def _loss(loss: Callable[[Padded, Padded], tf.Tensor], shape: tuple[int, ...]) -> Measured:
+    logits, labels = tf.constant(work.normal(*shape)), whole(work.labels(shape[0]))
+
+    def step(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            losses = loss(whole(logits), labels)
+        return losses, tape.gradient(losses, logits)
+
+    graph = compiled(step, tf.TensorSpec(shape))
+    seconds, (losses, gradient) = timed(lambda: graph(logits))
+    return Measured(seconds, {"loss": losses, "gradient": gradient[-1]})
+
+
+def ctc_loss() -> Measured:
+    return _loss(ops.ctc_loss, work.CTC_LOGITS)
+
+
+def transducer_loss() -> Measured:
+    return _loss(ops.transducer_loss, work.TRANSDUCER_LOGITS)
+
+
+def fbank() -> Measured:
+    files = dict(list(work.librispeech().items())[::4])
+    clips = [tf.constant(work.samples(file)) for file in files]
+    compute = LogMel.Params().Instantiate()._of_one_row
+    seconds, features = timed(lambda: [compute(clip) for clip in clips])
+    return Measured(seconds, {"features": features[0]}, work.duration(files))
+
+
+def input_pipeline() -> Measured:
+    _, feed = runs.model_and_feed(runs.CTC, runs.settings())
+    steps = feed.steps(range(10**6), _fail)
+
+    def epoch() -> list[Batch]:
+        return [x for _ in range(feed._plan.steps_per_epoch) for x in next(steps).batches]
+
+    seconds, batches = timed(epoch)
+    parts = [(x.values.numpy(), x.lengths.numpy(), y.lengths.numpy()) for x, y in batches]
+    return Measured(seconds, work.contents(parts), work.duration(work.librispeech()))
+
+
+def spec_augment() -> Measured:
+    augment = SpecAugment.Params(time_warp_max_frames=work.WARP_FRAMES).Instantiate()
+    features, seeds = whole(work.normal(*work.FEATURES)), tf.range(work.FEATURES[0])
+    seconds, result = timed(lambda: augment(features, seeds))
+    return Measured(seconds, work.changes(features.values.numpy(), result.values.numpy()))
+
+
+def beam_search_input() -> Measured:
+    """wav2vec2's log probabilities, and a trigram of the training set without Dev."""
+    listener: Any = asrkit.load(work.WAV2VEC2)._listener
+    for name, files in (("dev", work.an4_dev()), ("test", work.an4("test"))):
+        features = (listener._features([work.samples(file)], work.RATE) for file in files)
+        np.savez(f"{name}.npz", *(listener.transcriber._encode(x)["ctc"][0][0] for x in features))
+    Path("tokens.json").write_text(json.dumps(listener.input._spellings()))
+    dev = work.an4_dev()
+    Path("lm.txt").write_text("\n".join(v for k, v in work.an4("train").items() if k not in dev))
+    command = Path(sys.executable).with_name("asrkit")
+    subprocess.run([command, "lm", "lm.txt", "--out=lm.arpa"], check=True, capture_output=True)
+    return Measured([], {})
+
+
+def beam_search() -> Measured:
+    listener: Any = asrkit.load(work.WAV2VEC2)._listener
+
+    def decoder(weight: float, bonus: float) -> Callable[[Floats], str]:
+        p = Search.Params(lm="lm.arpa", lm_weight=weight, word_bonus=bonus)
+        fusion = p.Instantiate(listener.input, False)._fusion
+
+        def decode(log_probs: Floats) -> str:
+            search = CtcSearch(fusion, work.BEAM, listener.transcriber._horizon)
+            search.advance(log_probs)
+            return listener.input._text(ids_of(search.results()[0]))
+
+        return decode
+
+    return work.searched(decoder)
+
+
+def transcribe() -> Measured:
+    model, files = asrkit.load(work.WAV2VEC2), work.an4("test")
+
+    def run(count: int | None = None) -> list[Transcript]:
+        return model._transcribe_corpus(index_files(list(files)[:count]), with_words=False)[0]
+
+    seconds, heard = timed(run, at_least=1, warm_up=lambda: run(10))
+    return Measured(seconds, {"text": [each.text for each in heard]}, work.duration(files))
+
+
+if __name__ == "__main__":
+    work.serve(globals())

@@ -1,0 +1,80 @@
+"""Runs the `trainer` command for a benchmark, and builds the model that it would."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks import work
+
+TRANSDUCER = "librispeech.ConformerS"
+CTC = "librispeech.ConformerCtc"
+
+
+def settings(dim: int = 144, step_seconds: float = work.STEP_SECONDS) -> str:
+    """To train on the whole of a manifest."""
+    data = "train.data:Corpus;dev:Corpus;dev.split:train;test:None"
+    return f"{data};task.encoder.dim:{dim};input.batch_seconds:{step_seconds}"
+
+
+def manifest(utterances: Iterable[tuple[Path, str]], name: str = "train") -> Path:
+    rows = (
+        json.dumps({"id": str(number), "audio_filepath": str(file), "text": text})
+        for number, (file, text) in enumerate(utterances)
+    )
+    (path := Path(f"{name}.jsonl").absolute()).write_text("\n".join(rows))
+    return path
+
+
+class Run(NamedTuple):
+    first_step_seconds: float  # From the launch.
+    peak_bytes: int
+    metrics: list[dict[str, float]]
+
+
+def train(recipe: str, data: Path, overrides: str, steps: int) -> Run:
+    """It is stopped after that many steps, before any checkpoint or score. No index is cached."""
+    with tempfile.TemporaryDirectory() as logdir, tempfile.TemporaryFile("w+") as log:
+        command = [
+            str(Path(sys.executable).with_name("trainer")),
+            f"--model={recipe}",
+            f"--data_dir={data}",
+            f"--logdir={logdir}",
+            f"--model_params_override={overrides};train.summary_interval_steps:1",
+        ]
+        file, lines, first = Path(logdir, "train/metrics.jsonl"), list[str](), 0.0
+        cache, start = {"ASRKIT_CACHE": f"{logdir}/cache"}, time.perf_counter()
+        with subprocess.Popen(command, stderr=log, env=os.environ | cache) as process:
+            while len(lines) < steps:
+                if process.poll() is not None:
+                    log.seek(0)
+                    sys.exit(log.read())
+                time.sleep(0.02)
+                lines = file.read_text().split("\n")[:-1] if file.exists() else []
+                first = first or (time.perf_counter() - start) * bool(lines)
+            peak = work.peak_bytes(process.pid)
+            process.kill()
+    return Run(first, peak, [json.loads(line) for line in lines[:steps]])
+
+
+def model_and_feed(recipe: str, overrides: str) -> tuple[Any, Any]:
+    """On the LibriSpeech sample."""
+    from asrkit import registry
+    from asrkit.core._input import Share
+    from asrkit.corpus._dataset import Data
+    from asrkit.runner._datasets import Datasets
+    from asrkit.runner._model import Model
+    from asrkit.runner._set_up import fit_assets
+
+    p = registry.get_params(recipe).FromText(overrides)
+    data = Data(os.fspath(manifest(work.librispeech().items())), False)
+    corpus = Datasets(p, data).get("train")
+    model = Model(p, assets := fit_assets(p, corpus))
+    for name, content in assets.items():
+        Path(name).write_bytes(content)
+    return model, model.input._feed(corpus, model.task, p.train.seed, Share())
