@@ -11,6 +11,7 @@ from asrkit.core._recipe import RunParams
 from asrkit.runner._devices import Devices, Replicas
 from asrkit.runner._learner import Skips, SyncLearner
 from asrkit.runner._optimizer import Optimizer, learning_rate
+from asrkit.runner._stopwatch import Stopwatch
 
 X = np.random.default_rng(0).normal(size=[6, 3]).astype(np.float32)
 
@@ -44,7 +45,8 @@ def step_of(*parts, counts=None):
 def learn(model, p, steps, first=0):
     """Yields each outcome, the skips until then, and the optimizer's variables."""
     feed = SimpleNamespace(costliest=lambda: batch(X), steps=lambda *_: (each for each in steps))
-    learner = SyncLearner(RunParams(train=p), model, feed, None, Replicas(Devices()))
+    watch = Stopwatch(range(0), None)
+    learner = SyncLearner(RunParams(train=p), model, feed, None, Replicas(Devices()), watch)
     skips = Skips()
     for outcome in learner.steps(range(first, first + len(steps)), skips):
         skips.count(outcome.is_finite)
