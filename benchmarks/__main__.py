@@ -49,7 +49,9 @@ PAIRS = {
         turns=2,
     ),
     "spec_augment": Pair(5, ("Lhotse",), {"masked": within(0.2), "warped": within(0.1)}, True),
-    "beam_search": Pair(1.5, ("pyctcdecode", "flashlight-text"), {"wer": np.less_equal}, True),
+    "beam_search": Pair(
+        1.5, ("pyctcdecode", "flashlight-text"), {"wer": np.less_equal}, True, turns=3
+    ),
     "transcribe": Pair(1.2, ("transformers",), {"text": np.array_equal}, turns=3),
 }
 

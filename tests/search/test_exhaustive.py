@@ -1,5 +1,6 @@
 """Each search, made wide enough, against trying every sequence."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -79,6 +80,39 @@ def test_ctc(scoring, seed):
     search.advance(frames)
     sequences = every_sequence(5)
     assert_best_five(search.results(), sequences, log_likelihoods(head, encoded, sequences), added)
+
+
+def narrow_ctc(fusion, frames):
+    search = _search.CtcSearch(fusion, 3, NO_HORIZON)
+    search.advance(frames)
+    return {ids_of(tokens): score for tokens, score in search.results()}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_ctc_beam_keeps_the_best_of_every_extension(seed):
+    _, _, frames = frame_head("ctc", seed, frames=60)
+    frames, beam = np.maximum(frames, -12), {(): (0, -np.inf)}  # After a blank, and after a token.
+    for frame in frames.tolist():
+        found = collections.defaultdict(lambda: np.full(2, -np.inf))
+        for ids, (blank, token) in beam.items():
+            either, last = np.logaddexp(blank, token), ids[-1] if ids else 0
+            found[ids] = np.logaddexp(found[ids], [either + frame[0], token + frame[last]])
+            for id in (1, 2, 3):
+                reached = (blank if id == last else either) + frame[id]
+                found[*ids, id] = np.logaddexp(found[*ids, id], [-np.inf, reached])
+        beam = dict(sorted(found.items(), key=lambda each: -np.logaddexp(*each[1]))[:3])
+    assert narrow_ctc(PLAIN, frames) == pytest.approx({k: np.logaddexp(*beam[k]) for k in beam})
+
+
+@pytest.mark.parametrize("bonus", [-3, 8])
+def test_the_bound_on_a_language_models_gain_loses_no_hypothesis(tmp_path, bonus):
+    model = read_arpa(random_arpa(tmp_path / "lm.arpa", ["a", "aa", "ba", "baa"], order=2, seed=1))
+    words = _search.WordScores(model, model.words, ["baaa"], 1, bonus)
+    # With any hotword, every token is scored.
+    bound, unbound = (_search.Fusion(SPELLINGS, words, each) for each in ({}, {"z": 0}))
+    for seed in range(10):
+        _, _, frames = frame_head("ctc", seed, frames=60)
+        assert narrow_ctc(bound, frames) == narrow_ctc(unbound, frames)
 
 
 def transducer_paths(head, encoded, most_per_frame):

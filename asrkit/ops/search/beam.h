@@ -13,7 +13,7 @@ constexpr double kLogZero = -1e30;
 
 inline double LogSum(double a, double b) {
   const double gap = std::abs(a - b);
-  return std::max(a, b) + (gap < 40 ? std::log1p(std::exp(-gap)) : 0);
+  return std::max(a, b) + (gap < 40 ? std::log(1 + std::exp(-gap)) : 0);
 }
 
 // Rows of floats. They belong to the caller.

@@ -3,10 +3,10 @@
 namespace asrkit {
 
 struct CtcSearch::Candidate {
-  double Score() const { return LogSum(after_blank, after_token) + prefix.bonus; }
+  double Score() const { return acoustic + prefix.bonus; }
 
   Prefix prefix;
-  double after_blank, after_token;
+  double acoustic, after_blank, after_token;
   // The likelier way to reach it, which gives the tokens their times: a hypothesis of the last
   // frame, and the token that it adds or else the blank.
   size_t parent;
@@ -16,51 +16,52 @@ struct CtcSearch::Candidate {
 void CtcSearch::Step(const float* log_probs) {
   if (IsGreedy()) return StepGreedily(log_probs);
   const size_t count = beam_.size();
-  std::vector<Candidate> candidates;
-  std::vector<double> acoustic(count);
-  std::vector<std::pair<uint64_t, size_t>> places(count);
-  candidates.reserve(4 * count);
-  double worst = -kLogZero;
-  for (size_t i = 0; i < count; ++i) {
-    const Hypothesis& each = beam_[i];
-    acoustic[i] = each.Acoustic();
-    candidates.push_back({each.prefix, acoustic[i] + log_probs[kBlankToken],
-                          each.after_token + log_probs[Recent(each.tokens, 0)], i, kBlankToken});
-    places[i] = {each.prefix.hash, i};
-    worst = std::min(worst, FirmScore(candidates[i], *fusion_));
-  }
-  const double least = count == options_.size ? worst : kLogZero / 2;
-  std::sort(places.begin(), places.end());
-  const auto place_of = [&](uint64_t hash) {
-    const auto found = std::lower_bound(places.begin(), places.end(), std::pair(hash, size_t{0}));
-    return found != places.end() && found->first == hash ? found->second : count;
+  // A hash table of the beam. `count` marks a free slot.
+  std::vector<size_t> slots(size_t{4} << std::ilogb(2 * count), count);
+  const auto place_of = [&](uint64_t hash) -> size_t& {
+    for (size_t slot = hash;; ++slot) {
+      size_t& place = slots[slot & (slots.size() - 1)];
+      if (place == count || beam_[place].prefix.hash == hash) return place;
+    }
   };
-  const auto reach = [&](size_t i, int32_t last, int32_t token) {
-    return (token == last ? beam_[i].after_blank : acoustic[i]) + log_probs[token];
+  for (size_t i = 0; i < count; ++i) place_of(beam_[i].prefix.hash) = i;
+  const auto reach = [&](const Hypothesis& from, int32_t last, int32_t token) {
+    return (token == last ? from.after_blank : from.acoustic) + log_probs[token];
   };
 
   const std::vector<int32_t> tokens = LikelyTokens(log_probs, *fusion_, options_.size);
+  std::vector<Candidate> candidates;
+  candidates.reserve(4 * count);
+  double least = count == options_.size ? -kLogZero : kLogZero / 2;
+  for (size_t i = 0; i < count; ++i) {
+    const Hypothesis& each = beam_[i];
+    const int32_t last = Recent(each.tokens, 0);
+    const double blank = each.acoustic + log_probs[kBlankToken];
+    const double repeat = each.after_token + log_probs[last];
+    Candidate same = {each.prefix, LogSum(blank, repeat), blank, repeat, i, kBlankToken};
+    if (const size_t parent = place_of(each.prefix.parent_hash);
+        parent < count && std::count(tokens.begin(), tokens.end(), last)) {
+      const double reached = reach(beam_[parent], Recent(beam_[parent].tokens, 0), last);
+      if (reached > same.acoustic) same.parent = parent, same.token = last;
+      same.after_token = LogSum(repeat, reached);
+      same.acoustic = LogSum(same.acoustic, reached);
+    }
+    least = std::min(least, FirmScore(same, *fusion_));
+    candidates.push_back(same);
+  }
   for (size_t i = 0; i < count; ++i) {
     Hypothesis& each = beam_[i];
     const int32_t last = Recent(each.tokens, 0);
-    if (const size_t parent = place_of(each.prefix.parent_hash);
-        parent < count && std::count(tokens.begin(), tokens.end(), last)) {
-      Candidate& same = candidates[i];
-      const double reached = reach(parent, Recent(beam_[parent].tokens, 0), last);
-      if (reached > LogSum(same.after_blank, same.after_token))
-        same.parent = parent, same.token = last;
-      same.after_token = LogSum(same.after_token, reached);
-    }
-    each.gains.resize(fusion_->vocabulary(), NAN);
+    if (each.gains.empty()) each.gains = fusion_->MostGains(each.prefix.state);
+    float* const gains = each.gains.data();
+    const double needed = least - each.Score();
     for (const int32_t token : tokens) {
-      if (std::isnan(each.gains[token])) {
-        Fusion::State state = each.prefix.state;
-        each.gains[token] = fusion_->Extend(state, token);
-      }
-      const double reached = reach(i, last, token);
-      if (reached + (each.prefix.bonus + each.gains[token]) > least &&
-          place_of(each.prefix.HashWith(token)) == count) {
-        candidates.push_back({each.prefix.Then(token, *fusion_), kLogZero, reached, i, token});
+      if (log_probs[token] + gains[token] < needed) continue;
+      const Prefix next = each.prefix.Then(token, *fusion_);
+      const double reached = reach(each, last, token);
+      gains[token] = next.bonus - each.prefix.bonus;
+      if (reached + next.bonus > least && place_of(next.hash) == count) {
+        candidates.push_back({next, reached, kLogZero, reached, i, token});
       }
     }
   }
@@ -72,7 +73,7 @@ void CtcSearch::Keep(const std::vector<Candidate>& best, const float* log_probs)
   std::vector<Hypothesis> beam;
   beam.reserve(best.size());
   for (const Candidate& each : best) {
-    beam.push_back({each.prefix, each.after_blank, each.after_token, {}});
+    beam.push_back({each.prefix, each.acoustic, {}, each.after_blank, each.after_token});
     if (each.token == kBlankToken) continue;
     const Tokens& before = beam_[each.parent].tokens;
     beam.back().tokens.reserve(before.size() + 1);
@@ -92,7 +93,7 @@ void CtcSearch::Keep(const std::vector<Candidate>& best, const float* log_probs)
 void CtcSearch::StepGreedily(const float* log_probs) {
   Hypothesis& only = beam_[0];
   const int32_t best = std::max_element(log_probs, log_probs + FrameSize()) - log_probs;
-  only.after_blank += log_probs[best];
+  only.acoustic += log_probs[best];
   if (best == kBlankToken) return;
   if (!only.tokens.empty() && best == only.tokens.back().id) {
     Repeat(only.tokens, log_probs[best]);

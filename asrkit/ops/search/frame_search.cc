@@ -5,7 +5,7 @@ namespace asrkit {
 FrameSearch::FrameSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options)
     : fusion_(std::move(fusion)), options_(options) {
   if (options.size < 1) throw std::invalid_argument("a beam needs room for a hypothesis");
-  beam_.push_back({EmptyPrefix(*fusion_), 0, kLogZero, {}});
+  beam_.push_back({EmptyPrefix(*fusion_), 0, {}});
 }
 
 void FrameSearch::Advance(const Matrix& frames) {

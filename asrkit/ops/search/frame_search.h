@@ -27,13 +27,14 @@ class FrameSearch {
 
  protected:
   struct Hypothesis {
-    double Acoustic() const { return LogSum(after_blank, after_token); }
-    double Score() const { return Acoustic() + prefix.bonus; }
+    double Score() const { return acoustic + prefix.bonus; }
 
     Prefix prefix;
-    double after_blank, after_token;  // Log sums over the alignments that end so.
-    Tokens tokens;                    // Those that follow `settled_`.
-    std::vector<float> gains = {};    // CTC keeps what the fusion adds for each next token.
+    double acoustic;  // The log sum over its alignments.
+    Tokens tokens;    // Those that follow `settled_`.
+    // CTC keeps the sums over those that end so, and the most that the fusion adds for each token.
+    double after_blank = 0, after_token = kLogZero;
+    std::vector<float> gains = {};
   };
 
   // Replaces `beam_`, best first.

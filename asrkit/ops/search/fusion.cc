@@ -1,6 +1,7 @@
 #include "fusion.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace asrkit {
 namespace {
@@ -35,6 +36,7 @@ WordScores::WordScores(std::shared_ptr<const Ngram> model,
 WordScores::Prefix& WordScores::Add(const std::string& spelling, float unigram) {
   Node node = kRoot;
   prefixes_.resize(trie_.size() + spelling.size());
+  prefixes_[kRoot].best = std::max(prefixes_[kRoot].best, unigram);
   for (const uint8_t byte : spelling) {
     node = trie_.Add(node, byte);
     prefixes_[node].best = std::max(prefixes_[node].best, unigram);
@@ -61,6 +63,14 @@ float WordScores::Read(State& state, char byte) const {
                          : model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
   state.advance = weight_ * hope + word_bonus_;
   return state.advance - paid;
+}
+
+float WordScores::MostForLetters(const State& state) const {
+  float hope = model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
+  if (state.spelled != kRoot || state.letters == 0) {
+    hope = std::max(hope, prefixes_[state.spelled].best);
+  }
+  return std::max(weight_ * hope + word_bonus_ - state.advance, 0.f);
 }
 
 float WordScores::Finish(State state) const {
@@ -110,9 +120,22 @@ Node PhraseScores::Next(Node state, char byte) const {
 }
 
 float PhraseScores::Read(Node& state, char byte) const {
+  if (largest_bonus_ == 0) return 0;
   const float paid = prefixes_[state].advance;
   state = Next(state, byte);
   return prefixes_[state].earned + prefixes_[state].advance - paid;
+}
+
+Fusion::Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
+               const std::vector<PhraseScores::Phrase>& phrases)
+    : spellings_(std::move(spellings)),
+      words_(std::move(words)),
+      phrases_(phrases),
+      is_empty_(!words_ && phrases.empty()) {
+  for (const std::string& each : spellings_) {
+    const bool is_bound = phrases.empty() && (!words_ || each.find(' ') == each.npos);
+    beyond_letters_.push_back(is_bound ? 0 : INFINITY);
+  }
 }
 
 float Fusion::Read(State& state, char byte) const {
@@ -126,6 +149,13 @@ float Fusion::Extend(State& state, int32_t token) const {
   if (is_empty_) return score;
   for (const char byte : spellings_[token]) score += Read(state, byte);
   return score;
+}
+
+std::vector<float> Fusion::MostGains(const State& state) const {
+  std::vector<float> gains = beyond_letters_;
+  const float letters = words_ ? words_->MostForLetters(state.words) : 0;
+  for (float& each : gains) each += letters;
+  return gains;
 }
 
 float Fusion::Finish(State state) const {

@@ -25,6 +25,7 @@ class WordScores {
 
   State Start() const { return {model_->start}; }
   float Read(State& state, char byte) const;
+  float MostForLetters(const State& state) const;
   float Finish(State state) const;
 
  private:
@@ -38,7 +39,7 @@ class WordScores {
   const float weight_, word_bonus_;
   float rarest_ = 0;
   Trie trie_;
-  std::vector<Prefix> prefixes_;
+  std::vector<Prefix> prefixes_ = {{}};
 };
 
 // Finds every occurrence of each phrase as whole words (Aho and Corasick 1975).
@@ -77,11 +78,7 @@ class Fusion {
 
   // `spellings` has each token's text, where spaces part words. `words` may be null.
   Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
-         const std::vector<PhraseScores::Phrase>& phrases)
-      : spellings_(std::move(spellings)),
-        words_(std::move(words)),
-        phrases_(phrases),
-        is_empty_(!words_ && phrases.empty()) {}
+         const std::vector<PhraseScores::Phrase>& phrases);
 
   int32_t vocabulary() const { return spellings_.size(); }
   bool is_empty() const { return is_empty_; }
@@ -90,6 +87,8 @@ class Fusion {
 
   State Start() const { return {words_ ? words_->Start() : WordScores::State{}, phrases_.Start()}; }
   float Extend(State& state, int32_t token) const;
+  // For each token, a quick upper bound on what Extend returns.
+  std::vector<float> MostGains(const State& state) const;
   float Finish(State state) const;
   float HotwordAdvance(const State& state) const { return -phrases_.Finish(state.phrases); }
 
@@ -100,6 +99,7 @@ class Fusion {
   const std::shared_ptr<const WordScores> words_;
   const PhraseScores phrases_;
   const bool is_empty_;
+  std::vector<float> beyond_letters_;  // Infinite for a token that may end a word or a hotword.
 };
 
 }  // namespace asrkit

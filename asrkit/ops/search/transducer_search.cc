@@ -73,12 +73,12 @@ void TransducerSearch::Step(const float* frame) {
   std::unordered_map<uint64_t, size_t> places;
   for (int64_t emitted = 0; !open.empty(); ++emitted) {
     for (const Hypothesis& each : open) {
-      const double left = each.after_blank + log_probs_after(each.tokens)[kBlankToken];
+      const double left = each.acoustic + log_probs_after(each.tokens)[kBlankToken];
       const auto [place, is_new] = places.emplace(each.prefix.hash, beam_.size());
-      if (is_new) beam_.push_back({each.prefix, kLogZero, kLogZero, {}});
+      if (is_new) beam_.push_back({each.prefix, kLogZero, {}});
       Hypothesis& same = beam_[place->second];
-      if (is_new || left > same.after_blank) same.tokens = each.tokens;  // For their times.
-      same.after_blank = LogSum(same.after_blank, left);
+      if (is_new || left > same.acoustic) same.tokens = each.tokens;  // For their times.
+      same.acoustic = LogSum(same.acoustic, left);
     }
     if (emitted == joint_->max_tokens_per_frame) break;
 
@@ -91,7 +91,7 @@ void TransducerSearch::Step(const float* frame) {
       const std::vector<float>& log_probs = log_probs_after(open[i].tokens);
       for (const int32_t token : LikelyTokens(log_probs.data(), *fusion_, options_.size)) {
         const Extension next = {open[i].prefix.Then(token, *fusion_),
-                                open[i].after_blank + log_probs[token],
+                                open[i].acoustic + log_probs[token],
                                 i,
                                 {token, time_, time_, log_probs[token]}};
         if (next.Score() > least || places.count(next.prefix.hash)) extensions.push_back(next);
@@ -100,7 +100,7 @@ void TransducerSearch::Step(const float* frame) {
     KeepBest(extensions, options_.size, *fusion_);
     std::vector<Hypothesis> longer;
     for (const Extension& each : extensions) {
-      longer.push_back({each.prefix, each.acoustic, kLogZero, open[each.parent].tokens});
+      longer.push_back({each.prefix, each.acoustic, open[each.parent].tokens});
       longer.back().tokens.push_back(each.token);
     }
     open = std::move(longer);
@@ -113,7 +113,7 @@ void TransducerSearch::StepGreedily(const float* frame) {
   for (int64_t emitted = 0; emitted < joint_->max_tokens_per_frame; ++emitted) {
     const std::vector<float> log_probs = LogProbs(frame, only.tokens);
     const int32_t best = std::max_element(log_probs.begin(), log_probs.end()) - log_probs.begin();
-    only.after_blank += log_probs[best];
+    only.acoustic += log_probs[best];
     if (best == kBlankToken) return;
     only.tokens.push_back({best, time_, time_, log_probs[best]});
   }
