@@ -20,7 +20,7 @@ demo: .venv/.installed
 test: install .venv/.extra-test
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# asrkit beside its peers, on an idle machine. About 20 minutes; ONLY='fbank ctc_loss' picks some.
+# asrkit beside its peers, on an idle machine. About 25 minutes; ONLY='fbank ctc_loss' picks some.
 TORCH_PYTHON ?= .venv-torch/bin/python
 bench: .venv/.installed $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) ASRKIT_DATA=$(or $(ASRKIT_DATA),$(wildcard ../shared/data)) \
