@@ -97,7 +97,7 @@ class ConformerStreaming(Conformer):
 
 @registry.RegisterSingleTaskModel
 class Wav2Vec2(Conformer):
-    """wav2vec2-base, pretrained on LibriSpeech, fine-tuned in about twenty minutes on a CPU."""
+    """wav2vec2-base, pretrained on LibriSpeech, fine-tuned in a quarter of an hour on a CPU."""
 
     def Task(self) -> AsrTask.Params:
         return AsrTask.Params(encoder=Wav2Vec2Encoder.Params())
