@@ -242,6 +242,25 @@ def test_transducer_alignment_is_the_likeliest_path(ids):
     assert score == pytest.approx(paths[path], abs=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_transducers_beam_has_the_times_of_the_likeliest_path(seed):
+    head, encoded, frames = frame_head("transducer", seed, frames=3, max_tokens_per_frame=2)
+    paths = sorted(transducer_paths(head, encoded, 2), key=lambda each: each[1])
+    times = {sum(p, ()): [time for time, ids in enumerate(p) for _ in ids] for p, _ in paths}
+    search = head._searches().start(PLAIN, WIDE, NO_HORIZON)
+    search.advance(frames)
+    found = [tokens for tokens, _ in search.results()[:50]]
+    assert [[token[1] for token in each] for each in found] == [times[ids_of(e)] for e in found]
+
+
+def test_faint_chances_before_a_ctc_token_do_not_add_up_to_take_its_time():
+    chances = np.array([0.05, 1e-9] * 20 + [0.4, 1e-9])
+    frames = np.log(np.stack([1 - chances, chances, *np.full([2, 42], 1e-9)], axis=1))
+    search = _search.CtcSearch(PLAIN, 8, NO_HORIZON)
+    search.advance(frames)
+    assert search.results()[0][0] == [(1, 40, 40, pytest.approx(np.log(0.4)))]
+
+
 def test_a_transcript_far_longer_than_the_aligners_reach_is_aligned_in_full():
     head, encoded, frames = frame_head("transducer", 0, frames=150)
     ids = np.random.default_rng(0).integers(1, 4, 400).tolist()

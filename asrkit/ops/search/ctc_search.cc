@@ -6,7 +6,8 @@ struct CtcSearch::Candidate {
   double Score() const { return acoustic + prefix.bonus; }
 
   Prefix prefix;
-  double acoustic, after_blank, after_token;
+  double acoustic;
+  Endings sums, peaks;
   // The likelier way to reach it, which gives the tokens their times: a hypothesis of the last
   // frame, and the token that it adds or else the blank.
   size_t parent;
@@ -26,7 +27,10 @@ void CtcSearch::Step(const float* log_probs) {
   };
   for (size_t i = 0; i < count; ++i) place_of(beam_[i].prefix.hash) = i;
   const auto reach = [&](const Hypothesis& from, int32_t last, int32_t token) {
-    return (token == last ? from.after_blank : from.acoustic) + log_probs[token];
+    return (token == last ? from.sums.blank : from.acoustic) + log_probs[token];
+  };
+  const auto reach_peak = [&](const Hypothesis& from, int32_t last, int32_t token) {
+    return (token == last ? from.peaks.blank : from.likeliest) + log_probs[token];
   };
 
   const std::vector<int32_t> tokens = LikelyTokens(log_probs, *fusion_, options_.size);
@@ -37,13 +41,18 @@ void CtcSearch::Step(const float* log_probs) {
     const Hypothesis& each = beam_[i];
     const int32_t last = Recent(each.tokens, 0);
     const double blank = each.acoustic + log_probs[kBlankToken];
-    const double repeat = each.after_token + log_probs[last];
-    Candidate same = {each.prefix, LogSum(blank, repeat), blank, repeat, i, kBlankToken};
+    const double repeat = each.sums.token + log_probs[last];
+    const Endings peaks = {each.likeliest + log_probs[kBlankToken],
+                           each.peaks.token + log_probs[last]};
+    Candidate same = {each.prefix, LogSum(blank, repeat), {blank, repeat}, peaks, i, kBlankToken};
     if (const size_t parent = place_of(each.prefix.parent_hash);
         parent < count && std::count(tokens.begin(), tokens.end(), last)) {
-      const double reached = reach(beam_[parent], Recent(beam_[parent].tokens, 0), last);
-      if (reached > same.acoustic) same.parent = parent, same.token = last;
-      same.after_token = LogSum(repeat, reached);
+      const int32_t before = Recent(beam_[parent].tokens, 0);
+      const double reached = reach(beam_[parent], before, last);
+      const double peak = reach_peak(beam_[parent], before, last);
+      if (peak > std::max(peaks.blank, peaks.token)) same.parent = parent, same.token = last;
+      same.peaks.token = std::max(peaks.token, peak);
+      same.sums.token = LogSum(repeat, reached);
       same.acoustic = LogSum(same.acoustic, reached);
     }
     least = std::min(least, FirmScore(same, *fusion_));
@@ -61,7 +70,8 @@ void CtcSearch::Step(const float* log_probs) {
       const double reached = reach(each, last, token);
       gains[token] = next.bonus - each.prefix.bonus;
       if (reached + next.bonus > least && place_of(next.hash) == count) {
-        candidates.push_back({next, reached, kLogZero, reached, i, token});
+        const Endings peaks = {kLogZero, reach_peak(each, last, token)};
+        candidates.push_back({next, reached, {kLogZero, reached}, peaks, i, token});
       }
     }
   }
@@ -73,7 +83,8 @@ void CtcSearch::Keep(const std::vector<Candidate>& best, const float* log_probs)
   std::vector<Hypothesis> beam;
   beam.reserve(best.size());
   for (const Candidate& each : best) {
-    beam.push_back({each.prefix, each.acoustic, {}, each.after_blank, each.after_token});
+    const double likeliest = std::max(each.peaks.blank, each.peaks.token);
+    beam.push_back({each.prefix, each.acoustic, {}, likeliest, each.sums, each.peaks});
     if (each.token == kBlankToken) continue;
     const Tokens& before = beam_[each.parent].tokens;
     beam.back().tokens.reserve(before.size() + 1);
@@ -85,7 +96,7 @@ void CtcSearch::Keep(const std::vector<Candidate>& best, const float* log_probs)
     if (best[i].token != kBlankToken) continue;
     Tokens& tokens = beam[i].tokens = std::move(beam_[best[i].parent].tokens);
     beam[i].gains = std::move(beam_[best[i].parent].gains);
-    if (best[i].after_token > best[i].after_blank) Repeat(tokens, log_probs[Recent(tokens, 0)]);
+    if (best[i].peaks.token > best[i].peaks.blank) Repeat(tokens, log_probs[Recent(tokens, 0)]);
   }
   beam_ = std::move(beam);
 }

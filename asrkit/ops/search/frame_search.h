@@ -26,14 +26,21 @@ class FrameSearch {
   size_t settled() const { return settled_.size(); }
 
  protected:
+  struct Endings {
+    double blank = 0, token = kLogZero;
+  };
+
   struct Hypothesis {
     double Score() const { return acoustic + prefix.bonus; }
 
     Prefix prefix;
     double acoustic;  // The log sum over its alignments.
     Tokens tokens;    // Those that follow `settled_`.
-    // CTC keeps the sums over those that end so, and the most that the fusion adds for each token.
-    double after_blank = 0, after_token = kLogZero;
+    // The score of the likeliest alignment, which gives the tokens their times. By the sum, many
+    // faint chances in a pause would outweigh the word after it.
+    double likeliest = 0;
+    // CTC keeps both for each ending, and the most that the fusion adds for each token.
+    Endings sums = {}, peaks = {};
     std::vector<float> gains = {};
   };
 

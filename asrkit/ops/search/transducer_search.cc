@@ -31,7 +31,7 @@ struct Extension {
   double Score() const { return acoustic + prefix.bonus; }
 
   Prefix prefix;
-  double acoustic;
+  double acoustic, likeliest;
   size_t parent;
   Token token;
 };
@@ -73,12 +73,15 @@ void TransducerSearch::Step(const float* frame) {
   std::unordered_map<uint64_t, size_t> places;
   for (int64_t emitted = 0; !open.empty(); ++emitted) {
     for (const Hypothesis& each : open) {
-      const double left = each.acoustic + log_probs_after(each.tokens)[kBlankToken];
+      const float blank = log_probs_after(each.tokens)[kBlankToken];
       const auto [place, is_new] = places.emplace(each.prefix.hash, beam_.size());
       if (is_new) beam_.push_back({each.prefix, kLogZero, {}});
       Hypothesis& same = beam_[place->second];
-      if (is_new || left > same.acoustic) same.tokens = each.tokens;  // For their times.
-      same.acoustic = LogSum(same.acoustic, left);
+      if (is_new || each.likeliest + blank > same.likeliest) {
+        same.tokens = each.tokens;
+        same.likeliest = each.likeliest + blank;
+      }
+      same.acoustic = LogSum(same.acoustic, each.acoustic + blank);
     }
     if (emitted == joint_->max_tokens_per_frame) break;
 
@@ -92,6 +95,7 @@ void TransducerSearch::Step(const float* frame) {
       for (const int32_t token : LikelyTokens(log_probs.data(), *fusion_, options_.size)) {
         const Extension next = {open[i].prefix.Then(token, *fusion_),
                                 open[i].acoustic + log_probs[token],
+                                open[i].likeliest + log_probs[token],
                                 i,
                                 {token, time_, time_, log_probs[token]}};
         if (next.Score() > least || places.count(next.prefix.hash)) extensions.push_back(next);
@@ -100,7 +104,7 @@ void TransducerSearch::Step(const float* frame) {
     KeepBest(extensions, options_.size, *fusion_);
     std::vector<Hypothesis> longer;
     for (const Extension& each : extensions) {
-      longer.push_back({each.prefix, each.acoustic, open[each.parent].tokens});
+      longer.push_back({each.prefix, each.acoustic, open[each.parent].tokens, each.likeliest});
       longer.back().tokens.push_back(each.token);
     }
     open = std::move(longer);
