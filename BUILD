@@ -72,6 +72,7 @@ py_binary(
     data = glob(["tests/**/*.py"]) + [
         "examples/digits.flac",
         "pyproject.toml",
+        "tests/ops/sanitized_flac.cc",
         ":asrkit_cli",
         ":trainer",
     ],
@@ -86,6 +87,6 @@ py_binary(
     ],
     "ops": glob(
         ["tests/ops/test_*.py"],
-        exclude = ["tests/ops/test_sanitizers.py"],  # It runs a compiler of its own.
+        exclude = ["tests/ops/test_sanitizers.py"],  # It compiles the sources anew.
     ),
 }.items()]
