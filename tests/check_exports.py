@@ -32,10 +32,14 @@ def exported(environments, tmp_path):
     return heard
 
 
+@pytest.fixture(scope="module", params=["Conformer", "ConformerTransducer", "ConformerStreaming"])
+def logdir(request, real_data, tmp_path_factory):
+    model = f"an4.{request.param}"
+    return train(model, tmp_path_factory.mktemp("runs") / model, f"--data_dir={real_data('an4')}")
+
+
 @pytest.mark.parametrize("format", RUNTIMES)
-@pytest.mark.parametrize("model", ["Conformer", "ConformerTransducer", "ConformerStreaming"])
-def test_an4(real_data, exported, tmp_path, model, format):
-    logdir = train(f"an4.{model}", tmp_path / f"an4.{model}", f"--data_dir={real_data('an4')}")
+def test_an4(real_data, exported, logdir, format):
     corpus = open_corpus(real_data("an4/etc/an4_test.fileids"))
     greedy = start("asrkit", "transcribe", f"--model={logdir}", "--beam_size=1", *corpus.paths)
     expected, texts = finish(greedy)[0].splitlines(), list(corpus.texts)
