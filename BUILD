@@ -79,11 +79,11 @@ py_binary(
     main = "bazel/run_pytest.py",
     deps = [":library"],
 ) for name, files in {
-    "commands": ["tests/check_bazel.py"],
+    "commands": ["tests/checks/check_bazel.py"],
     "corpus": glob(["tests/corpus/test_*.py"]),
     "models": [
-        "tests/test_inputs.py",
-        "tests/test_models.py",
+        "tests/inputs/test_inputs.py",
+        "tests/layers/test_models.py",
     ],
     "ops": glob(
         ["tests/ops/test_*.py"],

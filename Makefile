@@ -57,7 +57,7 @@ check-bazel: $(filter .venv-bazel/%,$(BAZEL))
 
 # Kills workers twenty times, and trains the demo asynchronously and under XLA. About 15 minutes.
 check-clusters: .venv/.installed .venv/.extra-test
-	$(BIN)/pytest --durations=0 -rP tests/check_clusters.py
+	$(BIN)/pytest --durations=0 -rP tests/checks/check_clusters.py
 
 # Builds the dev image and trains the demo in it. It needs root, buildah and debootstrap.
 check-image:
@@ -65,27 +65,27 @@ check-image:
 
 # Trains the recipes in full, and holds them to the figures in the docs. It takes over an hour.
 check-recipes: .venv/.installed .venv/.extra-test
-	$(BIN)/pytest --durations=0 -rP tests/check_recipes.py
+	$(BIN)/pytest --durations=0 -rP tests/checks/check_recipes.py
 
 # Measures language models, hotwords, word times and streaming on real speech. It trains six models.
 check-decoding: .venv/.installed .venv/.extra-test
-	$(BIN)/pytest -rP tests/check_decoding.py
+	$(BIN)/pytest -rP tests/checks/check_decoding.py
 
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
-	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/check_pretrained.py
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/checks/check_pretrained.py
 
 # Runs exports of four trained models, each in a new environment with only its runtime.
 check-exports: install .venv/.extra-test
-	$(BIN)/pytest -rP tests/check_exports.py
+	$(BIN)/pytest -rP tests/checks/check_exports.py
 
 # Measures an index of 3 million rows, and the memory of a long run. About 15 minutes.
 check-scale: .venv/.installed .venv/.extra-test
-	$(BIN)/pytest -rP tests/check_scale.py
+	$(BIN)/pytest -rP tests/checks/check_scale.py
 
 # Reads what Lhotse's own writers write.
 check-lhotse: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
-	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest tests/check_lhotse.py
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest tests/checks/check_lhotse.py
 
 # The peers need PyTorch, so they get an environment of their own. pyctcdecode asks for an older
 # NumPy than it needs.

@@ -4,7 +4,7 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING, Any
 
-from asrkit._errors import RunError, UserError
+from asrkit._base.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from asrkit.inference import Recognizer

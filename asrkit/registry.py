@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from asrkit._errors import UserError, suggest
+from asrkit._base.errors import UserError, suggest
 
 __all__ = ["RegisterSingleTaskModel", "get_params"]
 

@@ -10,8 +10,8 @@ from asrkit import registry
 from asrkit.core import Padded, Seed
 from asrkit.core._graphs import compiled
 from asrkit.core._input import Batch
-from asrkit.runner._devices import Devices, Replicas
-from asrkit.runner._gradients import Gradients
+from asrkit.runner.cluster._devices import Devices, Replicas
+from asrkit.runner.train._gradients import Gradients
 from asrkit.tasks.asr import TransducerHead
 from benchmarks import runs, work
 from benchmarks.ours import whole

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import asrkit
 from asrkit import ops
-from asrkit._transcripts import Transcript
+from asrkit._text.transcripts import Transcript
 from asrkit.core import Padded, Seed
 from asrkit.core._graphs import compiled
 from asrkit.core._input import Batch

@@ -65,11 +65,11 @@ def train(recipe: str, data: Path, overrides: str, steps: int) -> Run:
 def model_and_feed(recipe: str, overrides: str) -> tuple[Any, Any]:
     """On the LibriSpeech sample."""
     from asrkit import registry
+    from asrkit._store.model import Model
     from asrkit.core._input import Share
     from asrkit.corpus._dataset import Data
-    from asrkit.runner._datasets import Datasets
-    from asrkit.runner._model import Model
-    from asrkit.runner._set_up import fit_assets
+    from asrkit.runner.config._datasets import Datasets
+    from asrkit.runner.train._set_up import fit_assets
 
     p = registry.get_params(recipe).FromText(overrides)
     data = Data(os.fspath(manifest(work.librispeech().items())), False)

@@ -31,10 +31,10 @@ for release in 2.20 2.22; do
   echo "== $wheel with TensorFlow $release"
   "${PYTHON:-python3}" -m venv "tf-$release"
   "tf-$release/bin/pip" install --quiet "${wheel}[test]" "tensorflow==$release.*"
-  "tf-$release/bin/pytest" --quiet tests/ops tests/test_input_options.py tests/test_custom.py \
+  "tf-$release/bin/pytest" --quiet tests/ops tests/inputs/test_input_options.py tests/end_to_end/test_custom.py \
     --ignore=tests/ops/test_sanitizers.py # That one builds from the source.
   if [ "$release" = 2.20 ]; then # The release for TPUs. `make test` has the newest.
-    "tf-$release/bin/pytest" --quiet tests/test_xla.py tests/distributed/test_strategies.py
+    "tf-$release/bin/pytest" --quiet tests/runner/test_xla.py tests/processes/test_strategies.py
   fi
   train_demo "tf-$release" "wheel-$release"
 done

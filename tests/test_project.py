@@ -5,12 +5,12 @@ import importlib
 import re
 
 import pytest
-from corpora import ROOT
 
 from asrkit import registry
 from asrkit.cli import _asrkit, _trainer
 from asrkit.core._recipe import RunParams, TrainParams
-from asrkit.hyperparams import _CLASSES
+from asrkit.hyperparams._params import _CLASSES
+from support.corpora import ROOT
 
 BASE = {"_errors", "_params_text", "_params_types", "hyperparams", "_parallel", "_writing_systems"}
 BASE |= {"_exit", "_files", "_loudness", "_remote", "_tensorflow", "_text_files", "_transcripts"}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import asrkit
 from asrkit import registry
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.cli import _export, _formats, _inspect, _lm, _process, _score, _transcribe
 from asrkit.corpus import _download, _pack
 from asrkit.corpus._detect import open_corpus

@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from asrkit._transcripts import Transcript, Word
-from asrkit._writing_systems import is_unspaced, join_words
+from asrkit._text.transcripts import Transcript, Word
+from asrkit._text.writing_systems import is_unspaced, join_words
 
 FORMATS = ("text", "kaldi", "jsonl", "srt", "vtt", "ctm")
 WITH_WORDS = FORMATS[2:]

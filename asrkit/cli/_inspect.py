@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.corpus._detect import open_corpus
 from asrkit.corpus._index import Index
 from asrkit.corpus._report import report

@@ -5,24 +5,25 @@ import contextlib
 import gzip
 from collections.abc import Iterator
 
-from asrkit import _files, _kneser_ney, _text_files
-from asrkit._errors import UserError
-from asrkit._writing_systems import clean, normalize, part_words
+from asrkit._base import file_io, text_files
+from asrkit._base.errors import UserError
+from asrkit._text import kneser_ney
+from asrkit._text.writing_systems import clean, normalize, part_words
 from asrkit.corpus import _detect
 
 
 def run(flags: argparse.Namespace) -> None:
     if flags.out.exists() and (
-        flags.out.is_dir() or "\\data\\" not in _text_files.beginning(flags.out)
+        flags.out.is_dir() or "\\data\\" not in text_files.beginning(flags.out)
     ):
         raise UserError(f"--out: {flags.out} exists, and is not an ARPA file to replace")
-    orders = _kneser_ney.estimate(_sentences(flags), flags.order)
+    orders = kneser_ney.estimate(_sentences(flags), flags.order)
     if not orders:
         raise UserError(f"there are no words in {', '.join(flags.texts)}")
-    with _files.writing(flags.out) as raw, contextlib.ExitStack() as stack:
+    with file_io.writing(flags.out) as raw, contextlib.ExitStack() as stack:
         packs = flags.out.name.endswith(".gz")
         file = stack.enter_context(gzip.GzipFile("", "wb", 6, raw, 0)) if packs else raw
-        for line in _kneser_ney.arpa_lines(orders):
+        for line in kneser_ney.arpa_lines(orders):
             file.write(line.encode())
     counts = (f"{len(ngrams):,} {n}-grams" for n, ngrams in enumerate(orders, 1))
     print(f"{flags.out}: {', '.join(counts)}")
@@ -33,8 +34,8 @@ def _sentences(flags: argparse.Namespace) -> Iterator[list[str]]:
         if _detect.is_corpus(path):
             lines = iter(_detect.open_corpus(path, flags.allow_shell_commands).texts)
         else:
-            lines = _text_files.all_lines(_files.as_path(path))
+            lines = text_files.all_lines(file_io.as_path(path))
         for line in lines:
             words = part_words((normalize if flags.normalize else clean)(line)).split()
-            if words := [word for word in words if word not in _kneser_ney.ENDS]:
+            if words := [word for word in words if word not in kneser_ney.ENDS]:
                 yield words

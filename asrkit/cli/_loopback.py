@@ -1,7 +1,7 @@
 """Keeps a local cluster's port off the network.
 
 TensorFlow listens on every interface, whatever host it is given. So the command starts itself
-again with `ops/loopback.cc` preloaded, which narrows the address as the socket is bound.
+again with `ops/cluster/loopback.cc` preloaded, which narrows the address as the socket is bound.
 """
 
 import importlib.util
@@ -9,8 +9,8 @@ import os
 import sys
 from pathlib import Path
 
-from asrkit._errors import RunError
-from asrkit.runner._cluster import loopback_of
+from asrkit._base.errors import RunError
+from asrkit.runner.cluster._spec import loopback_of
 
 _ADDRESS, _EARLIER = "ASRKIT_LOOPBACK", "ASRKIT_LOOPBACK_EARLIER_PRELOAD"
 

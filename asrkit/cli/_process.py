@@ -16,9 +16,9 @@ from absl import flags
 from absl.flags import argparse_flags
 from tqdm import tqdm
 
-from asrkit import _exit
-from asrkit._errors import Interrupted, RunError, UserError, suggest
-from asrkit._files import AnyPath, as_path
+from asrkit._base import shutdown
+from asrkit._base.errors import Interrupted, RunError, UserError, suggest
+from asrkit._base.file_io import AnyPath, as_path
 
 _log = logging.getLogger("asrkit")
 
@@ -89,7 +89,7 @@ class _AboveProgressBars(logging.Handler):
 
 def exit_status(command: Callable[[], int | None], after_interrupt: str = "") -> int:
     """Runs a command: 2 for a user's mistake, 1 for a failure. Only bugs get a traceback."""
-    return _exit.finish(_status_of(command, after_interrupt))
+    return shutdown.finish(_status_of(command, after_interrupt))
 
 
 def _status_of(command: Callable[[], int | None], after_interrupt: str) -> int:
@@ -120,7 +120,7 @@ def _status_of(command: Callable[[], int | None], after_interrupt: str) -> int:
             error, (MemoryError, tf.errors.ResourceExhaustedError) if tf else MemoryError
         ):
             return _fail(1, "out of memory. Lower input.micro_batch_seconds or --batch_seconds.")
-        if not _exit.is_abrupt():
+        if not shutdown.is_abrupt():
             raise
         traceback.print_exc()
         return 1

@@ -7,12 +7,12 @@ import logging
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from asrkit import _text_files
-from asrkit._error_analysis import Errors
-from asrkit._errors import UserError
-from asrkit._files import AnyPath, as_path
-from asrkit._scoring import error_rates
-from asrkit._writing_systems import clean, is_unspaced, normalize
+from asrkit._base import text_files
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath, as_path
+from asrkit._scoring.analysis import Errors
+from asrkit._scoring.rates import error_rates
+from asrkit._text.writing_systems import clean, is_unspaced, normalize
 from asrkit.cli._inspect import warn_of
 from asrkit.corpus._detect import is_corpus, open_corpus
 from asrkit.corpus._index import NO_TRANSCRIPT, Index
@@ -138,7 +138,7 @@ def _transcripts_of(corpus: Index) -> dict[str, str]:
 
 def _read_transcripts(path: AnyPath) -> dict[str, str]:
     transcripts = {}
-    for where, line in _text_files.read_lines(path):
+    for where, line in text_files.read_lines(path):
         id, _, text = clean(line).partition(" ")
         if id in transcripts:
             raise UserError(f"{where}: the id {id} is used twice. Lines must be `id text`.")

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit._errors import UserError
-from asrkit._files import as_path
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import as_path
 from asrkit.cli._formats import Printer
 from asrkit.corpus import _audio, _detect
 from asrkit.corpus._index import Index

@@ -8,17 +8,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asrkit import _tensorflow, _text_files, registry
-from asrkit._errors import UserError
+from asrkit import registry
+from asrkit._base import text_files, tf_import
+from asrkit._base.errors import UserError
 from asrkit.cli import _loopback, _process
 from asrkit.corpus._dataset import Data
-from asrkit.runner._cluster import Cluster, find_cluster
-from asrkit.runner._jobs import Jobs, default_jobs, parse_jobs
+from asrkit.runner.cluster._spec import Cluster, find_cluster
+from asrkit.runner.config._jobs import Jobs, default_jobs, parse_jobs
 
 if TYPE_CHECKING:
+    from asrkit._store.logdir import Logdir
     from asrkit.core._recipe import RunParams
-    from asrkit.runner._logdir import Logdir
-    from asrkit.runner._settings import Override
+    from asrkit.runner.config._overrides import Override
 
 _log = logging.getLogger(__name__)
 
@@ -142,15 +143,15 @@ def _run(flags: argparse.Namespace) -> None:
     jobs, cluster = _jobs_and_cluster(flags)
     if cluster and cluster.listens and cluster.is_local:
         _loopback.confine(cluster.address)
-    texts = [(str(file), _text_files.read_text(file)) for file in flags.model_params_file_override]
+    texts = [(str(file), text_files.read_text(file)) for file in flags.model_params_file_override]
     texts += [("--model_params_override", text) for text in flags.model_params_override]
 
-    _tensorflow.import_quietly()
-    from asrkit.runner._devices import choose_devices
-    from asrkit.runner._logdir import Logdir
+    tf_import.import_quietly()
+    from asrkit._store.logdir import Logdir
     from asrkit.runner._run import Run
-    from asrkit.runner._settings import Override
-    from asrkit.runner._warm_start import inherited
+    from asrkit.runner.cluster._devices import choose_devices
+    from asrkit.runner.config._overrides import Override
+    from asrkit.runner.train._warm_start import inherited
 
     if cluster and cluster.role == "ps":
         devices = choose_devices("cpu", None, None, None)
@@ -181,7 +182,8 @@ def _run(flags: argparse.Namespace) -> None:
 def _params_to_inspect(
     recipe: "RunParams", overrides: Sequence["Override"], data: Data
 ) -> "RunParams":
-    from asrkit.runner import _choices, _settings, _warm_start
+    from asrkit.runner.config import _choices, _overrides
+    from asrkit.runner.train import _warm_start
 
     try:
         overrides = [_warm_start.inherited(recipe, overrides, None), *overrides]
@@ -191,33 +193,33 @@ def _params_to_inspect(
         try:
             facts = _choices.measure(recipe, overrides, data)
         except UserError as error:
-            p = _settings.overridden(recipe, overrides)
+            p = _overrides.overridden(recipe, overrides)
             _log.warning("these are the choices for 100 hours, since %s", error)
             return p
         return _choices.fitted(recipe, overrides, facts)
-    return _settings.overridden(recipe, overrides)
+    return _overrides.overridden(recipe, overrides)
 
 
 def _write_inference_graph(
     recipe: "RunParams", overrides: Sequence["Override"], logdir: "Logdir"
 ) -> str:
-    from asrkit.inference._export import export
-    from asrkit.runner import _settings
-    from asrkit.runner._source import BestCheckpoint
+    from asrkit._store.source import BestCheckpoint
+    from asrkit.inference.export._export import export
+    from asrkit.runner.config import _overrides
 
     if not isinstance(out := logdir.path / f"inference_graph-{logdir.best_step():08d}", Path):
         raise UserError("this logdir is not local: use `asrkit export`, whose --out can be")
     if out.exists():
         return f"{out} is there already"
-    p = _settings.for_scoring(logdir, recipe, overrides)
+    p = _overrides.for_scoring(logdir, recipe, overrides)
     return export(BestCheckpoint(logdir), p, "saved_model", out, int8=False, corpora=[])
 
 
 def _inspect_model(p: "RunParams", data: Data) -> str:
+    from asrkit._store.model import Model, model_analysis
     from asrkit.core._layer import named_weights
-    from asrkit.runner._datasets import Datasets
-    from asrkit.runner._model import Model, model_analysis
-    from asrkit.runner._set_up import fit_assets
+    from asrkit.runner.config._datasets import Datasets
+    from asrkit.runner.train._set_up import fit_assets
 
     if sizes := p.input.cls._planned_sizes(p.input):
         return model_analysis(named_weights(p.task.Instantiate(*sizes)))

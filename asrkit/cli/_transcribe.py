@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from asrkit import _tensorflow, registry
-from asrkit._errors import UserError
-from asrkit._files import as_path
+from asrkit import registry
+from asrkit._base import tf_import
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import as_path
 from asrkit.cli import _streaming
 from asrkit.cli._formats import WITH_WORDS, Printer
 from asrkit.corpus import _detect
@@ -70,7 +71,7 @@ def prepare(flags: argparse.Namespace) -> dict[str, object]:
             path and as_path(path).exists()
         ):
             raise UserError(f"--{name}: there is no file {path!r}")
-    _tensorflow.import_quietly()
+    tf_import.import_quietly()
     for module in flags.modules:
         if not registry._import_user_module(module):
             raise UserError(f"--import: there is no module {module} on the Python path or here")

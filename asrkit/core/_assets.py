@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.core._input import Assets
 
 VERSION = 1

@@ -3,7 +3,7 @@
 import abc
 from typing import Any, ClassVar, Literal
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.core import _input, _task
 from asrkit.corpus import Dataset
 from asrkit.corpus._facts import Facts

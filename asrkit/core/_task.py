@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.core._padded import Padded
 from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._seed import Seed

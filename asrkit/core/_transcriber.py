@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit._errors import UserError
-from asrkit._transcripts import Transcript
+from asrkit._base.errors import UserError
+from asrkit._text.transcripts import Transcript
 from asrkit.core._graphs import compiled
 from asrkit.core._padded import Padded
 from asrkit.corpus._index import LONGEST_SECONDS

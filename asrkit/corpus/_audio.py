@@ -12,8 +12,8 @@ from typing import BinaryIO, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit._files import as_path
-from asrkit._remote import SCHEME
+from asrkit._base.file_io import as_path
+from asrkit._base.remote import SCHEME
 from asrkit.corpus import _containers, _native
 from asrkit.corpus._index import Index, Kind
 from asrkit.corpus._native import Unreadable

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.corpus import _detect
 from asrkit.corpus._dataset import Data, Dataset, NotPresent
 from asrkit.corpus._index import Index

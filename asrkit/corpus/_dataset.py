@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.corpus._index import Index
 from asrkit.hyperparams import Configurable
 

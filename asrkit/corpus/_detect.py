@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from asrkit._errors import UserError
-from asrkit._files import AnyPath, absolute, as_path
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath, absolute, as_path
 from asrkit.corpus._audio import is_audio_name
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from asrkit._errors import RunError, UserError, suggest
+from asrkit._base.errors import RunError, UserError, suggest
 
 _log = logging.getLogger(__name__)
 

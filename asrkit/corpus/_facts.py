@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from asrkit._writing_systems import is_unspaced, normalize
+from asrkit._text.writing_systems import is_unspaced, normalize
 from asrkit.corpus._index import Index, Kind
 
 _SAMPLE = 20_000

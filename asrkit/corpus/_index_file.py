@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf import message
 
-from asrkit import _files
-from asrkit._errors import UserError
-from asrkit._files import AnyPath
+from asrkit._base import file_io
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
 from asrkit.corpus._protos import IndexHeader
 from asrkit.corpus._strings import Strings
 
@@ -54,7 +54,7 @@ def save(tables: Mapping[str, Mapping[str, Any]], fingerprint: str, path: AnyPat
                 blocks += [np.ascontiguousarray(array).data, _padding(array.nbytes)]
     encoded, crc = header.SerializeToString(), 0
     start = _MAGIC + len(encoded).to_bytes(4, "little") + encoded + _padding(len(encoded))
-    with _files.writing(path) as file:
+    with file_io.writing(path) as file:
         for block in (start, *blocks):
             crc = zlib.crc32(block, crc)
             file.write(block)

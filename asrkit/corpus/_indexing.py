@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from asrkit import _files
-from asrkit._errors import UserError
-from asrkit._files import AnyPath
-from asrkit._parallel import in_parallel
+from asrkit._base import file_io
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
+from asrkit._base.parallel import in_parallel
 from asrkit.corpus import _audio, _index_file, _rows, _stamps
 from asrkit.corpus._audio import Measurement
 from asrkit.corpus._index import Index
@@ -43,7 +43,7 @@ def index_files(paths: Sequence[AnyPath]) -> Index:
 
 def _cached_index(part: Part, allow_commands: bool) -> Index:
     key = hashlib.sha256(ascii((part.name, part.key)).encode()).hexdigest()[:24]
-    path = _files.cache_folder() / "indexes" / f"{key}.index"
+    path = file_io.cache_folder() / "indexes" / f"{key}.index"
     # Paths in a manifest may be relative to the working folder.
     fingerprint = ascii((_READERS_VERSION, os.getcwd(), allow_commands))
     stored = None

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from asrkit import _text_files
-from asrkit._errors import UserError
-from asrkit._files import AnyPath, as_path
-from asrkit._remote import SCHEME
+from asrkit._base import text_files
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath, as_path
+from asrkit._base.remote import SCHEME
 from asrkit.corpus._audio import is_audio_name
 
 
@@ -58,7 +58,7 @@ class Survey:
         return path
 
     def lines(self, path: AnyPath) -> Iterator[tuple[str, str]]:
-        return _text_files.read_lines(self.watch(path))
+        return text_files.read_lines(self.watch(path))
 
     def exists(self, path: str) -> bool:
         """A file that is missing is watched, in case it turns up."""

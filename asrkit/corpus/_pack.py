@@ -9,10 +9,10 @@ import soundfile
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from asrkit import _files
-from asrkit._errors import RunError, UserError
-from asrkit._files import AnyPath, as_path, matches
-from asrkit._parallel import in_parallel
+from asrkit._base import file_io
+from asrkit._base.errors import RunError, UserError
+from asrkit._base.file_io import AnyPath, as_path, matches
+from asrkit._base.parallel import in_parallel
 from asrkit.corpus import _audio, _index_file, _native
 from asrkit.corpus._audio import Clip
 from asrkit.corpus._index import Index, Kind
@@ -44,7 +44,7 @@ def pack(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
     shards, total = np.zeros(len(corpus), np.int64), 0
     while first := next(progress, None):
         names.append(_SHARDS.replace("*", f"{len(names) - 1:05d}"))
-        with _files.writing(folder / names[-1]) as file:
+        with file_io.writing(folder / names[-1]) as file:
             size = 0
             for row, record in itertools.chain([first], progress):
                 shards[row], offsets[row] = len(names) - 1, size

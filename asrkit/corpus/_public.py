@@ -4,8 +4,8 @@ import fnmatch
 import shlex
 from typing import Literal
 
-from asrkit._errors import UserError
-from asrkit._files import absolute, as_path
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import absolute, as_path
 from asrkit.corpus._dataset import Data, Dataset, NotPresent
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts

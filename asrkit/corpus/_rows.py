@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from asrkit._remote import SCHEME
-from asrkit._writing_systems import clean
+from asrkit._base.remote import SCHEME
+from asrkit._text.writing_systems import clean
 from asrkit.corpus import _audio
 from asrkit.corpus._audio import Clip, Measurement
 from asrkit.corpus._index import NO_TRANSCRIPT, Index, Kind

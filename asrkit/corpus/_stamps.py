@@ -5,8 +5,8 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit._parallel import in_parallel
-from asrkit._remote import RemotePath
+from asrkit._base.parallel import in_parallel
+from asrkit._base.remote import RemotePath
 from asrkit.corpus import _native
 from asrkit.corpus._strings import Strings
 

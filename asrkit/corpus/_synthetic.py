@@ -12,9 +12,9 @@ import soundfile
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from asrkit import _files
-from asrkit._errors import UserError
-from asrkit._parallel import in_parallel
+from asrkit._base import file_io
+from asrkit._base.errors import UserError
+from asrkit._base.parallel import in_parallel
 from asrkit.corpus._dataset import Data, Dataset
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts
@@ -41,7 +41,7 @@ class SyntheticDigits(Dataset):
     def _index(self, data: Data) -> Index:
         listing = (FOLDER / "voices.tsv").read_text()
         key = hashlib.sha256(f"{_VERSION} {self.p.strings_per_voice} {listing}".encode())
-        cache = _files.cache_folder() / "digits" / key.hexdigest()[:16]
+        cache = file_io.cache_folder() / "digits" / key.hexdigest()[:16]
         subset = cache / f"synthetic-{self.p.split}"
         if not subset.is_dir():
             _log.info("Composing synthetic digit strings for %s", self.p.split)

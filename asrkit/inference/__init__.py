@@ -1,6 +1,6 @@
 """Using a trained model."""
 
-from asrkit._transcripts import Transcript, Word
+from asrkit._text.transcripts import Transcript, Word
 from asrkit.inference._recognizer import Recognizer
 from asrkit.inference._stream import Stream
 

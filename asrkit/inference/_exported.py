@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit import _tensorflow
-from asrkit._errors import UserError
-from asrkit._files import as_path
-from asrkit._transcripts import Transcript
+from asrkit._base import tf_import
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import as_path
+from asrkit._decoding.audio_decoder import Listener
+from asrkit._text.transcripts import Transcript
 from asrkit.core import Input, Padded, _assets
 from asrkit.core._input import RESERVED
 from asrkit.core._transcriber import OpenTranscript, Transcriber
 from asrkit.inference._runtimes import Runtime
 from asrkit.inputs import SpeechInput, Waveform
-from asrkit.runner._listener import Listener
 
 
 def is_graph(name: str) -> bool:
@@ -27,7 +27,7 @@ def is_graph(name: str) -> bool:
 def listener_of(name: str, search: Mapping[str, Any]) -> Listener:
     if search:
         raise UserError(f"{name} holds its own greedy search, so {min(search)} needs a bundle")
-    with _tensorflow.silenced():
+    with tf_import.silenced():
         runtime = Runtime(Path(name).expanduser())
     frontend = Waveform.Params(sample_rate=runtime.about["sample_rate"])
     statistics = _assets.dump(mean=[0], stddev=[1])

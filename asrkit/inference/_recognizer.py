@@ -7,9 +7,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from asrkit._errors import UserError
-from asrkit._files import as_path
-from asrkit._transcripts import Transcript
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import as_path
+from asrkit._decoding.audio_decoder import recording_of
+from asrkit._decoding.windowing import Recording
+from asrkit._pretrained.find import find_source
+from asrkit._text.transcripts import Transcript
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._audio import Clip
 from asrkit.corpus._index import Index
@@ -18,9 +21,6 @@ from asrkit.corpus._native import Unreadable
 from asrkit.inference import _exported
 from asrkit.inference._samples import checked_rate, mono_floats
 from asrkit.inference._stream import Stream
-from asrkit.runner._find import find_source
-from asrkit.runner._listener import recording_of
-from asrkit.runner._windows import Recording
 
 _log = logging.getLogger(__name__)
 

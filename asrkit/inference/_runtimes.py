@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._errors import UserError
-from asrkit.inference._graph import VERSION
+from asrkit._base.errors import UserError
+from asrkit.inference.export._graph import VERSION
 from asrkit.ops._library import threads
 
 Arrays = dict[str, NDArray[Any]]

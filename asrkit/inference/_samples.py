@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.corpus._audio import SAMPLE_RATES
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from asrkit._errors import UserError
-from asrkit._transcripts import Transcript
+from asrkit._base.errors import UserError
+from asrkit._text.transcripts import Transcript
 from asrkit.core._input import FeatureStream
 from asrkit.core._transcriber import OpenTranscript
 from asrkit.inference._samples import mono_floats

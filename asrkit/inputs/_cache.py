@@ -9,8 +9,8 @@ from typing import IO, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit import _files
-from asrkit._errors import UserError
+from asrkit._base import file_io
+from asrkit._base.errors import UserError
 from asrkit.corpus import _audio
 from asrkit.corpus._audio import Clip
 from asrkit.hyperparams import Configurable, Define
@@ -68,8 +68,8 @@ class AudioCache(Configurable):
         """The file has no name, so it goes away however the process ends."""
         if self._on_disk and self._file is None:
             try:
-                _files.cache_folder().mkdir(parents=True, exist_ok=True)
-                self._file = tempfile.TemporaryFile(dir=_files.cache_folder())  # noqa: SIM115
+                file_io.cache_folder().mkdir(parents=True, exist_ok=True)
+                self._file = tempfile.TemporaryFile(dir=file_io.cache_folder())  # noqa: SIM115
             except OSError as error:
                 raise UserError(
                     f"input.cache: {error}. Set ASRKIT_CACHE to a writable folder."

@@ -9,10 +9,10 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit import ops
-from asrkit._errors import UserError
-from asrkit._loudness import loudness
+from asrkit._base.errors import UserError
 from asrkit.core import Padded
 from asrkit.core._graphs import compiled
+from asrkit.core._loudness import loudness
 from asrkit.core._padded import one_row
 from asrkit.hyperparams import Configurable, Define
 from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR, lingvo_log_mel

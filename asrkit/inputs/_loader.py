@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit import ops
-from asrkit._errors import RunError
+from asrkit._base.errors import RunError
 from asrkit.core import Padded
 from asrkit.core._input import Batch, Lost
 from asrkit.corpus import _audio
@@ -22,8 +22,8 @@ from asrkit.inputs._cropping import Bounds
 from asrkit.inputs._features import Frontend, SpecAugment
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._normalization import Normalizer
-from asrkit.inputs._patience import within
 from asrkit.inputs._reading import Clips, reader_for
+from asrkit.inputs._timeout import within
 from asrkit.ops._library import plain_message, threads
 
 _MOST_LOST_IN_A_ROW = 100  # More is a disk that has gone, and no fault of single files.

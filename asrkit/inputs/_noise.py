@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._errors import UserError
-from asrkit._files import absolute, as_path
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import absolute, as_path
 from asrkit.core import Padded
 from asrkit.corpus import _audio
 from asrkit.corpus._index import Index

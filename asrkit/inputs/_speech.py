@@ -10,8 +10,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit import ops
-from asrkit._errors import UserError
-from asrkit._writing_systems import case_of, clean
+from asrkit._base.errors import UserError
+from asrkit._text.writing_systems import case_of, clean
 from asrkit.core import Input, Padded, Task, _assets
 from asrkit.core._input import Assets, Batch, Lost, Share
 from asrkit.corpus._audio import SAMPLE_RATES

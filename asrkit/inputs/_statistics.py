@@ -3,7 +3,7 @@
 import numpy as np
 from tqdm import tqdm
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.corpus._index import LONGEST_SECONDS, Index
 from asrkit.corpus._strings import Rows
 from asrkit.inputs._features import Frontend

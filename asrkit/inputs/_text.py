@@ -1,6 +1,6 @@
 """The form in which transcripts are learned and scored."""
 
-from asrkit._writing_systems import normalize
+from asrkit._text.writing_systems import normalize
 from asrkit.hyperparams import Configurable, Define
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import sentencepiece
 import tensorflow as tf
 
-from asrkit._errors import UserError
-from asrkit._parallel import cores
+from asrkit._base.errors import UserError
+from asrkit._base.parallel import cores
 from asrkit.core import _assets
 from asrkit.core._input import RESERVED, UNKNOWN, Assets
 from asrkit.hyperparams import Configurable, Define

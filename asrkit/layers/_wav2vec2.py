@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.core import Layer, Padded, Seed, weight
 from asrkit.core._padded import checked, within_bounds
 from asrkit.core._seed import fold

@@ -12,8 +12,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit._errors import RunError
-from asrkit._parallel import cores
+from asrkit._base.errors import RunError
+from asrkit._base.parallel import cores
 
 _export = contextvars.ContextVar[bool | None]("export", default=None)  # Its `hides_kernels`.
 

@@ -15,9 +15,9 @@ LINK_FLAGS = ["-pthread", "-ldl"]
 
 # Each library's path in the package, and its sources in asrkit/ops.
 LIBRARIES = {
-    "corpus/_native": ["corpus_module.cc", "audio_file.cc", "record.cc"],
-    "ops/_levenshtein": ["edit_distance.cc"],
-    "ops/_loopback": ["loopback.cc"],
+    "corpus/_native": ["audio/corpus_module.cc", "audio/audio_file.cc", "audio/record.cc"],
+    "ops/_levenshtein": ["search/edit_distance.cc"],
+    "ops/_loopback": ["cluster/loopback.cc"],
     "ops/_search": [
         "search/module.cc",
         "search/alignment.cc",
@@ -32,7 +32,7 @@ LIBRARIES = {
 
 # It has the SOURCES in asrkit/ops, but not those of NOT_KERNELS.
 KERNELS = "ops/_kernels"
-SOURCES = ["*.cc", "fused/*.cc"]
+SOURCES = ["*.cc", "audio/*.cc", "fused/*.cc", "losses/*.cc"]
 NOT_KERNELS = [sources[0] for sources in LIBRARIES.values()]
 
 # The kernels are linked to an empty library of this name. The loader then finds the C API in

@@ -6,21 +6,21 @@ import logging
 import time
 from collections.abc import Sequence
 
-from asrkit import _files
-from asrkit._errors import RunError
+from asrkit._base import file_io
+from asrkit._base.errors import RunError
+from asrkit._store.locks import has_writer, is_locked, refusal, sole_writer
+from asrkit._store.logdir import Logdir
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._dataset import Data, NotPresent
-from asrkit.runner import _choices, _settings
-from asrkit.runner._cluster import Cluster
-from asrkit.runner._controller import control
-from asrkit.runner._datasets import Datasets
-from asrkit.runner._devices import Devices
-from asrkit.runner._jobs import Jobs, ScoringJob
-from asrkit.runner._locks import has_writer, is_locked, refusal, sole_writer
-from asrkit.runner._logdir import Logdir
-from asrkit.runner._report import write_report
-from asrkit.runner._scorekeeper import Scorekeeper
-from asrkit.runner._training import Training
+from asrkit.runner.cluster._devices import Devices
+from asrkit.runner.cluster._spec import Cluster
+from asrkit.runner.config import _choices, _overrides
+from asrkit.runner.config._datasets import Datasets
+from asrkit.runner.config._jobs import Jobs, ScoringJob
+from asrkit.runner.monitor._report import write_report
+from asrkit.runner.score._controller import control
+from asrkit.runner.score._scorekeeper import Scorekeeper
+from asrkit.runner.train._roles import Training
 
 _log = logging.getLogger(__name__)
 
@@ -31,14 +31,14 @@ class Run:
     def __init__(
         self,
         recipe: RunParams,
-        overrides: Sequence[_settings.Override],
+        overrides: Sequence[_overrides.Override],
         jobs: Jobs,
         logdir: Logdir,
         data: Data,
     ) -> None:
         self._recipe, self._jobs, self._logdir, self._data = recipe, jobs, logdir, data
         self._params_for_scoring = functools.partial(
-            _settings.for_scoring, logdir, recipe, overrides
+            _overrides.for_scoring, logdir, recipe, overrides
         )
         self._facts = None
         if not jobs.trainer:
@@ -47,7 +47,7 @@ class Run:
             self._facts = _choices.stored(logdir) or _choices.measure(recipe, overrides, data)
             self._p = _choices.fitted(recipe, overrides, self._facts)
         else:
-            self._p = _settings.overridden(recipe, overrides)
+            self._p = _overrides.overridden(recipe, overrides)
         self._reported: object = None
         self._has_locks = False
 
@@ -73,7 +73,7 @@ class Run:
     ) -> None:
         logdir, leads = self._logdir, cluster is None or cluster.leads
         if logdir.checkpoints.steps():
-            _settings.refuse_changes(logdir, self._p, _settings.FREE_ON_RESUME)
+            _overrides.refuse_changes(logdir, self._p, _overrides.FREE_ON_RESUME)
         if leads and is_locked(logdir.train):  # Before it can disturb that one's cluster.
             raise refusal(logdir.train, "trainer")
         training = Training(self._p, logdir, devices, cluster, profiled)
@@ -120,7 +120,7 @@ class Run:
     def _other_search(self) -> str:
         if self._jobs.trainer:
             return ""
-        return _settings.other_search(self._logdir, self._recipe, self._p)
+        return _overrides.other_search(self._logdir, self._recipe, self._p)
 
     def _index_datasets(self) -> None:
         """So that a fault in a dataset shows now, and not after the training."""
@@ -141,7 +141,7 @@ class Run:
 
     def _report(self) -> None:
         steps = self._logdir.checkpoints.steps()
-        news = (steps, _files.matches(self._logdir.path, "*/score-*.txt"))
+        news = (steps, file_io.matches(self._logdir.path, "*/score-*.txt"))
         if steps and news != self._reported:
             self._reported = news
             write_report(self._p, self._logdir, newest=steps[-1])

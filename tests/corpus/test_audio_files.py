@@ -7,13 +7,13 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from corpora import BIN, open_corpus
-from formats import write_json
-from recordings import encode, sweep
 
 from asrkit.corpus import _audio
 from asrkit.corpus._index import Kind
 from asrkit.corpus._indexing import index_files
+from support.corpora import BIN, open_corpus
+from support.formats import write_json
+from support.recordings import encode, sweep
 
 
 def read(path):

@@ -2,12 +2,9 @@
 
 import json
 
-import formats
 import numpy as np
 import pytest
 import soundfile
-from corpora import noise, open_corpus
-from formats import assert_lists, listed, recording, supervision, write_json, write_lines
 
 from asrkit import UserError
 from asrkit.corpus import Corpus, _audio
@@ -15,6 +12,9 @@ from asrkit.corpus._dataset import Data, NotPresent
 from asrkit.corpus._listing import Survey
 from asrkit.corpus._readers import commands
 from asrkit.corpus._readers.values import BadRow
+from support import formats
+from support.corpora import noise, open_corpus
+from support.formats import assert_lists, listed, recording, supervision, write_json, write_lines
 
 each_format = pytest.mark.parametrize("write", formats.WRITERS, ids=lambda write: write.__name__)
 

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 import soundfile
-from corpora import ROOT, age, noise, open_corpus, some_utterances, write_subset
 
 from asrkit import UserError
 from asrkit.corpus import An4, LibriSpeech, SyntheticDigits, _audio
 from asrkit.corpus._dataset import Data, NotPresent, hold_out
+from support.corpora import ROOT, age, noise, open_corpus, some_utterances, write_subset
 
 
 def index(p, folder):

@@ -1,9 +1,10 @@
 import json
 
-import formats
 import pytest
 import soundfile
-from corpora import noise
+
+from support import formats
+from support.corpora import noise
 
 
 @pytest.fixture

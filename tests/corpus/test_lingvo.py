@@ -2,18 +2,18 @@
 
 import json
 
-import formats
 import numpy as np
 import pytest
 import soundfile
 import tensorflow as tf
-from corpora import TINY, fitted, never_lost, noise, open_corpus
 
 from asrkit import UserError, ops
 from asrkit.core import Padded
 from asrkit.corpus import _audio
 from asrkit.corpus._index import Index
 from asrkit.inputs import LingvoLogMel, SpeechInput
+from support import formats
+from support.corpora import TINY, fitted, never_lost, noise, open_corpus
 
 
 def lingvo_log_mel(samples):

@@ -6,15 +6,16 @@ import io
 import json
 import unicodedata
 
-import formats
 import pytest
 import soundfile
-from corpora import noise, open_corpus
-from formats import write_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asrkit import UserError, _text_files
+from asrkit import UserError
+from asrkit._base import text_files
+from support import formats
+from support.corpora import noise, open_corpus
+from support.formats import write_lines
 
 NAMES = ["a.wav", "sub/b c.wav", "sub/caf\u00e9.wav", "sub/nai\u0308ve.wav"]
 
@@ -228,7 +229,7 @@ def test_limits_and_damage(folder, monkeypatch):
     path.write_bytes(gzip.compress(row * 9)[:-12])
     with pytest.raises(UserError, match="damaged or cut short"):
         open_corpus(path)
-    monkeypatch.setattr(_text_files, "LONGEST_LINE", 1000)
+    monkeypatch.setattr(text_files, "LONGEST_LINE", 1000)
     path.write_bytes(row + b"x" * 1001)
     with pytest.raises(UserError, match=":2: the line passes the limit of 1,000 characters"):
         open_corpus(path)

@@ -1,16 +1,24 @@
 import json
 
-import formats
 import numpy as np
 import pytest
 import soundfile
 import tensorflow as tf
-from corpora import feed_of, fitted, never_lost, noise, open_corpus, some_utterances, write_subset
-from recordings import encode, sweep
 
 from asrkit.corpus import LibriSpeech, _audio, _index_file
 from asrkit.corpus._dataset import Data
 from asrkit.inputs import SpeechInput
+from support import formats
+from support.corpora import (
+    feed_of,
+    fitted,
+    never_lost,
+    noise,
+    open_corpus,
+    some_utterances,
+    write_subset,
+)
+from support.recordings import encode, sweep
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 // Writes the samples that the FLAC shortcut reads from each file to FILE.raw, unless it declines.
 #include <fstream>
 
-#include "flac.h"
+#include "audio/flac.h"
 
 int main(int argc, char** argv) {
   for (int i = 1; i < argc; ++i) {

@@ -4,8 +4,8 @@
 #include <cstdio>
 #include <random>
 
-#include "audio_file.h"
-#include "record.h"
+#include "audio/audio_file.h"
+#include "audio/record.h"
 
 using namespace asrkit;
 

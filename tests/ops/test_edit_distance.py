@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asrkit import ops
-from asrkit._scoring import error_rates
+from asrkit._scoring.rates import error_rates
 
 
 def by_table(reference, hypothesis):

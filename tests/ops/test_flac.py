@@ -6,8 +6,9 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from corpora import ROOT
-from recordings import sweep
+
+from support.corpora import ROOT
+from support.recordings import sweep
 
 RANDOM = np.random.default_rng(0)
 SIGNALS = {

@@ -6,10 +6,10 @@ import subprocess
 import numpy as np
 import soundfile
 import tensorflow as tf
-from corpora import ROOT
-from recordings import sweep
 
 from asrkit.corpus._audio import libsndfile
+from support.corpora import ROOT
+from support.recordings import sweep
 
 FORMATS = [
     *(("WAV", "PCM_16"), ("WAVEX", "FLOAT"), ("FLAC", "PCM_24"), ("NIST", "PCM_16")),
@@ -31,7 +31,11 @@ def test_mutated_files_and_records_are_read_or_refused(tmp_path):
         file.write_bytes(example.SerializeToString())
 
     ops, program = ROOT / "asrkit/ops", tmp_path / "program"
-    sources = [ROOT / "tests/ops/sanitized_readers.cc", ops / "audio_file.cc", ops / "record.cc"]
+    sources = [
+        ROOT / "tests/ops/sanitized_readers.cc",
+        ops / "audio/audio_file.cc",
+        ops / "audio/record.cc",
+    ]
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run(
         ["c++", "-std=c++17", "-O1", "-g", *flags, f"-I{ops}", *sources, "-ldl", "-o", program],

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.corpus._readers.values import BadRow
 
 # For each role, groups of names. The first group that is present has the say.

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 from typing import IO
 
-from asrkit import _files
-from asrkit._errors import UserError
+from asrkit._base import file_io
+from asrkit._base.errors import UserError
 from asrkit.corpus import _stamps
 from asrkit.corpus._listing import Survey
 from asrkit.corpus._readers.values import BadRow
@@ -34,13 +34,13 @@ def output_of(command: str, where: str, survey: Survey) -> str:
         words = command.split()
     named = [str(survey.watch(Path(word).absolute())) for word in words if os.path.isfile(word)]
     state = ascii((os.getcwd(), command, _stamps.take(Strings.of(named)).tolist()))
-    path = _files.cache_folder() / "commands" / hashlib.sha256(state.encode()).hexdigest()[:32]
+    path = file_io.cache_folder() / "commands" / hashlib.sha256(state.encode()).hexdigest()[:32]
     survey.watch(path)
     if command in survey.failed_commands:
         raise BadRow(survey.failed_commands[command])
     if not path.exists():
         try:
-            with _files.writing(path) as output:
+            with file_io.writing(path) as output:
                 _run(command, output)
         except BadRow as fault:
             survey.is_final, survey.failed_commands[command] = False, str(fault)

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from asrkit import _text_files
-from asrkit._errors import UserError
-from asrkit._files import AnyPath
+from asrkit._base import text_files
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
 from asrkit.corpus._audio import is_audio_name
 from asrkit.corpus._readers import columns
 from asrkit.corpus._readers.columns import Row
@@ -53,7 +53,7 @@ def rows(path: AnyPath, header: Header) -> Iterator[Row]:
     roles = columns.roles(tuple(names))
     needed = max(names.index(name) for name in roles["audio"] + roles["text"]) + 1
     width = max(i for i, name in enumerate(plain) if name) + 1
-    lines = itertools.islice(_text_files.all_lines(path), header.line, None)
+    lines = itertools.islice(text_files.all_lines(path), header.line, None)
     if header.delimiter in ",;" or header.quoted:
         records = _with_quoting(path, lines, header)
     else:

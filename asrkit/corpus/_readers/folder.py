@@ -5,10 +5,10 @@ import logging
 import os
 from collections.abc import Iterator
 
-from asrkit import _text_files
-from asrkit._errors import UserError
-from asrkit._files import AnyPath
-from asrkit._writing_systems import clean
+from asrkit._base import text_files
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
+from asrkit._text.writing_systems import clean
 from asrkit.corpus._audio import is_audio_name
 from asrkit.corpus._listing import Part, Survey, Utterance, names_for
 
@@ -50,7 +50,7 @@ def _utterances(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
         utterance = Utterance(ids[path], path, label, path)
         if transcript:
             try:
-                text = _text_files.read_text(survey.watch(folder / transcript))
+                text = text_files.read_text(survey.watch(folder / transcript))
                 utterance = utterance._replace(text=text)
             except UserError as fault:
                 utterance = utterance._replace(problem=str(fault))

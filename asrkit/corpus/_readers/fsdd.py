@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from asrkit._files import AnyPath
+from asrkit._base.file_io import AnyPath
 from asrkit.corpus._listing import Part, Survey, Utterance, entries
 
 _NAME = re.compile(r"((\d)_(\w+)_(\d+))\.wav")

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from asrkit import _text_files
-from asrkit._errors import UserError
-from asrkit._files import AnyPath
+from asrkit._base import text_files
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
 from asrkit.corpus._readers.columns import Row
 from asrkit.corpus._readers.values import BadRow
 
@@ -30,7 +30,7 @@ def first_keys(text: str) -> list[str]:
 
 
 def rows(path: AnyPath) -> Iterator[Row]:
-    beginning = _text_files.beginning(path)
+    beginning = text_files.beginning(path)
     whole = _ARRAY.match(beginning) or _SPREAD.match(beginning)
     for where, value in _from_whole_text(path) if whole else _from_lines(path):
         is_row = isinstance(value, dict | BadRow)
@@ -38,7 +38,7 @@ def rows(path: AnyPath) -> Iterator[Row]:
 
 
 def _from_lines(path: AnyPath) -> Iterator[tuple[str, Any]]:
-    for where, line in _text_files.read_lines(path):
+    for where, line in text_files.read_lines(path):
         if line.startswith(("#", "//")):
             continue
         try:
@@ -51,7 +51,7 @@ def _from_lines(path: AnyPath) -> Iterator[tuple[str, Any]]:
 
 def _from_whole_text(path: AnyPath) -> Iterator[tuple[str, Any]]:
     """After a fault there is no telling where the next row starts, so it stops the reading."""
-    text, line, counted, end = _text_files.read_text(path), 1, 0, 0
+    text, line, counted, end = text_files.read_text(path), 1, 0, 0
     while (gap := _BETWEEN.match(text, end)) and (start := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
         try:

@@ -4,9 +4,9 @@ import functools
 import re
 from collections.abc import Iterator
 
-from asrkit._errors import UserError
-from asrkit._files import AnyPath
-from asrkit._writing_systems import clean
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
+from asrkit._text.writing_systems import clean
 from asrkit.corpus._listing import Part, Survey, Utterance, faulty, search_folders
 from asrkit.corpus._readers import commands, values
 from asrkit.corpus._readers.values import BadRow

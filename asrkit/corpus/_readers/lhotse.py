@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from asrkit._errors import UserError
-from asrkit._files import AnyPath, matches
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath, matches
 from asrkit.corpus._listing import Survey, Utterance, faulty, search_folders
 from asrkit.corpus._readers import commands, json_rows, values
 from asrkit.corpus._readers.values import BadRow

@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Iterator
 
-from asrkit._files import AnyPath, matches
+from asrkit._base.file_io import AnyPath, matches
 from asrkit.corpus._audio import is_audio_name
 from asrkit.corpus._listing import Part, Survey, Utterance
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from asrkit._errors import UserError
-from asrkit._files import AnyPath, absolute, as_path, matches
-from asrkit._parallel import in_parallel
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath, absolute, as_path, matches
+from asrkit._base.parallel import in_parallel
 from asrkit.corpus import _native
 from asrkit.corpus._listing import Part, Record, Survey, Utterance, entries, faulty
 from asrkit.corpus._native import Unreadable

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from asrkit import _text_files
-from asrkit._errors import UserError
-from asrkit._files import AnyPath
+from asrkit._base import text_files
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
 from asrkit.corpus._listing import Part, Survey, Utterance, entries
 from asrkit.corpus._readers import columns, delimited, json_rows, lhotse, table
 
@@ -38,7 +38,7 @@ def find(folder: AnyPath) -> list[Part]:
 
 
 def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:
-    text, name = _text_files.beginning(path), _SUFFIXES.sub("", path.name)
+    text, name = text_files.beginning(path), _SUFFIXES.sub("", path.name)
     text = text.partition("\0")[0]  # So that nothing is found deep in a binary file.
     if not json_rows.is_json(text) or delimited.find_header(text.partition("{")[0]):
         if not (header := delimited.find_header(text)):
@@ -75,7 +75,7 @@ def _from_pair(path: AnyPath, kind: str, survey: Survey) -> Iterator[Utterance]:
 
 def refuse(path: AnyPath) -> UserError:
     """Says why a file is not a manifest."""
-    for where, line in _text_files.read_lines(path):
+    for where, line in text_files.read_lines(path):
         if line.startswith(("[[", "{")):
             return UserError(f"{where}: this is not a JSON object with an audio file and a text")
         return UserError(

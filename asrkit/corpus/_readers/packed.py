@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from asrkit._files import AnyPath
-from asrkit._parallel import in_parallel
+from asrkit._base.file_io import AnyPath
+from asrkit._base.parallel import in_parallel
 from asrkit.corpus import _audio, _index_file, _native
 from asrkit.corpus._index import NO_TRANSCRIPT, Index
 from asrkit.corpus._listing import Part, Record, Survey, Utterance

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from asrkit._errors import UserError
-from asrkit._files import AnyPath, matches
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath, matches
 from asrkit.corpus._listing import Part, Survey, Utterance, faulty
 
 SUFFIXES = (".fileids", ".transcription")

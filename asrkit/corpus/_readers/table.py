@@ -5,8 +5,8 @@ This reads NeMo, WeNet, Athena, TensorFlowASR, Common Voice and Hugging Face's a
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from asrkit._errors import UserError
-from asrkit._files import AnyPath
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
 from asrkit.corpus._listing import Survey, Utterance, faulty, names_for, search_folders
 from asrkit.corpus._readers import columns, values
 from asrkit.corpus._readers.columns import Cell, Row

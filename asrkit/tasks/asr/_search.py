@@ -3,10 +3,10 @@
 import logging
 import re
 
-from asrkit import _text_files
-from asrkit._errors import UserError
-from asrkit._files import AnyPath, as_path
-from asrkit._writing_systems import part_words
+from asrkit._base import text_files
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath, as_path
+from asrkit._text.writing_systems import part_words
 from asrkit.core import Input
 from asrkit.core._input import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS
@@ -84,7 +84,7 @@ class Search(Configurable):
 
     def _read_hotwords(self, path: AnyPath, input: Input) -> dict[str, float]:
         bonuses: dict[str, float] = {}
-        lines = list(_text_files.read_lines(path))
+        lines = list(text_files.read_lines(path))
         if not lines:
             raise UserError(f"{path} has no hotwords. Write a word or phrase on each line.")
         for where, line in lines:
@@ -116,11 +116,11 @@ def _parse_hotword(where: str, line: str, default: float) -> tuple[str, float]:
 
 
 def read_arpa(path: AnyPath) -> Ngram:
-    if _text_files.beginning(path).startswith("mmap lm "):
+    if text_files.beginning(path).startswith("mmap lm "):
         raise UserError(f"{path}:1: this is KenLM's binary format. Use the ARPA file it came from.")
     reader = ArpaReader()
     try:
-        for block in _text_files.blocks(path):
+        for block in text_files.blocks(path):
             reader.read(block)
         return reader.finish()
     except ValueError as fault:

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._transcripts import Transcript
+from asrkit._text.transcripts import Transcript
 from asrkit.core import Input, Layer
 from asrkit.core._graphs import compiled, of_any_size
 from asrkit.core._padded import one_row

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._errors import UserError, suggest
-from asrkit._scoring import error_rates
+from asrkit._base.errors import UserError, suggest
+from asrkit._scoring.rates import error_rates
 from asrkit.core import Input, Layer, Metric, Padded, Seed, Task
 from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._seed import fold

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from asrkit._errors import RunError, UserError
-from asrkit._parallel import in_parallel
-from asrkit._transcripts import Transcript
-from asrkit._writing_systems import clean, part_words
+from asrkit._base.errors import RunError, UserError
+from asrkit._base.parallel import in_parallel
+from asrkit._text.transcripts import Transcript
+from asrkit._text.writing_systems import clean, part_words
 from asrkit.core import Input, Padded
 from asrkit.core._graphs import compiled
 from asrkit.core._transcriber import OpenTranscript, Transcriber

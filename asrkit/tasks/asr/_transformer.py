@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit._errors import UserError
+from asrkit._base.errors import UserError
 from asrkit.core import Padded, Seed, weight
 from asrkit.core._seed import fold
 from asrkit.hyperparams import Define

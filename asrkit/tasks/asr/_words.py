@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit._transcripts import Word
+from asrkit._text.transcripts import Word
 from asrkit.ops._found import Token
 
 _REACH_SECONDS = 0.6  # How far a word may stretch from the frames of its tokens.

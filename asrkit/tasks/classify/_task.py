@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._errors import UserError
-from asrkit._transcripts import Transcript, Word
+from asrkit._base.errors import UserError
+from asrkit._text.transcripts import Transcript, Word
 from asrkit.core import Input, Layer, Metric, Padded, Seed, Task
 from asrkit.core._graphs import compiled
 from asrkit.core._input import RESERVED

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of speech: errors, paths, text files and threads."""

@@ -1,0 +1,96 @@
+"""Users' text files, plain or gzipped, with errors that say where."""
+
+import codecs
+import contextlib
+import gzip
+import io
+import itertools
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath
+
+LONGEST_LINE = 64 << 20  # Characters. A Lhotse cut holds a whole recording's supervisions.
+_UNPACKED_ALLOWANCE, _UNPACKED_RATIO = 64 << 20, 100
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+@contextlib.contextmanager
+def _opened(path: AnyPath, whole: bool) -> Iterator[TextIO]:
+    """UTF-8, or UTF-16 with a byte order mark. Bytes that are not UTF-8 come as surrogates."""
+    try:
+        with path.open("rb") as raw:
+            file: Any = raw
+            if file.peek(2).startswith(b"\x1f\x8b"):
+                if whole:
+                    _check_unpacked_size(path, raw)
+                file = gzip.GzipFile(fileobj=raw)
+            if file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                yield io.TextIOWrapper(file, "utf-16")
+            else:
+                yield io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise UserError(f"{path} is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _check_unpacked_size(path: AnyPath, raw: Any) -> None:
+    file = gzip.GzipFile(fileobj=raw)
+    while file.read(1 << 20):
+        if file.tell() > _UNPACKED_ALLOWANCE + _UNPACKED_RATIO * raw.tell():
+            raise UserError(
+                f"{path} unpacks to over {_UNPACKED_RATIO} times its size, which is the limit. "
+                "If it is sound, unpack it yourself."
+            )
+    raw.seek(0)
+
+
+def _check_text(path: AnyPath, text: str, line: int) -> str:
+    if ("\0" in text or not text.isascii()) and (fault := _NOT_TEXT.search(text)):
+        line += text.count("\n", 0, fault.start())
+        raise UserError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.")
+    return text
+
+
+def beginning(path: AnyPath) -> str:
+    """Enough of a file to tell what it holds. It need not be text."""
+    with _opened(path, whole=False) as file:
+        return file.read(1 << 16)
+
+
+def read_text(path: AnyPath) -> str:
+    """Lines end in "\\n"."""
+    return "".join(blocks(path))
+
+
+def blocks(path: AnyPath) -> Iterator[str]:
+    """The text in pieces that may end anywhere."""
+    with _opened(path, whole=True) as file:
+        line = 1
+        while block := file.read(1 << 20):
+            yield _check_text(path, block, line)
+            line += block.count("\n")
+
+
+def all_lines(path: AnyPath) -> Iterator[str]:
+    """With their ends. Files that were joined may have a byte order mark at any line's start."""
+    with _opened(path, whole=True) as file:
+        for number in itertools.count(1):
+            if not (line := _check_text(path, file.readline(LONGEST_LINE + 1), number)):
+                return
+            if len(line) > LONGEST_LINE:
+                raise UserError(
+                    f"{path}:{number}: the line passes the limit of {LONGEST_LINE:,} characters"
+                )
+            yield line.lstrip("\ufeff")
+
+
+def read_lines(path: AnyPath) -> Iterator[tuple[str, str]]:
+    """Yields ("file:number", line) for each line that is not blank, stripped."""
+    for number, line in enumerate(all_lines(path), 1):
+        if line := line.strip():
+            yield f"{path}:{number}", line

@@ -1,0 +1,1 @@
+"""Runs a transcriber over corpora and over recordings of any length."""

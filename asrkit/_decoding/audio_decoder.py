@@ -1,0 +1,156 @@
+"""Transcribes and aligns corpora and recordings of any length, in bounded memory."""
+
+import functools
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from asrkit._decoding import alignment_cuts, windowing
+from asrkit._decoding.windowing import Joiner, Recording, Samples, Tape
+from asrkit._text.transcripts import Transcript
+from asrkit._text.writing_systems import clean, join_words, part_words
+from asrkit.core import Input, Padded
+from asrkit.core._input import Batch, Lost
+from asrkit.core._transcriber import Transcriber
+from asrkit.corpus import _audio
+from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
+from asrkit.corpus._native import Unreadable
+from asrkit.corpus._strings import Rows
+
+_log = logging.getLogger(__name__)
+
+_Answer = TypeVar("_Answer")
+
+
+def batches(
+    input: Input, corpus: Index, usable: Rows, lost: Lost, doing: str
+) -> Iterator[tuple[Rows, Batch]]:
+    """Each of these rows once, under a progress bar."""
+    loaded = input._evaluation_batches(
+        corpus.take(usable), lambda row, reason: lost(int(usable[row]), reason)
+    )
+    with tqdm(None, doing, len(usable), leave=False, unit="utt", disable=None, delay=1) as bar:
+        for rows, batch in loaded if len(usable) else ():
+            yield usable[rows], batch
+            bar.update(len(rows))
+
+
+class Listener:
+    """Audio of up to two windows is taken whole. An alignment is None if the audio is too short."""
+
+    def __init__(self, input: Input, transcriber: Transcriber) -> None:
+        self.input, self.transcriber = input, transcriber
+        self._window = transcriber.window_seconds
+        self._longest = min(2 * self._window, LONGEST_SECONDS)
+
+    def transcribe_corpus(
+        self, corpus: Index, unusable: Mapping[int, str], lost: Lost, with_words: bool
+    ) -> dict[int, Transcript]:
+        return self._answers(
+            corpus,
+            corpus.rows_except(unusable),
+            lost,
+            lambda features, _: self.transcriber.transcribe(features, with_words),
+            lambda recording, _: self.transcribe(recording, with_words),
+        )
+
+    def align_corpus(
+        self, corpus: Index, unusable: Mapping[int, str], lost: Lost
+    ) -> dict[int, Transcript | None]:
+        return self._answers(
+            corpus,
+            corpus.rows_except(unusable),
+            lost,
+            lambda features, rows: self.transcriber.align(features, list(corpus.texts.take(rows))),
+            lambda recording, row: self.align(recording, corpus.texts[row]),
+        )
+
+    def transcribe(self, recording: Recording, with_words: bool) -> Transcript:
+        if recording.seconds <= self._longest:
+            return self.transcriber.transcribe(self._whole(recording), with_words)[0]
+        overlaps, joiner, texts = self.transcriber.gives_words, Joiner(), []
+        at_pauses = self.transcriber.expects_utterances
+        windows, had_more = windowing.cut(recording, self._window, overlaps, at_pauses), False
+        at_once = min(self.input.p.batch_seconds, self.input.p.micro_batch_seconds) // self._window
+        with _bar("Decoding", recording) as bar:
+            while some := list(itertools.islice(windows, max(int(at_once), 1))):
+                features = self._features([each.samples for each in some], recording.rate)
+                for window, found in zip(
+                    some, self.transcriber.transcribe(features, True), strict=True
+                ):
+                    joiner.add(window, found.words)
+                    texts += [found.text] * (not overlaps and bool(found.text))
+                    had_more |= bool(found.alternatives)
+                bar.update(int(some[-1].end) - bar.n)
+        if had_more:
+            _log.warning(
+                "audio of over %g s is cut into windows, and gets no alternatives", self._longest
+            )
+        words = joiner.words()
+        text = join_words([word.word for word in words] if overlaps else texts)
+        return Transcript(text, words if with_words else ())
+
+    def align(self, recording: Recording, text: str) -> Transcript | None:
+        if recording.seconds <= self._longest:
+            return self.transcriber.align(self._whole(recording), [text])[0]
+        self.transcriber.require_words()
+        given, rate = part_words(clean(text)).split(), recording.rate
+        said = [self.input._as_written(word).replace(" ", "") or word for word in given]
+        heard, joiner, tape = self.transcribe(recording, True).words, Joiner(), Tape(recording)
+        cuts = alignment_cuts.cuts(said, heard, recording.seconds, self._window)
+        with _bar("Aligning", recording) as bar:
+            for start, end in itertools.pairwise(cuts):
+                window = tape.window(round(start.seconds * rate), round(end.seconds * rate))
+                if part := join_words(given[start.words : end.words]):
+                    (found,) = self.transcriber.align(
+                        self._features([window.samples], rate), [part]
+                    )
+                    if not found:
+                        return None
+                    joiner.add(window, found.words)
+                bar.update(int(window.end) - bar.n)
+        return Transcript(clean(text), joiner.words())
+
+    def _answers(
+        self,
+        corpus: Index,
+        usable: Rows,
+        lost: Lost,
+        of_batch: Callable[[Padded, Rows], Sequence[_Answer]],
+        of_recording: Callable[[Recording, int], _Answer],
+    ) -> dict[int, _Answer]:
+        found: dict[int, _Answer] = {}
+        is_long = ((corpus.seconds > self._longest) & ~corpus.has(Kind.FEATURES))[usable]
+        for rows, batch in batches(self.input, corpus, usable[~is_long], lost, "Decoding"):
+            found.update(zip(rows.tolist(), of_batch(batch.features, rows), strict=True))
+        for row in usable[is_long].tolist():
+            clip = _audio.Clip.of(corpus, row)
+            try:
+                found[row] = of_recording(recording_of(clip), row)
+            except Unreadable as cause:
+                lost(row, f"cannot read {clip.path}: {cause}")
+        return found
+
+    def _whole(self, recording: Recording) -> Padded:
+        samples = Tape(recording).window(0, recording.num_samples).samples
+        return self._features([samples], recording.rate)
+
+    def _features(self, clips: Sequence[Samples], rate: int) -> Padded:
+        lengths = [len(each) for each in clips]
+        values = np.stack([np.pad(each, (0, max(lengths) - len(each))) for each in clips])
+        audio = Padded(tf.constant(values), tf.constant(lengths))
+        return self.input._features(audio, tf.fill([len(clips)], rate))
+
+
+def recording_of(clip: _audio.Clip) -> Recording:
+    parts = functools.partial(_audio.read_in_parts, clip)
+    return Recording(parts, clip.num_samples, clip.sample_rate)
+
+
+def _bar(doing: str, recording: Recording) -> Any:
+    return tqdm(None, doing, int(recording.seconds), leave=False, unit="s", disable=None)

@@ -1,0 +1,28 @@
+"""Tells what kind of model a name stands for."""
+
+import re
+
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import as_path
+from asrkit._pretrained.hub import HubFiles
+from asrkit._pretrained.wav2vec2.importer import HubModel
+from asrkit._store import bundles
+from asrkit._store.logdir import Logdir
+from asrkit._store.source import BestCheckpoint, Source
+
+# Not `runs/...`, where a mistyped logdir would be.
+_HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*")
+
+
+def find_source(name: str) -> Source:
+    """A logdir, a bundle, or a Hugging Face folder or name. What is on the disk comes first."""
+    path = as_path(name)
+    if not path.exists() and _HUB_NAME.fullmatch(name):
+        return HubModel(HubFiles(name, None))
+    if (path.exists() and not path.is_dir()) or (path / "saved_model.pb").exists():
+        raise UserError(f"{name} is not a logdir, a bundle or a Hugging Face folder")
+    if (path / bundles.MANIFEST).exists():
+        return bundles.Bundle(path)
+    if (path / "config.json").exists() and not Logdir(path).params_file.exists():
+        return HubModel(HubFiles(name, path))
+    return BestCheckpoint(Logdir(path))

@@ -1,0 +1,1 @@
+"""Models on disk: logdirs, checkpoints and bundles."""

@@ -1,0 +1,68 @@
+"""A model as one folder of data: Params, assets and weights. Loading it runs no code from it."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import safetensors.numpy
+
+from asrkit._base import file_io
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import AnyPath, as_path
+from asrkit._store.logdir import read_assets, read_params
+from asrkit._store.model import Model
+from asrkit._store.source import Source, Weights
+from asrkit.core._input import Assets
+from asrkit.core._recipe import RunParams
+
+VERSION = 1
+MANIFEST, _WEIGHTS = "bundle.json", "weights.safetensors"
+
+
+def write(folder: Path, p: RunParams, assets: Assets, model: Model) -> None:
+    """A file that the Params name, such as a language model, is copied in."""
+    p, files = p.Copy(), {f"assets/{name}": content for name, content in assets.items()}
+    for key in p.task.cls._file_keys:
+        if path := p.task.Get(key):
+            p.task.Set(**{key: (name := f"{key}/{as_path(path).name}")})
+            files[name] = as_path(path).read_bytes()
+    files[_WEIGHTS] = safetensors.numpy.save({k: v.numpy() for k, v in model.weights.items()})
+    manifest = {"version": VERSION, "weights_sha256": hashlib.sha256(files[_WEIGHTS]).hexdigest()}
+    files |= {"params.txt": p.ToText().encode(), MANIFEST: json.dumps(manifest, indent=1).encode()}
+    for name, content in files.items():
+        with file_io.writing(folder / name) as file:
+            file.write(content)
+
+
+class Bundle(Source):
+    def __init__(self, folder: AnyPath) -> None:
+        self._folder, self.name = folder, str(folder)
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            if (version := manifest["version"]) > VERSION:
+                raise UserError(
+                    f"the bundle {folder} has version {version}: it needs a newer asrkit"
+                )
+            self._digest = manifest["weights_sha256"]
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{folder / MANIFEST} is damaged") from None
+
+    def params(self) -> RunParams:
+        p = read_params(self._folder / "params.txt")
+        for key in p.task.cls._file_keys:
+            if name := p.task.Get(key):
+                p.task.Set(**{key: str(self._folder / key / Path(name).name)})
+        return p
+
+    def assets(self) -> Assets:
+        return read_assets(self._folder / "assets")
+
+    def weights(self) -> Weights:
+        file = self._folder / _WEIGHTS
+        content = file.read_bytes() if file.exists() else b""
+        if hashlib.sha256(content).hexdigest() != self._digest:
+            raise UserError(f"{file} is missing or damaged. Copy or export the bundle again.")
+        try:
+            return iter(safetensors.numpy.load(content).items())
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{file} is damaged ({error})") from None

@@ -1,0 +1,1 @@
+"""Text in any language: normalisation, transcripts and n-gram estimation."""

@@ -1,0 +1,121 @@
+"""Compares an export, loaded from its files, with the model that it was made from."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from asrkit import ops
+from asrkit._base.errors import RunError, UserError
+from asrkit._decoding.windowing import Recording
+from asrkit._scoring.rates import error_rates
+from asrkit._store.model import Model
+from asrkit.core._graphs import compiled
+from asrkit.core._padded import one_row
+from asrkit.core._transcriber import Transcriber
+from asrkit.corpus import _audio, _synthetic
+from asrkit.corpus._index import Index
+from asrkit.corpus._native import Unreadable
+from asrkit.inference._exported import text_of
+from asrkit.inference._runtimes import Runtime
+
+Samples = NDArray[np.float32]
+
+_TOLERANCE, _INT8_TOLERANCE = 0.005, 0.2  # The size of the scores' errors, over their spread.
+_INT8_SHARE, _INT8_WORDS = 0.1, 3  # In the user's audio, this share may change, or this many.
+_MOST_SECONDS = 30
+
+
+class Clip(NamedTuple):
+    name: str
+    samples: Samples
+    is_given: bool
+
+
+def clips(corpora: Sequence[Index], rate: int) -> list[Clip]:
+    """Synthetic speech of several lengths, and then the start of each utterance that was given."""
+
+    def clip(name: str, samples: Samples, own_rate: int, is_given: bool) -> Clip:
+        audio = one_row(tf.constant(samples[: _MOST_SECONDS * own_rate], tf.float32))
+        return Clip(name, ops.resample(audio, [own_rate], rate).values[0].numpy(), is_given)
+
+    found = [clip(f"{n} synthetic digits", *_synthetic.speech(n), False) for n in (0, 1, 3, 12)]
+    for corpus in map(Index.without_transcripts, corpora):
+        for row, id in enumerate(corpus.ids):
+            try:
+                if corpus.problems[row]:
+                    raise Unreadable(corpus.problems[row])
+                stored = _audio.Clip.of(corpus, row)
+                found.append(clip(id, next(_audio.read_in_parts(stored)), stored.sample_rate, True))
+            except Unreadable as cause:
+                raise UserError(f"--check: {id}: {cause}") from None
+    return found
+
+
+def of_bundle(model: Model, loaded: Model, clips: Sequence[Clip]) -> str:
+    for clip in _shown(clips):
+        rate = model.input.sample_rate
+        recording = Recording(lambda clip=clip: [clip.samples], len(clip.samples), rate)  # type: ignore[misc]
+        ours, theirs = (each.listener.transcribe(recording, True) for each in (model, loaded))
+        if ours != theirs:
+            raise _difference(f"for {clip.name} it gives {theirs}, and not {ours}")
+    return f"It gives the checkpoint's results on {len(clips)} clips."
+
+
+def of_graph(model: Model, runtime: Runtime, clips: Sequence[Clip], int8: bool) -> str:
+    """The model runs its native kernels, and its own greedy search."""
+    greedy = Transcriber(model.task, model.input)
+    predict = compiled(lambda x: model.task._predict(x).scores, model.input._batch_spec.features)
+    error = spread = 0.0
+    given: list[tuple[str, str]] = []
+    for clip in _shown(clips):
+        features = model.input._of_samples(one_row(tf.constant(clip.samples)))
+        expected, scores = greedy.transcribe(features, False)[0].text, predict(features)
+        try:
+            text, exported_scores = _run(runtime, clip.samples)
+        except Exception as fault:  # Each runtime has errors of its own.
+            raise _difference(f"it fails on {clip.name}: {fault}") from None
+        if text != expected and not int8:
+            raise _difference(f"for {clip.name} it gives {text!r}, and not {expected!r}")
+        if scores is not None and (scores := scores.values[0, : scores.lengths[0]].numpy()).size:
+            if exported_scores.shape != scores.shape:
+                raise _difference(f"for {clip.name} its scores are not of shape {scores.shape}")
+            error += np.sum(np.square(exported_scores - scores))
+            spread += scores.size * scores.var()
+        given += [(expected, text)] * clip.is_given
+    share = float(np.sqrt(error / max(spread, 1e-12)))
+    if not share <= (_INT8_TOLERANCE if int8 else _TOLERANCE):
+        raise _difference(f"its scores are off by {share:.1%} of their spread")
+    verdict = f"On {len(clips)} clips, its scores are off by {share:.2%} of their spread"
+    if not int8:
+        return f"{verdict}, and its text is the checkpoint's."
+    if not given:
+        return f"{verdict}. To compare the words too, give --check some of your audio."
+    rates = error_rates(*zip(*given, strict=True))
+    if (changed := rates["wer"]) > max(_INT8_SHARE, _INT8_WORDS / max(rates["words"], 1)):
+        raise _difference(f"{changed:.1%} of the words are changed")
+    return f"{verdict}, and {changed:.2%} of the words in yours are changed."
+
+
+def _run(runtime: Runtime, samples: Samples) -> tuple[str, NDArray[np.float32]]:
+    """A graph that streams gets pieces, both shorter and longer than a chunk."""
+    ends = itertools.accumulate(itertools.cycle([1, 700, 12_345, 3000]))
+    cuts = list(itertools.takewhile(lambda end: end < len(samples), ends)) * runtime.streams
+    state, outputs = None, []
+    for number, piece in enumerate(np.split(samples, cuts)):
+        outputs.append(runtime.run(piece, state, last=number == len(cuts)))
+        state = outputs[-1].get("next_state")
+    scores = np.concatenate([each.get("scores", []) for each in outputs])
+    return text_of(b"".join(bytes(each["text"]) for each in outputs)), scores
+
+
+def _shown(clips: Sequence[Clip]) -> Iterator[Clip]:
+    return tqdm(clips, "Checking", leave=False, unit="clip", disable=None, delay=1)
+
+
+def _difference(how: str) -> RunError:
+    return RunError(f"the export differs from the checkpoint, so it was not kept: {how}")

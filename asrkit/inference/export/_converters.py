@@ -1,0 +1,97 @@
+"""Writes a Graph in each runtime's format."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from asrkit.inference._runtimes import require
+from asrkit.inference.export._graph import Graph
+
+_LEAST_TO_ROUND = 1024  # Values in a weight. TFLite's converter has the same bound.
+
+
+def saved_model(graph: Graph, path: Path, int8: bool) -> None:
+    root = tf.Module()
+    if int8:
+        root.function = tf.function(_Skeleton(graph).in_int8, graph.signature, autograph=False)
+    else:
+        root.weights, root.function = graph.variables, graph.function
+    tf.saved_model.save(root, str(path), root.function.get_concrete_function())
+
+
+def tflite(graph: Graph, path: Path, int8: bool) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        saved_model(graph, Path(scratch), int8=False)
+        converter = tf.lite.TFLiteConverter.from_saved_model(scratch)
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
+        path.write_bytes(converter.convert())
+
+
+def onnx(graph: Graph, path: Path, int8: bool) -> None:
+    """The weights go in last, because tf2onnx copies the graph in each of its many passes.
+
+    Only they are rounded. ONNX's integer product has one scale for all of an utterance's
+    activations, which is too coarse for wav2vec2.
+    """
+    skeleton, onnx = _Skeleton(graph), require("onnx")
+    model, _ = require("tf2onnx").convert.from_graph_def(
+        skeleton.definition,
+        input_names=[*skeleton.inputs, *skeleton.weights],
+        output_names=list(skeleton.outputs),
+        tensors_to_rename=skeleton.inputs | skeleton.outputs,
+        opset=17,
+    )
+    for each in [each for each in model.graph.input if each.name in skeleton.weights]:
+        model.graph.input.remove(each)
+        arrays: dict[str, NDArray[Any]] = {each.name: skeleton.weights[each.name]}
+        if int8:
+            values, scales = _rounded(arrays[each.name])
+            arrays = {f"{each.name}/int8": values, f"{each.name}/scales": scales}
+            node = onnx.helper.make_node("DequantizeLinear", list(arrays), [each.name], axis=1)
+            model.graph.node.insert(0, node)
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(v, k) for k, v in arrays.items()
+        )
+    path.write_bytes(model.SerializeToString())
+
+
+class _Skeleton:
+    """The graph with no variables: the large matrices are inputs, and the rest constants."""
+
+    def __init__(self, graph: Graph) -> None:
+        traced = graph.traced
+        frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+        self.definition = frozen.graph.as_graph_def()
+        # From the name of each tensor to the one that users see.
+        self.inputs = {
+            x.name: spec.name for x, spec in zip(frozen.inputs, graph.signature, strict=True)
+        }
+        names = sorted(traced.structured_outputs)
+        self.outputs = {x.name: name for x, name in zip(frozen.outputs, names, strict=True)}
+        self.weights: dict[str, NDArray[np.float32]] = {}
+        variables = {each.op.name for each in traced.inputs if each.dtype == tf.resource}
+        for node in (node for node in self.definition.node if node.name in variables):
+            value = tf.make_ndarray(node.attr["value"].tensor)
+            if value.ndim == 2 and value.size >= _LEAST_TO_ROUND:
+                self.weights[f"{node.name}:0"], node.op = value, "Placeholder"
+                node.attr["shape"].shape.CopyFrom(node.attr["value"].tensor.tensor_shape)
+                del node.attr["value"]
+
+    def in_int8(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        given = dict(zip(self.inputs, inputs, strict=True))
+        for name, matrix in self.weights.items():
+            values, scales = _rounded(matrix)
+            given[name] = tf.cast(tf.constant(values), tf.float32) * scales
+        outputs = tf.graph_util.import_graph_def(self.definition, given, list(self.outputs))
+        return dict(zip(self.outputs.values(), outputs, strict=True))
+
+
+def _rounded(matrix: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """With a scale for each column."""
+    scales = np.maximum(np.abs(matrix).max(axis=0), 1e-30) / np.float32(127)
+    return np.rint(matrix / scales).astype(np.int8), scales

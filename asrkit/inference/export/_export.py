@@ -1,0 +1,96 @@
+"""Writes a trained model in another format, and keeps the result only if it passes its check."""
+
+import logging
+import re
+import tempfile
+from pathlib import Path
+
+import tensorflow as tf
+
+from asrkit._base import tf_import
+from asrkit._base.errors import RunError, UserError
+from asrkit._store import bundles
+from asrkit._store.model import Model, count_parameters
+from asrkit._store.source import Source
+from asrkit.core._recipe import RunParams
+from asrkit.corpus._index import Index
+from asrkit.inference._runtimes import Runtime, require
+from asrkit.inference.export import _check, _converters
+from asrkit.inference.export._graph import Graph
+
+_log = logging.getLogger(__name__)
+
+_PACKAGES = {"tflite": ["ai_edge_litert"], "onnx": ["tf2onnx", "onnxruntime"]}
+_MOST_BYTES = 2e9  # In a protocol buffer or a FlatBuffer.
+
+
+def export(
+    source: Source, p: RunParams, format: str, out: Path, int8: bool, corpora: list[Index]
+) -> str:
+    """Checks it on these corpora too. Returns a summary."""
+    if int8 and format == "bundle":
+        raise UserError("a bundle holds the weights exactly. --int8 is for the other formats.")
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} exists already. Remove it, or choose another path.")
+    for package in _PACKAGES.get(format, ()):
+        require(package)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".partial", dir=out.parent)
+    except OSError as error:
+        raise UserError(f"cannot write to {out.parent}: {error.strerror}") from None
+    with scratch:
+        model, partial = source.model(p), Path(scratch.name, "model")
+        _log.info("Exporting %s", source.name)
+        clips = _check.clips(corpora, model.input.sample_rate)
+        if format == "bundle":
+            bundles.write(partial, p, source.assets(), model)
+            bundle = bundles.Bundle(partial)
+            verdict = _check.of_bundle(model, bundle.model(bundle.params()), clips)
+        else:
+            _convert(model, format, partial, int8)
+            try:
+                with tf_import.silenced():
+                    runtime = Runtime(partial)
+            except UserError as error:
+                raise RunError(f"the export does not run, so it was not kept: {error}") from None
+            verdict = _check.of_graph(model, runtime, clips, int8)
+        size = sum(each.stat().st_size for each in [partial, *partial.rglob("*")] if each.is_file())
+        if out.is_dir():
+            out.rmdir()
+        partial.rename(out)
+    return f"{out}: {size / 1e6:,.1f} MB, for audio at {model.input.sample_rate} Hz. {verdict}"
+
+
+def _convert(model: Model, format: str, path: Path, int8: bool) -> None:
+    if 4 * count_parameters(model.weights) > _MOST_BYTES and (int8 or format != "saved_model"):
+        raise UserError("weights of over 2 GB fit only a bundle, or a saved_model without --int8")
+    graph = Graph(model, hides_kernels=int8 and format == "tflite")
+    if foreign := _foreign_ops(graph):
+        raise UserError(
+            f"this model uses {', '.join(foreign)}, which no runtime has. It can only be a bundle."
+        )
+    if not model.listener.transcriber.is_greedy:
+        _log.warning(
+            "the export searches greedily, with no beam, language model or hotwords. A bundle "
+            "keeps this model's own search."
+        )
+    try:
+        with tf_import.silenced():
+            getattr(_converters, format)(graph, path, int8)
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # The converters have no common error.
+        cause = re.sub(
+            r"<unknown>:0: error: loc\(.*\)\):", "", str(error).strip().partition("\n")[0]
+        )[:500]
+        raise RunError(f"this model cannot be converted to {format}: {cause}") from None
+
+
+def _foreign_ops(graph: Graph) -> list[str]:
+    """Those that call Python, or that came from a library which was loaded into TensorFlow."""
+    traced, known = graph.traced.graph, set(dir(tf.raw_ops))
+    functions = [each.cached_definition for each in traced._functions.values()]
+    used = {op.type for op in traced.get_operations()}
+    used |= {node.op for function in functions for node in function.node_def}
+    return sorted(each for each in used if each not in known or "PyFunc" in each)

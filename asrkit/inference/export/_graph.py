@@ -1,0 +1,101 @@
+"""A model as one graph of plain ops, from a waveform to text. docs/export.md has its interface."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit._base.errors import UserError
+from asrkit._store.model import Model
+from asrkit.core import Padded
+from asrkit.core._padded import one_row
+from asrkit.core._portable import Prediction, Stepper
+from asrkit.ops._library import plain_forms
+
+VERSION = 1
+_SPACE = ord(" ")
+
+
+class Graph:
+    def __init__(self, model: Model, hides_kernels: bool) -> None:
+        self._model, self._input, self._hides_kernels = model, model.input, hides_kernels
+        self.variables = list(model.weights.values())
+        self._about = {
+            "version": VERSION,
+            "sample_rate": model.input.sample_rate,
+            "window_seconds": model.listener.transcriber.window_seconds,
+            "tokens": list(model.input.vocabulary),
+        }
+        self.signature = [tf.TensorSpec([None], name="samples")]
+        self._stepper = model.task._stepper() if self._can_stream() else None
+        if self._stepper:
+            length, step = self._input._framing()
+            self._room = (self._stepper.chunk - 1) * step + max(length, step)
+            self._shapes = [[], [self._room], *self._stepper.shapes]
+            self.signature += [
+                tf.TensorSpec([sum(map(math.prod, self._shapes))], name="state"),
+                tf.TensorSpec([1], tf.int32, name="last"),
+            ]
+        self.function = tf.function(self._outputs, self.signature, autograph=False)
+        self.traced = self.function.get_concrete_function()
+
+    def _can_stream(self) -> bool:
+        try:
+            return bool(self._input._framing())
+        except UserError:
+            return False
+
+    def _outputs(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        about = np.frombuffer(json.dumps(self._about).encode(), np.uint8)
+        outputs = {"about": tf.constant(about)}
+        with plain_forms(self._hides_kernels):
+            if self._stepper:
+                prediction, outputs["next_state"] = self._step(self._stepper, *inputs)
+                text = self._spelled(prediction.tokens)
+            else:
+                prediction = self._model.task._predict(self._input._of_samples(one_row(*inputs)))
+                text = _single_spaced(self._spelled(prediction.tokens))
+        # No output is ever empty, because LiteRT's Python refuses to return one that is.
+        if prediction.scores is not None:
+            outputs |= {"scores": prediction.scores.values[0], "frames": prediction.scores.lengths}
+        return outputs | {"text": tf.cast(tf.pad(text[1:-1], [[0, 1]]), tf.uint8)}
+
+    def _step(
+        self, stepper: Stepper, samples: tf.Tensor, state: tf.Tensor, last: tf.Tensor
+    ) -> tuple[Prediction, tf.Tensor]:
+        """The state begins with the samples that have not yet made a chunk, and their number."""
+        parts = tf.split(state, list(map(math.prod, self._shapes)))
+        count, waiting, *old = map(tf.reshape, parts, self._shapes)
+        audio = tf.concat([waiting[: tf.cast(count, tf.int32)], samples], 0)
+        total, is_last, (length, step) = tf.shape(audio)[0], last[0] > 0, self._input._framing()
+        audio = tf.pad(audio, [[0, self._room]])  # So that no tensor is empty.
+        features = self._input._of_samples(Padded(tf.expand_dims(audio, 0), tf.stack([total])))
+        chunks = tf.maximum(total - max(length, step) + step, 0) // (step * stepper.chunk)
+        ready = tf.where(is_last, features.lengths[0], chunks * stepper.chunk)
+        some = Padded(features.values[:, : tf.maximum(ready, 1)], tf.stack([ready]))
+        prediction, new = stepper.step(some, old)
+        used = tf.minimum(ready * step, total)
+        rest = [tf.cast(total - used, tf.float32), audio[used : used + self._room]]
+        model_state = tf.where(ready > 0, _flat(new), _flat(old))
+        state = tf.where(is_last, 0.0, _flat([*rest, model_state]))
+        return prediction, tf.reshape(state, [sum(map(math.prod, self._shapes))])
+
+    def _spelled(self, tokens: tf.Tensor) -> tf.Tensor:
+        """UTF-8, with a space at each end."""
+        spellings = [each.encode() for each in self._input._spellings()]
+        table = np.array(spellings).view(np.uint8).reshape(len(spellings), -1).astype(np.int32)
+        codes = tf.concat([[_SPACE], tf.reshape(tf.gather(table, tokens), [-1]), [_SPACE]], 0)
+        return tf.boolean_mask(codes, codes > 0)
+
+
+def _single_spaced(codes: tf.Tensor) -> tf.Tensor:
+    before = tf.concat([[0], codes[:-1]], 0)
+    return tf.boolean_mask(codes, (codes != _SPACE) | (before != _SPACE))
+
+
+def _flat(tensors: list[Any]) -> tf.Tensor:
+    return tf.concat(
+        [tf.reshape(each, [-1]) for each in tensors if each.shape.num_elements() != 0], 0
+    )

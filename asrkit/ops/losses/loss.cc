@@ -1,0 +1,52 @@
+#include "loss.h"
+
+#include <cmath>
+
+#include "../simd.h"
+
+namespace asrkit {
+
+ASRKIT_VECTORIZED float LogNormalizer(const float* logits, int64_t size) {
+  float top = logits[0], sum = 0;
+#pragma omp simd reduction(max : top)
+  for (int64_t i = 0; i < size; ++i) top = logits[i] > top ? logits[i] : top;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < size; ++i) sum += Exp(logits[i] - top);
+  return top + std::log(sum);
+}
+
+ASRKIT_VECTORIZED void ScaledSoftmax(const float* logits, int64_t size, float log_normalizer,
+                                     float scale, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < size; ++i) out[i] = scale * Exp(logits[i] - log_normalizer);
+}
+
+LossInputs::LossInputs(const Call& call)
+    : batch(call.Size('B')),
+      max_frames(call.Size('T')),
+      max_labels(call.Size('U')),
+      vocabulary(call.Size('V')),
+      logits(call.Input<float>("logits")),
+      frame_lengths(call.Lengths("frame_lengths", 'T')),
+      labels(call.Input<int32_t>("labels")),
+      label_lengths(call.Lengths("label_lengths", 'U')) {
+  Require(vocabulary > 0, "logits must have at least one class, the blank");
+  for (int64_t row = 0; row < batch; ++row) {
+    for (int32_t u = 0; u < label_lengths[row]; ++u) {
+      const int32_t label = LabelsOf(row)[u];
+      Require(kBlank < label && label < vocabulary, "labels[", row, ", ", u, "] is ", label,
+              ", but must be between 1 and ", vocabulary - 1, " (0 is the blank)");
+    }
+  }
+}
+
+std::vector<Port> LossPorts(const std::string& logit_axes, const std::vector<Port>& more) {
+  std::vector<Port> ports = {{"logits", "float", logit_axes},
+                             {"frame_lengths", "int32", "B"},
+                             {"labels", "int32", "BU"},
+                             {"label_lengths", "int32", "B"}};
+  ports.insert(ports.end(), more.begin(), more.end());
+  return ports;
+}
+
+}  // namespace asrkit

@@ -1,0 +1,36 @@
+// What the CTC and transducer losses share: log-softmax rows and label checks.
+#pragma once
+
+#include "../kernel.h"
+#include "../parallel.h"
+
+namespace asrkit {
+
+constexpr int32_t kBlank = 0;
+
+// Stands for the log of 0. Being finite, it can be subtracted from itself.
+constexpr double kImpossible = -1e30;
+
+// The log of the sum of the exponentials of `size` logits.
+float LogNormalizer(const float* logits, int64_t size);
+
+// out = scale * softmax(logits).
+void ScaledSoftmax(const float* logits, int64_t size, float log_normalizer, float scale,
+                   float* out);
+
+// The inputs common to the losses and their gradients, checked against each other.
+struct LossInputs {
+  explicit LossInputs(const Call& call);
+  const int32_t* LabelsOf(int64_t row) const { return labels + row * max_labels; }
+
+  const int64_t batch, max_frames, max_labels, vocabulary;
+  const float* const logits;
+  const int32_t* const frame_lengths;
+  const int32_t* const labels;
+  const int32_t* const label_lengths;
+};
+
+// The ports that `LossInputs` reads, followed by `more`.
+std::vector<Port> LossPorts(const std::string& logit_axes, const std::vector<Port>& more = {});
+
+}  // namespace asrkit

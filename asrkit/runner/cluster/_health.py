@@ -1,0 +1,126 @@
+"""Notices a peer that never starts, has ended or is frozen.
+
+TensorFlow would wait for ever for the first, and can abort the process for the others. A peer is
+asked at its gRPC port, where C++ threads answer however busy its Python is.
+"""
+
+import contextlib
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import tensorflow as tf
+
+from asrkit._base import shutdown
+from asrkit._base.errors import RunError, UserError
+from asrkit.runner.cluster._spec import Cluster, host_and_port, loopback_of
+
+_log = logging.getLogger(__name__)
+
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_INTERVAL_SECONDS = 0.5
+_ADVICE = "Start every process again with the same command to resume."
+
+
+def _answers(address: str) -> bool | None:
+    """False if the port is closed, and None if nothing is heard."""
+    try:
+        with socket.create_connection(host_and_port(address), timeout=2) as connection:
+            connection.sendall(_HTTP2_PREFACE)
+            return bool(connection.recv(1))
+    except ConnectionError:
+        return False
+    except OSError:
+        return None
+
+
+def require_free_port(cluster: Cluster) -> None:
+    host = (cluster.is_local and loopback_of(cluster.address)) or ""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((host, host_and_port(cluster.address)[1]))
+    except OSError as error:
+        raise UserError(
+            f"{cluster.describe()} cannot listen at {cluster.address}: {error.strerror}. Each "
+            "process needs its own --task, and a port that is free."
+        ) from None
+
+
+class Peers:
+    """The other processes that listen: the workers, or in async mode the parameter servers."""
+
+    def __init__(self, cluster: Cluster, seconds: float) -> None:
+        role, addresses = (
+            ("ps", cluster.servers) if cluster.servers else ("worker", cluster.workers)
+        )
+        self._all = {
+            f"{role} {task} ({address})": address
+            for task, address in enumerate(addresses)
+            if (role, task) != (cluster.role, cluster.task)
+        }
+        # The leader ends when any other does, so the others need to watch only the leader.
+        self._watched = dict(list(self._all.items())[: None if cluster.leads else 1])
+        self._seconds, self._over = seconds, threading.Event()
+
+    @contextlib.contextmanager
+    def watched(self, is_finished: Callable[[], bool] = lambda: False) -> Iterator[None]:
+        """Waits for them all. From then on, losing one ends this process, unless `is_finished`."""
+        shutdown.skip_cleanup()
+        self._wait_for_start()
+        threading.Thread(target=self._watch, args=(is_finished,), daemon=True).start()
+        try:
+            yield
+        except tf.errors.OpError as error:
+            self._over.set()
+            time.sleep(_INTERVAL_SECONDS)
+            if is_finished():
+                return
+            for name, address in self._all.items():
+                if not _answers(address):
+                    raise RunError(_ended(name)) from None
+            if isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
+                cause = " ".join(error.message.removeprefix("Graph execution error:").split())[:300]
+                raise RunError(f"the cluster has lost a connection ({cause}). {_ADVICE}") from None
+            raise
+        finally:
+            self._over.set()
+            time.sleep(_INTERVAL_SECONDS)  # Lets the last message arrive before the port closes.
+
+    def _wait_for_start(self) -> None:
+        missing, began = self._all, time.monotonic()
+        if missing:
+            _log.info("Waiting up to %g s for %s", self._seconds, ", ".join(missing))
+        while missing := {name: at for name, at in missing.items() if not _answers(at)}:
+            if time.monotonic() - began > self._seconds:
+                raise RunError(
+                    f"{', '.join(missing)} did not start within {self._seconds:g} s "
+                    "(train.peer_seconds), or cannot be reached"
+                )
+            time.sleep(0.1)
+
+    def _watch(self, is_finished: Callable[[], bool]) -> None:
+        silent_since: dict[str, float] = {}
+        while not self._over.wait(_INTERVAL_SECONDS):
+            if complaint := self._complaint(silent_since):
+                if not (self._over.is_set() or is_finished()):
+                    shutdown.abort(complaint)
+                return
+
+    def _complaint(self, silent_since: dict[str, float]) -> str | None:
+        for name, address in self._watched.items():
+            asked_at, answer = time.monotonic(), _answers(address)
+            if answer:
+                silent_since.pop(name, None)
+            elif answer is False and name in silent_since:
+                return _ended(name)
+            elif time.monotonic() - silent_since.setdefault(name, asked_at) > self._seconds:
+                limit = f"{self._seconds:g} s (train.peer_seconds)"
+                return f"{name} has not answered for {limit}. {_ADVICE}"
+        return None
+
+
+def _ended(name: str) -> str:
+    return f"{name} has ended; its log may say why. {_ADVICE}"

@@ -1,0 +1,74 @@
+"""The `--job` flag. Nothing here imports TensorFlow."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from asrkit._base.errors import UserError, suggest
+from asrkit.runner.cluster._spec import Cluster
+
+_DATASETS = ("train", "dev", "test")
+_SCORERS = [
+    f"{kind}{once}_{dataset}"
+    for kind in ("evaler", "decoder")
+    for once in ("", "_once")
+    for dataset in _DATASETS
+]
+
+
+class ScoringJob(NamedTuple):
+    kind: str  # "evaler" or "decoder"
+    dataset: str
+    step: int | str = "newest"  # For a job that scores once: a number, "newest" or "best".
+
+    @property
+    def folder(self) -> str:
+        return f"{'eval' if self.kind == 'evaler' else 'decoder'}_{self.dataset}"
+
+    def folder_for(self, other_search: str) -> str:
+        """Another search than the run's own must not have a say in the best checkpoint."""
+        digest = hashlib.sha256(other_search.encode()).hexdigest()[:8]
+        return f"{self.folder}-{digest}" if other_search else self.folder
+
+
+class Jobs(NamedTuple):
+    trainer: bool
+    controller: bool
+    following: list[ScoringJob]  # Score each new checkpoint until training ends.
+    once: list[ScoringJob]  # Run after all the others.
+    final_test: bool = False  # Decodes Test, if there is one and that has not been done.
+    server: bool = False  # The trainer is a parameter server.
+
+
+def default_jobs(cluster: Cluster | None) -> Jobs:
+    """The first worker controls and scores, unless the cluster has an evaluator for that."""
+    trains = cluster is None or cluster.role != "evaluator"
+    if cluster and trains and (cluster.has_evaluator or cluster.role == "ps" or cluster.task):
+        return Jobs(True, False, [], [])
+    return Jobs(trains, True, [ScoringJob("evaler", "dev"), ScoringJob("decoder", "dev")], [], True)
+
+
+def parse_jobs(flag: str) -> Jobs:
+    names = dict.fromkeys(name.strip().lower() for name in flag.split(","))
+    others = ("controller", "trainer", "trainer_client", "worker", "ps")
+    following, once = list[ScoringJob](), list[ScoringJob]()
+    for name in names:
+        if name in others:
+            continue
+        base, at, step = name.partition("@")
+        if base not in _SCORERS:
+            raise UserError(
+                f"--job: there is no job {name!r}. {suggest(base, [*others, *_SCORERS])}"
+            )
+        kind, *only_once, dataset = base.split("_")
+        if at and not (only_once and re.fullmatch("[0-9]+|best", step)):
+            raise UserError(
+                f"--job: to choose a checkpoint, write {kind}_once_{dataset}@STEP or @best, "
+                f"not {name}"
+            )
+        job = ScoringJob(kind, dataset, int(step) if step.isdigit() else step or "newest")
+        (once if only_once else following).append(job)
+    if "ps" in names and len(names) > 1:
+        raise UserError("--job: ps needs a process of its own")
+    trains = bool(names.keys() & others[1:])
+    return Jobs(trains, "controller" in names, following, once, server="ps" in names)

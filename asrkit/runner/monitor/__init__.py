@@ -1,0 +1,1 @@
+"""What a run shows of its progress: summaries, timing and the report."""

@@ -1,0 +1,1 @@
+"""The evaler, decoder and controller jobs."""

@@ -1,0 +1,79 @@
+"""The evaler and decoder jobs: a checkpoint's loss, or its transcripts and their score."""
+
+import abc
+from collections.abc import Mapping, Sequence
+
+from asrkit._base import file_io
+from asrkit._base.file_io import AnyPath
+from asrkit._store.logdir import Scores, write_values
+from asrkit._store.model import Model
+from asrkit.corpus._index import Index
+from asrkit.runner.config._skipped import Skipped
+from asrkit.runner.monitor._summaries import Events
+
+
+class Scorer(abc.ABC):
+    """Scores whichever weights `model` holds on one dataset."""
+
+    def __init__(self, model: Model, corpus: Index, scores: Scores) -> None:
+        self._model, self._corpus, self._scores = model, corpus, scores
+        scores.folder.mkdir(parents=True, exist_ok=True)
+        self._skipped = Skipped(corpus, *self._screen(), scores.folder / "skipped.txt")
+        self._unusable = dict(self._skipped.reasons)
+        self._lost: set[int] = set()  # In this pass. The next one tries them again.
+        self._events = Events(scores.folder)
+
+    def score(self, step: int) -> dict[str, float]:
+        self._lost.clear()
+        values = self._measure(step)
+        unusable = len(self._unusable) + len(self._lost)
+        values |= {"total_samples": len(self._corpus), "unusable_samples": unusable}
+        self._events.write(step, values)
+        write_values(self._scores.file(step), values)  # Last: it marks the step as done.
+        return values
+
+    def _lose(self, row: int, reason: str) -> None:
+        self._lost.add(row)
+        self._skipped.add(row, reason)
+
+    @abc.abstractmethod
+    def _screen(self) -> tuple[Mapping[int, str], str]:
+        """The utterances that cannot be measured, and what becomes of them."""
+
+    @abc.abstractmethod
+    def _measure(self, step: int) -> dict[str, float]: ...
+
+
+class Evaler(Scorer):
+    def _screen(self) -> tuple[Mapping[int, str], str]:
+        reasons = self._model.input._unusable(self._corpus, self._model.task)
+        return reasons, "are left out of the loss"
+
+    def _measure(self, step: int) -> dict[str, float]:
+        return self._model.losses(self._corpus, self._unusable, self._lose)
+
+
+class Decoder(Scorer):
+    def _screen(self) -> tuple[Mapping[int, str], str]:
+        reasons = self._model.input._unusable(self._corpus, None)
+        return reasons, "are scored as empty transcripts"
+
+    def _measure(self, step: int) -> dict[str, float]:
+        task, references = self._model.task, self._model.input._references(self._corpus)
+        found = self._model.listener.transcribe_corpus(
+            self._corpus, self._unusable, self._lose, False
+        )
+        hypotheses = [found[row].text if row in found else "" for row in range(len(references))]
+        self._write(self._scores.references_file, references)
+        self._write(self._scores.hypotheses_file(step), hypotheses)
+        values = task.score(references, hypotheses)
+        subsets = list(self._corpus.subsets)
+        for subset in sorted(set(subsets)) if len(set(subsets)) > 1 else ():
+            rows = [row for row, each in enumerate(subsets) if each == subset]
+            part = task.score([references[row] for row in rows], [hypotheses[row] for row in rows])
+            values[f"{self._model.headline}/{subset}"] = part[self._model.headline]
+        return values
+
+    def _write(self, path: AnyPath, texts: Sequence[str]) -> None:
+        lines = (f"{id} {text}".rstrip() for id, text in zip(self._corpus.ids, texts, strict=True))
+        file_io.write_text(path, "".join(line + "\n" for line in lines))

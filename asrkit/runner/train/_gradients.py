@@ -1,0 +1,189 @@
+"""A step's gradient: added up over micro-batches and replicas, divided by its weight, clipped."""
+
+import contextlib
+import functools
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit._base import shutdown
+from asrkit._base.errors import RunError, UserError
+from asrkit._store.model import Model, added_up
+from asrkit.core import Metric, Seed
+from asrkit.core._graphs import compiled
+from asrkit.core._input import Batch, Step
+from asrkit.core._recipe import RunParams
+from asrkit.runner.cluster._devices import Replicas
+from asrkit.runner.train import _freezing
+
+_log = logging.getLogger(__name__)
+
+
+def uses_xla(p: RunParams, replicas: Replicas) -> bool:
+    if replicas.kind == "TPU" and p.train.xla is False:
+        raise UserError("train.xla is False, but a TPU runs nothing else")
+    return replicas.kind != "CPU" if p.train.xla is None else p.train.xla
+
+
+class Gradient(NamedTuple):
+    values: Any  # On each replica, one vector for all trained weights. None if it is unusable.
+    metrics: dict[str, Metric]
+    is_finite: bool
+
+
+class Gradients:
+    def __init__(self, p: RunParams, model: Model, replicas: Replicas) -> None:
+        self._p, self._task, self._replicas = p, model.task, replicas
+        self._strategy = replicas.strategy
+        trained = _freezing.trained(p.train, model.weights)
+        self._weights = list(trained.values())
+        self._start_frozen = [_freezing.starts_frozen(p.train, name) for name in trained]
+        own = {
+            "synchronization": tf.VariableSynchronization.ON_READ,
+            "aggregation": tf.VariableAggregation.SUM,
+        }
+        with self._strategy.scope():
+            self._sums = [tf.Variable(tf.zeros(w.shape), False, **own) for w in self._weights]
+        self._names: list[str] = []  # Of the metrics. Tracing finds them.
+
+        # Only this part is XLA's. It has no all-reduce, so hosts need not run it equally often.
+        self.backward: Any = self._backward
+        if uses_xla(p, replicas) and replicas.kind != "TPU":
+            self.backward = tf.function(self._backward, autograph=False, jit_compile=True)
+        scalar, counts = tf.TensorSpec([]), tf.TensorSpec([replicas.devices], tf.int32)
+        keys = tf.TensorSpec([replicas.devices, 2], tf.int64)
+        batches = [model.input._batch_spec] * replicas.devices
+        self._rounds = {}  # Early steps have a graph of their own, which stops at frozen weights.
+        for is_early in (False, True):
+            work = functools.partial(self._on_each_replica, is_early)
+            self._rounds[is_early] = compiled(work, batches, counts, keys, scalar)
+            if replicas.kind == "TPU":  # It would pad a shape that is unknown when it is traced.
+                self._rounds[is_early] = tf.function(work, autograph=False)
+        self._collect = compiled(lambda scale: self._strategy.run(self._reduce, (scale,)), scalar)
+
+    def rehearse(self, batch: Batch) -> None:
+        """Comes first, on every host. It changes nothing, but shows that this batch fits."""
+        # Said beforehand, because a system that runs out of memory may just kill the process.
+        _log.info("Trying the costliest batch: %s. If memory runs out, %s", *self._advice(batch))
+        try:
+            self._add([batch], [0], 0, 0, 1.0).numpy()
+        except TypeError as error:
+            if self._p.train.precision == "float32":
+                raise
+            raise UserError(
+                f"train.precision is {self._p.train.precision}, which this model cannot use: "
+                f"{error} A layer must cast its weights to the type of its input."
+            ) from None
+        self._collect(tf.constant(0.0))
+
+    def compute(self, step: Step, number: int, loss_scale: float) -> Gradient:
+        """`number` counts from 1. Every host must call this, even one with no batch."""
+        loss_scale = loss_scale if self._p.train.precision == "float16" else 1.0
+        devices = self._replicas.devices
+        rounds = [
+            self._add(
+                step.batches[at:][:devices], step.counts[at:][:devices], at, number, loss_scale
+            )
+            for at in range(0, len(step.batches), devices)
+        ]
+        own = sum((each.numpy() for each in rounds), np.zeros([len(self._names), 2]))
+        sums = self._replicas.gather(own).sum(axis=0).tolist()
+        metrics = {name: Metric(*pair) for name, pair in zip(self._names, sums, strict=True)}
+        total, weight = metrics["loss"]
+        values, norms = self._collect(tf.constant(1 / (loss_scale * (weight or 1)), tf.float32))
+        norm = float(self._strategy.experimental_local_results(norms)[0])
+        if not (is_finite := math.isfinite(total + norm)) or not weight:
+            return Gradient(None, {}, is_finite)
+        return Gradient(values, {**metrics, "gradient_norm": Metric(norm, 1.0)}, True)
+
+    def _add(
+        self, batches: list[Batch], counts: list[int], first: int, step: int, loss_scale: float
+    ) -> tf.Tensor:
+        """A device that is left over runs the first batch again, with none of its rows counted."""
+        replicas, seed = self._replicas, self._p.train.seed
+        spare = replicas.devices - len(batches)
+        numbers = np.arange(first, first + replicas.devices) * replicas.hosts + replicas.host
+        try:
+            return self._rounds[step > 0 and _freezing.is_early(self._p.train, step)](
+                batches + batches[:1] * spare,
+                tf.constant(counts + [0] * spare),
+                tf.constant([[seed << 32 | number, step] for number in numbers], tf.int64),
+                tf.constant(loss_scale, tf.float32),
+            )
+        except (tf.errors.ResourceExhaustedError, MemoryError):
+            shutdown.skip_cleanup()  # After this, XLA's destructors can corrupt the heap.
+            size, advice = self._advice(batches[0])
+            raise RunError(f"out of memory on a batch of {size}: {advice}") from None
+
+    def _on_each_replica(
+        self,
+        is_early: bool,
+        batches: Sequence[Batch],
+        counts: tf.Tensor,
+        keys: tf.Tensor,
+        loss_scale: tf.Tensor,
+    ) -> tf.Tensor:
+        def arguments(context: Any) -> tuple[Any, ...]:
+            own = context.replica_id_in_sync_group % len(batches)
+            return batches[own], counts[own], keys[own], loss_scale
+
+        dealt = self._strategy.experimental_distribute_values_from_function(arguments)
+        # Not self.backward itself: the strategy would wrap a tf.function in a second one.
+        metrics = self._strategy.run(lambda *own: self.backward(*own, is_early), dealt)
+        return tf.add_n(self._strategy.experimental_local_results(metrics))
+
+    def _backward(
+        self, batch: Batch, count: tf.Tensor, key: tf.Tensor, loss_scale: tf.Tensor, is_early: bool
+    ) -> tf.Tensor:
+        """Adds to this replica's sums. Returns the metrics as [names, 2]."""
+        values = tf.cast(batch.features.values, self._p.train.precision)
+        with self._noisy_weights(key):
+            with tf.GradientTape() as tape:
+                each_row = self._task.loss(
+                    batch.features._replace(values=values), batch.labels, Seed(key)
+                )
+                metrics = added_up(each_row, count)
+                scaled = metrics["loss"].total * loss_scale
+            gradients = tape.gradient(scaled, self._weights)
+        for total, gradient, waits in zip(self._sums, gradients, self._start_frozen, strict=True):
+            if gradient is not None and not (is_early and waits):
+                total.assign_add(tf.convert_to_tensor(gradient), read_value=False)
+        self._names = list(metrics)
+        return tf.stack([tf.stack(metric) for metric in metrics.values()])
+
+    @contextlib.contextmanager
+    def _noisy_weights(self, key: tf.Tensor) -> Iterator[None]:
+        """Variational noise (Graves 2011), on this replica's own copy of each matrix and kernel."""
+        p = self._p.train
+        noisy = [each for each in self._weights if p.weight_noise and each.shape.rank > 1]
+        clean = [tf.identity(each) for each in noisy]
+        for number, (each, value) in enumerate(zip(noisy, clean, strict=True)):
+            noise = tf.random.stateless_normal(each.shape, Seed(key).fold(f"noise {number}").tensor)
+            scale = tf.where(key[1] > p.weight_noise_after_steps, p.weight_noise, 0.0)
+            each.assign(value + scale * noise, read_value=False)
+        yield
+        for each, value in zip(noisy, clean, strict=True):
+            each.assign(value, read_value=False)
+
+    def _reduce(self, scale: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The clipped gradient, and its norm before. It empties the sums."""
+        gradient = tf.concat([tf.reshape(each, [-1]) for each in self._sums], 0)
+        for each in self._sums:
+            each.assign(tf.zeros(each.shape), read_value=False)
+        replica = tf.distribute.get_replica_context()
+        gradient = scale * replica.all_reduce(tf.distribute.ReduceOp.SUM, gradient)
+        norm, most = tf.norm(gradient), self._p.train.clip_norm
+        return gradient if most is None else gradient * (most / tf.maximum(norm, most)), norm
+
+    def _advice(self, batch: Batch) -> tuple[str, str]:
+        """The batch's size, and how to make it smaller."""
+        rows, frames = batch.features.values.shape[:2]
+        size = f"{rows:,} x {frames:,} frames, with {batch.labels.values.shape[1]:,} tokens each"
+        if rows == 1:
+            return size, "lower input.max_seconds."
+        seconds = self._p.input.micro_batch_seconds
+        return size, f"lower input.micro_batch_seconds, which is {seconds:g}."

@@ -1,0 +1,221 @@
+"""The trainer job in each of its roles: alone, a synchronous worker, a server or its worker."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+import tensorflow as tf
+
+from asrkit._base.errors import RunError, UserError
+from asrkit._store.logdir import Logdir
+from asrkit._store.model import Model
+from asrkit.core._input import Feed, Lost, Share
+from asrkit.core._recipe import RunParams
+from asrkit.corpus._index import Index
+from asrkit.runner.cluster._devices import Devices, Replicas
+from asrkit.runner.cluster._health import Peers, require_free_port
+from asrkit.runner.cluster._spec import Cluster
+from asrkit.runner.config import _skipped
+from asrkit.runner.monitor._stopwatch import Stopwatch
+from asrkit.runner.train import _set_up
+from asrkit.runner.train._gradients import Gradients, uses_xla
+from asrkit.runner.train._learner import Outcome, Skips, SyncLearner
+from asrkit.runner.train._loop import Trainer
+from asrkit.runner.train._parameter_servers import (
+    LINGER_SECONDS,
+    Board,
+    ServerLearner,
+    Shards,
+    serve,
+)
+from asrkit.runner.train._signals import StopSignals
+
+_log = logging.getLogger(__name__)
+
+
+class Training:
+    def __init__(
+        self,
+        p: RunParams,
+        logdir: Logdir,
+        devices: Devices,
+        cluster: Cluster | None,
+        profiled: range,
+    ) -> None:
+        """Opens this process's port. It must come before TensorFlow runs anything."""
+        self._p, self._logdir, self._cluster = p, logdir, cluster
+        self._profiled = profiled
+        folder = f"profile-{cluster.task}" if cluster else "profile"
+        self._watch = Stopwatch(profiled, logdir.train / folder)
+        self._was_finished = self._is_finished()  # Then no peer of an asynchronous run would wait.
+        if cluster and cluster.listens:
+            require_free_port(cluster)
+        self._replicas = Replicas(devices, None if cluster and cluster.servers else cluster)
+        self._xla = uses_xla(p, self._replicas)
+        if cluster and cluster.role == "ps":
+            self._server = serve(cluster.address)
+        elif self._xla or p.train.precision != "float32" or self._replicas.kind != "CPU":
+            how = "with" if self._xla else "without"
+            cores = f" on {self._replicas.devices} TPU cores" if devices.tpu else ""
+            _log.info("Training%s in %s, %s XLA", cores, p.train.precision, how)
+
+    @contextlib.contextmanager
+    def joined(self) -> Iterator[None]:
+        """Within this block, the loss of a peer ends the process."""
+        cluster, p = self._cluster, self._p.train
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._watch.close)
+            if cluster and not cluster.servers:
+                stack.enter_context(Peers(cluster, p.peer_seconds).watched())
+            elif cluster and not self._was_finished:
+                stack.enter_context(Peers(cluster, p.peer_seconds).watched(self._is_finished))
+                self._board = Board(cluster.servers[0], p, len(cluster.workers))
+                if cluster.role == "worker":
+                    stack.enter_context(self._board.heartbeat())
+            yield
+
+    def run(self, corpus: Callable[[], Index], after_checkpoint: Callable[[], None]) -> None:
+        """The leader holds the lock on `logdir.train`, and has compared the Params."""
+        cluster = self._cluster
+        if not (cluster and cluster.servers):
+            self._in_step(corpus(), after_checkpoint)
+        elif self._was_finished:
+            if cluster.leads:
+                _set_up.prepare(self._p, self._logdir, corpus())
+            if not self._is_finished():
+                raise RunError("the last checkpoint was damaged. Start every process again.")
+            _log.info("The run is finished already")
+        elif cluster.leads:
+            self._as_first_server(cluster, corpus(), after_checkpoint)
+        elif cluster.role == "ps":
+            self._as_other_server()
+        else:
+            self._as_worker(cluster, corpus(), after_checkpoint)
+
+    def _is_finished(self) -> bool:
+        return self._logdir.is_finished(self._p.train)
+
+    def _check_profiled(self, saved: int) -> None:
+        """Only a warning, so that the same command can still resume."""
+        chosen, last = self._profiled, self._p.train.max_steps
+        if chosen and (chosen[-1] <= saved or chosen[0] > last):
+            _log.warning(
+                "--profile_steps records nothing: this run goes from step %d to %d", saved, last
+            )
+
+    def _in_step(self, corpus: Index, after_checkpoint: Callable[[], None]) -> None:
+        p, logdir, replicas = self._p, self._logdir, self._replicas
+        step = _set_up.prepare(p, logdir, corpus) if replicas.host == 0 else 0
+        step = int(replicas.gather(step)[0])
+        self._check_profiled(step)
+        if replicas.hosts > 1:
+            own = _set_up.fingerprint(p, logdir, corpus)
+            own |= {"number of devices": replicas.devices, "kind of device": replicas.kind == "CPU"}
+            for host, theirs in enumerate(replicas.gather(list(own.values())).tolist()):
+                _require_same(own, dict(zip(own, theirs, strict=True)), f"worker {host}")
+        with replicas.strategy.scope():
+            model = _set_up.first_model(p, logdir, step)
+        share = Share(replicas.host, replicas.hosts, replicas.devices, self._xla)
+        feed, lost = self._feed(model, corpus, share)
+        if replicas.host == 0 and not step:
+            _set_up.describe(p, logdir, model, feed)
+        learner = SyncLearner(p, model, feed, lost, replicas, self._watch)
+        Trainer(p, logdir, step, learner, replicas).run(after_checkpoint)
+
+    def _as_first_server(
+        self, cluster: Cluster, corpus: Index, after_checkpoint: Callable[[], None]
+    ) -> None:
+        p, logdir = self._p, self._logdir
+        step = _set_up.prepare(p, logdir, corpus)
+        self._check_profiled(step)
+        model = _set_up.first_model(p, logdir, step)
+        feed, _ = self._feed(model, corpus, Share())
+        if not step:
+            _set_up.describe(p, logdir, model, feed)
+        fingerprint = _set_up.fingerprint(p, logdir, corpus)
+        learner = ServerLearner(p.train, model.weights, cluster.servers, self._board, fingerprint)
+        Trainer(p, logdir, step, learner, self._replicas).run(after_checkpoint)
+        self._board.close()
+        time.sleep(LINGER_SECONDS)
+
+    def _as_other_server(self) -> None:
+        """It passes a signal on and stays, since the checkpoint needs its part of the weights."""
+        signals = StopSignals()
+        with signals.installed():
+            while not self._is_finished():
+                if signals.received:
+                    self._board.send(signals.received)
+                time.sleep(0.5)
+        time.sleep(LINGER_SECONDS)
+
+    def _as_worker(
+        self, cluster: Cluster, corpus: Index, after_checkpoint: Callable[[], None]
+    ) -> None:
+        """Of n workers, each trains on every n-th batch."""
+        p, logdir, board, replicas = self._p, self._logdir, self._board, self._replicas
+        if (notice := board.first_notice()) is None:
+            return
+        _require_same(_set_up.fingerprint(p, logdir, corpus), notice["fingerprint"], "ps 0")
+        with replicas.strategy.scope():
+            model = Model.of(p, logdir.assets(), logdir.control)
+        feed, lost = self._feed(model, corpus, Share(devices=replicas.devices, static=self._xla))
+        shards, skips = Shards(cluster.servers, p.train, model.weights), Skips()
+        gradients = Gradients(p, model, replicas)
+        gradients.rehearse(feed.costliest())
+
+        @tf.function(autograph=False)
+        def assign(values: Mapping[str, tf.Tensor]) -> None:
+            for name, variable in model.weights.items():
+                variable.assign(values[name], read_value=False)
+
+        count, updates = len(cluster.workers), notice["step"]
+        numbers = range(updates - updates % count + cluster.task, 2**62, count)
+        _log.info("Training from step %d. ps 0 shows the progress.", updates)
+        look_at = 0.0
+        with contextlib.closing(feed.steps(numbers, lost)) as steps:
+            for number in numbers:
+                with self._watch.step(number + 1, steps) as step:
+                    if board.is_closed:
+                        return
+                    assign({name: tf.constant(each) for name, each in shards.weights().items()})
+                    values, metrics, finite = gradients.compute(step, number + 1, skips.loss_scale)
+                    skips.count(finite)
+                    if board.is_closed:
+                        return
+                    if values is not None:
+                        own = replicas.strategy.experimental_local_results(values)[0]
+                        updates = max(updates, board.notice()["step"]) + 1  # The notice may lag.
+                        shards.update(own.numpy(), updates)
+                timing = self._watch.last
+                board.send(Outcome(metrics, finite, step.audio_seconds, step.epochs, timing))
+                if time.monotonic() > look_at:
+                    after_checkpoint()
+                    look_at = time.monotonic() + 1
+
+    def _feed(self, model: Model, corpus: Index, share: Share) -> tuple[Feed, Lost]:
+        """The leader lists the unusable utterances. The others list those that they lose."""
+        feed = model.input._feed(corpus, model.task, self._p.train.seed, share)
+        _skipped.require_some(corpus, feed.unusable, "for training")
+        reasons, name = feed.unusable, "skipped.txt"
+        if self._cluster and not self._cluster.leads:
+            reasons, name = {}, f"skipped-{self._cluster.task}.txt"
+        skipped = _skipped.Skipped(corpus, reasons, "are not trained on", self._logdir.train / name)
+        bad_at_start, most = len(corpus.bad_rows()), self._p.train.max_skipped
+
+        def lose(row: int, reason: str) -> None:
+            skipped.add(row, reason)
+            if (bad := bad_at_start + skipped.lost) > most * len(corpus):
+                raise RunError(
+                    f"{bad:,} of {len(corpus):,} utterances are bad by now, which is more than "
+                    f"train.max_skipped ({most:g}). The last: {reason}. Mend them, or raise "
+                    "train.max_skipped, and run the command again."
+                )
+
+        return feed, lose
+
+
+def _require_same(own: Mapping[str, int], theirs: Mapping[str, float], peer: str) -> None:
+    for what in own:
+        if own[what] != theirs.get(what):
+            raise UserError(f"this process and {peer} do not have the same {what}")

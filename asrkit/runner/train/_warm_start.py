@@ -1,0 +1,122 @@
+"""`train.init_from`: starting from another model's weights, layout and tokens."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+
+from asrkit._base.errors import UserError
+from asrkit._pretrained.find import find_source
+from asrkit._store.logdir import Logdir
+from asrkit._store.model import Model
+from asrkit._store.source import NoVocabulary, Source
+from asrkit.core import Input
+from asrkit.core._input import RESERVED, Assets
+from asrkit.core._recipe import RunParams
+from asrkit.corpus._index import Index
+from asrkit.runner.config._overrides import Override
+
+_log = logging.getLogger(__name__)
+
+
+def inherited(recipe: RunParams, overrides: Sequence[Override], logdir: Logdir | None) -> Override:
+    """The keys that the recipe leaves to its starting point. A run that has begun keeps its own."""
+    p, text = recipe.Copy(), ""
+    for each in overrides:
+        p.FromText(each.only(r"train\.init_from$").text, each.source)
+    keys = [
+        f"{path}.{name}"
+        for path, node in p._nodes()
+        for name in getattr(node.cls, "_inherited_keys", ())
+        if node.Get(name) is None
+    ]
+    if keys and p.train.init_from is not None:
+        if logdir and logdir.checkpoints.steps():
+            theirs = logdir.params()
+        else:
+            with _opened(p.train.init_from) as source:
+                theirs = source.params()
+        prefixes = tuple(f"{key}." for key in keys)
+        lines = theirs._texts().items()
+        text = "".join(f"{k} : {v}\n" for k, v in lines if f"{k}.".startswith(prefixes))
+    return Override("train.init_from", text)
+
+
+def kept_tokens(p: RunParams, corpus: Index) -> Assets:
+    if p.train.init_from is None or not p.train.keep_tokens:
+        return {}
+    with _opened(p.train.init_from) as source:
+        theirs = _input_of(source)
+    kept = theirs._tokens_for(p.input, corpus) if theirs else {}
+    if theirs and not kept:
+        _log.info("The tokens of %s do not fit the training set, which gets its own", source.name)
+    return kept
+
+
+def warm_start(p: RunParams, model: Model, origin: str) -> None:
+    """Copies the weights that have the same name and shape, and says which do not."""
+    reasons, unused = dict.fromkeys(model.weights, "not there"), []
+    with _opened(origin) as source:
+        same_tokens = _have_same_tokens(model.input, _input_of(source))
+        for name, value in source.weights():
+            if name not in model.weights:
+                unused.append(name)
+            elif not same_tokens and name.startswith(model.task.vocabulary_weights):
+                reasons[name] = "the vocabulary differs"
+            elif value.shape != model.weights[name].shape:
+                reasons[name] = "the shape differs"
+            else:
+                model.weights[name].assign(value)
+                del reasons[name]
+        if len(reasons) == len(model.weights):
+            raise UserError(f"no weight in {origin} fits this model")
+        stored = source.params()._texts()
+    _report(source.name, list(model.weights), reasons, unused)
+    for key, text in p._texts().items():
+        if key.startswith("input.frontend") and stored.get(key, text) != text:
+            _log.warning("%s is %s, but those weights were trained with %s", key, text, stored[key])
+
+
+@contextlib.contextmanager
+def _opened(origin: str) -> Iterator[Source]:
+    try:
+        yield find_source(origin)
+    except UserError as error:
+        raise UserError(f"train.init_from: {error}") from None
+
+
+def _input_of(source: Source) -> Input | None:
+    try:
+        return source.params().input.Instantiate(source.assets())
+    except NoVocabulary:
+        return None
+
+
+def _have_same_tokens(ours: Input, theirs: Input | None) -> bool:
+    """A change of case alone keeps each token's meaning."""
+    first = len(RESERVED)
+    return theirs is not None and any(
+        list(ours.vocabulary[first:]) == list(map(in_case, theirs.vocabulary[first:]))
+        for in_case in (str, str.lower, str.upper)
+    )
+
+
+def _report(origin: str, names: list[str], reasons: dict[str, str], unused: list[str]) -> None:
+    loaded = [name for name in names if name not in reasons]
+    _log.info("Starting from %d of %d variables in %s", len(loaded), len(names), origin)
+    _log.info("Loaded: %s", _briefly(loaded, list(reasons)))
+    for reason in dict.fromkeys(reasons.values()):
+        fresh = [name for name in reasons if reasons[name] == reason]
+        _log.info("Not loaded (%s): %s", reason, ", ".join(fresh))
+    if unused:
+        _log.info("Left over, with no place in this model: %s", _briefly(unused, names))
+
+
+def _briefly(names: Sequence[str], others: Sequence[str]) -> str:
+    """As the shortest patterns that match none of the others."""
+
+    def pattern(name: str) -> str:
+        starts = (name[: at + 1] for at, letter in enumerate(name) if letter == ".")
+        own = (start for start in starts if not any(each.startswith(start) for each in others))
+        return next((f"{start}*" for start in own), name)
+
+    return ", ".join(dict.fromkeys(map(pattern, names)))

@@ -1,0 +1,176 @@
+"""The same recipe on one replica, on several, and with parameter servers."""
+
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.clusters import (
+    ENDLESS,
+    cluster_spec,
+    failure,
+    free_addresses,
+    reported,
+    saved,
+    wait_for_step,
+    wait_until,
+)
+from support.corpora import TINY, finish, metrics, score_file, some_utterances, write_subset
+
+NO_RANDOMNESS = (
+    "task.encoder.dropout:0;input.spec_augment:None;train.summary_interval_steps:1;"
+    "train.warmup_steps:5;train.clip_norm:1"
+)
+
+
+def curves(logdir):
+    return np.array([[line["loss"], line["gradient_norm"]] for line in metrics(logdir)])
+
+
+def listening_addresses(process):
+    own = {os.readlink(each) for each in Path(f"/proc/{process.pid}/fd").iterdir() if each.exists()}
+    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
+    rows = [line.split() for file in tables if file.exists() for line in file.open()]
+    hosts = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
+    return [socket.inet_ntoa(bytes.fromhex(h)[::-1]) if len(h) == 8 else h for h in hosts]
+
+
+def test_replicas_and_workers_give_the_losses_of_one_and_a_run_resumes_on_more(launch, tmp_path):
+    launch.model, launch.size = "librispeech.Conformer", TINY
+    settings = f"{NO_RANDOMNESS};task.heads.transducer.dropout:0;task.heads.transducer.dim:16"
+    settings += ";input.micro_batch_seconds:2.5"
+    twenty, thirty = (f"{settings};train.max_steps:{steps}" for steps in (20, 30))
+    one, cpus, workers = (tmp_path / name for name in ("one", "cpus", "workers"))
+
+    alone = launch(one, thirty, "--job=trainer")
+    _, log = finish(launch(cpus, twenty, "--job=trainer", "--worker_cpus=2"))
+    finish(alone)
+    (out, first_log), (no_out, _) = map(finish, launch.workers(workers, twenty))
+
+    assert "on 2 logical CPUs (CPU:0, CPU:1)" in log.splitlines()[0]
+    assert "on the CPU, as worker 0 of 2" in first_log.splitlines()[0]
+    assert ("Dev at step 20" in out, no_out) == (True, "")
+    assert curves(one)[19, 0] < 0.9 * curves(one)[0, 0]
+    assert curves(one)[:, 1].max() > 1  # So clipping has played its part.
+    for logdir in (cpus, workers):
+        np.testing.assert_allclose(curves(logdir)[:, 0], curves(one)[:20, 0], rtol=1e-4)
+        np.testing.assert_allclose(curves(logdir)[:, 1], curves(one)[:20, 1], rtol=1e-3)
+
+    for worker in launch.workers(cpus, thirty, "--job=worker", "--worker_cpus=2"):
+        finish(worker)
+    np.testing.assert_allclose(curves(cpus)[:, 0], curves(one)[:, 0], rtol=1e-4)
+
+
+def test_fewer_utterances_than_replicas_under_slurm_tf_config_and_xla(launch, tmp_path):
+    write_subset(tmp_path / "data/train-a", some_utterances([1], each=1))
+    write_subset(tmp_path / "data/dev-a", some_utterances([2], each=1))
+    launch.data, settings = tmp_path / "data", f"{NO_RANDOMNESS};train.max_steps:4"
+    slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}
+    slurm |= {"SLURM_STEP_NODELIST": "localhost", "SLURM_STEP_TASKS_PER_NODE": "2"}
+    slurm["SLURM_JOB_ID"] = str(job := os.getpid() % 750)
+    addresses = [f"localhost:{20000 + 16 * job + offset}" for offset in (0, 1)]
+    chief = {
+        "cluster": {"chief": addresses[:1], "worker": addresses[1:]},
+        "task": {"type": "chief"},
+    }
+
+    for environments in ([{}], [slurm, {"TF_CONFIG": json.dumps(chief)}]):
+        logdir = tmp_path / f"workers-{len(environments)}"
+        for each in [launch(logdir, settings, "--job=worker", variables=e) for e in environments]:
+            finish(each)
+    finish(
+        launch(tmp_path / "xla", f"{settings};train.xla:True", "--job=trainer", "--worker_cpus=3")
+    )
+
+    for other in ("workers-2", "xla"):
+        np.testing.assert_allclose(curves(tmp_path / other), curves(tmp_path / "workers-1"), 1e-4)
+
+
+def test_a_local_cluster_listens_on_loopback_and_refuses_a_second_copy(launch, tmp_path):
+    spec = cluster_spec()
+    workers = [launch(tmp_path, ENDLESS, *spec, "--job=worker", f"--task={n}") for n in (0, 1)]
+    wait_for_step(1, tmp_path, *workers)
+
+    assert [listening_addresses(each) for each in workers] == [["127.0.0.1"]] * 2
+    first, second = (launch(tmp_path, ENDLESS, *spec, f"--task={n}") for n in (0, 1))
+    assert "another trainer is running" in failure(first, 2)
+    assert "worker 1 of 2 cannot listen at localhost:" in failure(second, 2)
+    wait_for_step(saved(tmp_path) + 1, tmp_path, *workers)
+
+
+@pytest.mark.parametrize(
+    ("flag", "what"),
+    [("--model_params_override=train.seed:2", "Params"), ("--worker_cpus=2", "number of devices")],
+)
+def test_workers_that_differ_are_refused(launch, tmp_path, flag, what):
+    spec = cluster_spec()
+    for worker in [launch(tmp_path, "", *spec), launch(tmp_path, "", *spec, "--task=1", flag)]:
+        assert f"do not have the same {what}" in failure(worker, 2)
+
+
+def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(launch, tmp_path):
+    settings = f"{NO_RANDOMNESS};train.max_steps:12;train.freeze:('*.kernels.0',)"
+    settings += ";train.freeze_at_first:('encoder.*',);train.freeze_steps:4"
+    spec = cluster_spec(workers=1, servers=2)
+    jobs = [("--job=ps", "--task=0"), ("--job=ps", "--task=1"), ("--job=worker",)]
+    logdir = tmp_path / "async"
+    processes = [launch(logdir, settings, *spec, *job) for job in jobs]
+    for process in [*processes, launch(tmp_path / "one", settings, "--job=trainer")]:
+        finish(process)
+    np.testing.assert_allclose(curves(logdir), curves(tmp_path / "one"), rtol=1e-4)
+
+    # The first server cannot save without the second, which therefore passes its signal on.
+    processes = [launch(logdir, f"{settings};train.max_steps:1000000", *spec, *j) for j in jobs]
+    wait_until(lambda: reported(logdir) > 20, *processes)
+    processes[1].terminate()
+    message = failure(processes[0], 143)
+    assert f"Step {saved(logdir)} is saved" in message
+    assert saved(logdir) > 20
+    assert all("has ended" in failure(each) for each in processes[1:])
+
+
+def test_asynchronous_training_outlives_a_worker_but_not_its_server(launch, tmp_path):
+    spec = cluster_spec(workers=2, servers=1)
+
+    def cluster(settings):
+        jobs = ["--job=ps", "--task=0", "--task=1"]
+        return [launch(tmp_path, f"train.warmup_steps:10;{settings}", *spec, job) for job in jobs]
+
+    server, first, second = cluster(ENDLESS)
+    wait_for_step(20, tmp_path, server, first, second)
+    assert listening_addresses(server) == ["127.0.0.1"]
+    second.kill()
+    wait_for_step(saved(tmp_path) + 40, tmp_path, server, first)
+    server.send_signal(signal.SIGTERM)
+    message = failure(server, 143)
+    assert f"Step {saved(tmp_path)} is saved" in message
+    assert "ps 0 (localhost:" in failure(first)
+
+    last = saved(tmp_path) + 30
+    server, first, second = cluster(f"train.max_steps:{last}")
+    assert "Resuming from step" in finish(server)[1]
+    finish(first), finish(second)
+    assert score_file(tmp_path / f"decoder_dev/score-{last:08d}.txt")["total_samples"] > 0
+    assert metrics(tmp_path)[-1]["loss"] < metrics(tmp_path)[0]["loss"]
+    assert (
+        "finished already"
+        in finish(launch(tmp_path, f"train.warmup_steps:10;train.max_steps:{last}", *spec))[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--task=0"], "worker 1 (localhost:"),
+        (["--task=0", "--mode=async"], "ps 0 (localhost:"),
+        (["--job=ps", "--mode=async"], "no worker has been heard from for 2 s"),
+    ],
+)
+def test_a_peer_that_never_starts_is_named(launch, tmp_path, flags, message):
+    a, b, c = free_addresses(3)
+    spec = f"--cluster_spec=worker={a},{b}" + f"@ps={c}" * ("--mode=async" in flags)
+    assert message in failure(launch(tmp_path, "train.peer_seconds:2", spec, *flags))

@@ -1,0 +1,1 @@
+"""Corpora, models and processes that the tests share."""

@@ -1,0 +1,101 @@
+"""Small corpora and small runs for the tests."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from asrkit.core._input import Share
+from asrkit.corpus import _detect
+from asrkit.tasks.asr import AsrTask
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(os.environ.get("ASRKIT_BIN") or Path(sys.executable).parent)
+
+# Makes any recipe small enough to trace and train in seconds.
+TINY = (
+    "task.encoder.dim:16;task.encoder.num_blocks:1;task.encoder.num_heads:2;"
+    "task.encoder.subsampling_channels:4;input.batch_seconds:6"
+)
+NO_BLOCKS = TINY.replace("num_blocks:1", "num_blocks:0")  # The quickest to trace.
+
+
+def open_corpus(path, **options):
+    return _detect.open_corpus(str(path), **options)
+
+
+def never_lost(row, reason):
+    raise AssertionError(reason)
+
+
+def fitted(p, material):
+    return p.Instantiate(p.cls._fit(p, material))
+
+
+def feed_of(pipeline, corpus, task=None, **share):
+    task = task or AsrTask.Params().FromText("encoder.num_blocks:0").Instantiate(80, 4)
+    return pipeline._feed(corpus, task, 1, Share(**share))
+
+
+def age(folder):
+    """Only files that are not brand new are trusted to be unchanged."""
+    for path in [folder, *folder.rglob("*")]:
+        os.utime(path, (1e9, 1e9))
+
+
+def noise(seconds, seed=0, rate=16000):
+    return np.random.default_rng(seed).normal(0, 0.1, round(seconds * rate))
+
+
+def write_subset(folder, utterances):
+    """Writes {"speaker-chapter-number": (seconds, text)} in LibriSpeech's layout."""
+    for seed, (name, (seconds, text)) in enumerate(utterances.items()):
+        speaker, chapter, _ = name.split("-")
+        where = folder / speaker / chapter
+        where.mkdir(parents=True, exist_ok=True)
+        # FLAC cannot hold zero samples.
+        soundfile.write(
+            where / f"{name}.{'flac' if seconds else 'wav'}", noise(seconds, seed), 16000
+        )
+        with (where / f"{speaker}-{chapter}.trans.txt").open("a") as file:
+            file.write(f"{name} {text}\n")
+    return folder
+
+
+def some_utterances(speakers, each=4):
+    texts = ["THE CAT SAT", "A DOG RAN", "THE DOG SAT DOWN", "A CAT"]
+    return {
+        f"{speaker}-1-{n:04}": (0.9 + 0.1 * n + 0.01 * speaker, texts[n % 4])
+        for speaker in speakers
+        for n in range(each)
+    }
+
+
+def metrics(logdir):
+    lines = (logdir / "train/metrics.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def score_file(path):
+    pairs = (line.split(": ") for line in path.read_text().splitlines())
+    return {name: float(value) for name, value in pairs}
+
+
+def start(command, *arguments, **options):
+    """Starts an installed command, in a user's environment."""
+    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": environment, **options}
+    return subprocess.Popen([BIN / command, *map(str, arguments)], text=True, **options)
+
+
+def finish(process, status=0, timeout=400):
+    try:
+        out, err = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out, err
