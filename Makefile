@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h */*.cc */*.h) examples/*/*.cc)
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
-.PHONY: install demo test bench lint format clean
+.PHONY: install demo test bench lint format reference clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install
 
@@ -40,6 +40,10 @@ format: .venv/.extra-lint
 	$(BIN)/clang-format -i $(NATIVE)
 	$(BIN)/ruff check --fix --exit-zero --quiet .
 	$(BIN)/ruff format .
+
+# docs/keys.md and tests/golden/, after a deliberate change to a key or a recipe.
+reference: .venv/.installed
+	$(BIN)/python scripts/write_reference.py
 
 # The three Bazel commands. Set BAZEL to use a Bazel 7 of your own.
 BAZEL ?= .venv-bazel/bazel

@@ -30,11 +30,11 @@ def RegisterSingleTaskModel(recipe: _Class) -> _Class:
 
 def get_params(name: str) -> Any:
     """The whole tree of Params of the recipe `module.Class`, importing its module if need be."""
-    return _params_for(name, None)
+    return params_for(name, None)
 
 
-def _params_for(name: str, facts: Any) -> Any:
-    recipe = _find(name)
+def params_for(name: str, facts: Any) -> Any:
+    recipe = find_recipe(name)
     from asrkit.core._recipe import Recipe, assemble  # Late, because it imports TensorFlow.
 
     if not issubclass(recipe, Recipe):
@@ -43,12 +43,12 @@ def _params_for(name: str, facts: Any) -> Any:
         return assemble(name, recipe(), facts)
 
 
-def _find(name: str) -> type:
+def find_recipe(name: str) -> type:
     module = name.rpartition(".")[0]
-    built_in = _built_in_recipes()
+    built_in = built_in_recipes()
     if name in built_in:
         importlib.import_module(f"{_BUILT_IN}.{module}")
-    elif name not in _RECIPES and not _import_user_module(module):
+    elif name not in _RECIPES and not import_user_module(module):
         where = f", and no module {module} on the Python path or in the working folder"
         known = module in {each.partition(".")[0] for each in built_in}
         of_corpus = [each for each in built_in if each.partition(".")[0] == name]
@@ -66,7 +66,7 @@ def _find(name: str) -> type:
     raise UserError(f"there is no recipe {name}. {suggest(name, built_in | _RECIPES)}")
 
 
-def _import_user_module(module: str) -> bool:
+def import_user_module(module: str) -> bool:
     """Imports from the Python path or the working folder. False if there is no such module."""
     if not re.fullmatch(r"\w+(\.\w+)*", module):
         return False
@@ -97,7 +97,7 @@ def _blaming(what: str) -> Iterator[None]:
 
 
 @functools.cache
-def _built_in_recipes() -> dict[str, str]:
+def built_in_recipes() -> dict[str, str]:
     """Names and summaries, read from the source because importing it would load TensorFlow."""
     recipes = {}
     for file in sorted(importlib.resources.files(_BUILT_IN).iterdir(), key=lambda f: f.name):
@@ -113,7 +113,7 @@ def _built_in_recipes() -> dict[str, str]:
     return recipes
 
 
-def _import_built_in_recipes() -> None:
+def import_built_in_recipes() -> None:
     """Makes every class that asrkit ships known to `Params.FromText`."""
-    for name in _built_in_recipes():
+    for name in built_in_recipes():
         importlib.import_module(f"{_BUILT_IN}.{name.partition('.')[0]}")

@@ -7,9 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit import registry
-from asrkit.core import Padded, Seed
+from asrkit.core import Batch, Padded, Seed
 from asrkit.core._graphs import compiled
-from asrkit.core._input import Batch
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.train._gradients import Gradients
 from asrkit.tasks.asr import TransducerHead

@@ -13,16 +13,14 @@ import tensorflow as tf
 import asrkit
 from asrkit import ops
 from asrkit._text.transcripts import Transcript
-from asrkit.core import Padded, Seed
+from asrkit.core import Batch, Padded, Seed, named_weights
 from asrkit.core._graphs import compiled
-from asrkit.core._input import Batch
-from asrkit.core._layer import named_weights
 from asrkit.corpus._indexing import index_files
 from asrkit.inputs import LogMel, SpecAugment
 from asrkit.layers import Conformer
 from asrkit.layers._conformer import _Past
 from asrkit.ops._found import ids_of
-from asrkit.ops._plain_layers import Sight
+from asrkit.ops._plain_layers import AttentionSpan
 from asrkit.ops._search import CtcSearch
 from asrkit.tasks.asr import Search
 from benchmarks import runs, work
@@ -52,7 +50,7 @@ def encoder_step() -> Measured:
             tape.watch(y := x.values)
             for number, block in enumerate(encoder.blocks):
                 seed = None if key is None else Seed(key).fold(number)
-                y, _ = block(Padded(y, x.lengths), Sight(), _Past(), seed)
+                y, _ = block(Padded(y, x.lengths), AttentionSpan(), _Past(), seed)
         return [y, *tape.gradient(y, [x.values, *weights.values()], upstream)]
 
     spec = Padded(tf.TensorSpec([None, None, 144]), tf.TensorSpec([None], tf.int32))
@@ -69,7 +67,7 @@ def _train(recipe: str, unpruned: str) -> Measured:
     Path("steps.json").write_text(json.dumps(ids))
 
     batch = next(feed.steps(range(1), _fail)).batches[0]
-    features, labels = (Padded(x.values[:1, : x.lengths[0]], x.lengths[:1]) for x in batch)
+    features, labels = (Padded(x.values[:1, : x.lengths[0]], x.lengths[:1]) for x in batch[:2])
     np.savez("utterance.npz", features=features.values, labels=labels.values)
     model, _ = runs.model_and_feed(recipe, f"{runs.settings()};{unpruned}")
     _save(model.weights)
@@ -129,7 +127,7 @@ def input_pipeline() -> Measured:
         return [x for _ in range(feed._plan.steps_per_epoch) for x in next(steps).batches]
 
     seconds, batches = timed(epoch)
-    parts = [(x.values.numpy(), x.lengths.numpy(), y.lengths.numpy()) for x, y in batches]
+    parts = [(x.values.numpy(), x.lengths.numpy(), y.lengths.numpy()) for x, y, _ in batches]
     return Measured(seconds, work.contents(parts), work.duration(work.librispeech()))
 
 
@@ -142,11 +140,11 @@ def spec_augment() -> Measured:
 
 def beam_search_input() -> Measured:
     """wav2vec2's log probabilities, and a trigram of the training set without Dev."""
-    listener: Any = asrkit.load(work.WAV2VEC2)._listener
+    listener: Any = asrkit.load(work.WAV2VEC2)._decoder
     for name, files in (("dev", work.an4_dev()), ("test", work.an4("test"))):
-        features = (listener._features([work.samples(file)], work.RATE) for file in files)
+        features = (listener.features_of([work.samples(file)], work.RATE) for file in files)
         np.savez(f"{name}.npz", *(listener.transcriber._encode(x)["ctc"][0][0] for x in features))
-    Path("tokens.json").write_text(json.dumps(listener.input._spellings()))
+    Path("tokens.json").write_text(json.dumps(listener.transcriber._vocabulary.spellings()))
     dev = work.an4_dev()
     Path("lm.txt").write_text("\n".join(v for k, v in work.an4("train").items() if k not in dev))
     command = Path(sys.executable).with_name("asrkit")
@@ -155,16 +153,16 @@ def beam_search_input() -> Measured:
 
 
 def beam_search() -> Measured:
-    listener: Any = asrkit.load(work.WAV2VEC2)._listener
+    listener: Any = asrkit.load(work.WAV2VEC2)._decoder
 
     def decoder(weight: float, bonus: float) -> Callable[[Floats], str]:
         p = Search.Params(lm="lm.arpa", lm_weight=weight, word_bonus=bonus)
-        fusion = p.Instantiate(listener.input, False)._fusion
+        fusion = p.Instantiate(listener.transcriber._vocabulary, False)._fusion
 
         def decode(log_probs: Floats) -> str:
             search = CtcSearch(fusion, work.BEAM, listener.transcriber._horizon)
             search.advance(log_probs)
-            return listener.input._text(ids_of(search.results()[0]))
+            return listener.transcriber._vocabulary.decode(ids_of(search.results()[0]))
 
         return decode
 

@@ -66,7 +66,7 @@ def model_and_feed(recipe: str, overrides: str) -> tuple[Any, Any]:
     """On the LibriSpeech sample."""
     from asrkit import registry
     from asrkit._store.model import Model
-    from asrkit.core._input import Share
+    from asrkit.core import HostShare
     from asrkit.corpus._dataset import Data
     from asrkit.runner.config._datasets import Datasets
     from asrkit.runner.train._set_up import fit_assets
@@ -77,4 +77,4 @@ def model_and_feed(recipe: str, overrides: str) -> tuple[Any, Any]:
     model = Model(p, assets := fit_assets(p, corpus))
     for name, content in assets.items():
         Path(name).write_bytes(content)
-    return model, model.input._feed(corpus, model.task, p.train.seed, Share())
+    return model, model.input.make_feed(corpus, model.task, p.train.seed, HostShare())

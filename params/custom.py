@@ -3,7 +3,7 @@
 import math
 
 from asrkit import registry
-from asrkit.core import Recipe, TrainParams
+from asrkit.core import AdaptiveRecipe, TrainParams
 from asrkit.corpus import Corpus
 from asrkit.inputs import (
     Characters,
@@ -29,7 +29,7 @@ _DEV_HOURS, _DEV_SPEAKERS = 2, 5  # More would only take longer to score.
 _CLIP_SECONDS = 10
 
 
-class _OwnCorpus(Recipe):
+class _OwnCorpus(AdaptiveRecipe):
     """The splits of --data_dir, and what else every recipe here takes from the corpus."""
 
     def Dev(self) -> Corpus.Params:
@@ -40,7 +40,7 @@ class _OwnCorpus(Recipe):
 
     def _on_corpus(self, p: TrainParams, steps: int, warmup_share: float) -> TrainParams:
         # With few speakers, losing one costs too much, and one voice makes a poor Dev set.
-        hours, speakers = self._facts.hours, self._facts.speakers
+        hours, speakers = self.corpus_facts.hours, self.corpus_facts.speakers
         share = max(_DEV_HOURS / hours, _DEV_SPEAKERS / speakers if speakers >= 10 else 0)
         return p.Set(
             data=Corpus.Params(split="train"),
@@ -53,14 +53,16 @@ class _OwnCorpus(Recipe):
 
     def _steps(self, epochs: float, least: int, digits: int) -> int:
         return int(
-            round(max(epochs * self._facts.hours * 3600 / self._batch_seconds(), least), digits)
+            round(
+                max(epochs * self.corpus_facts.hours * 3600 / self._batch_seconds(), least), digits
+            )
         )
 
     def _batch_seconds(self) -> int:
-        return round(min(22 * math.sqrt(max(self._facts.hours, 1)), 1000))
+        return round(min(22 * math.sqrt(max(self.corpus_facts.hours, 1)), 1000))
 
     def _for_speech(self, p: SpeechInput.Params) -> SpeechInput.Params:
-        facts = self._facts
+        facts = self.corpus_facts
         if facts.mixed_case or facts.punctuated:
             p.text = TextNormalizer.Params(lowercase=facts.mixed_case)
         longest = min(facts.longest_seconds / min(p.speeds), p.max_seconds)
@@ -71,7 +73,7 @@ class _OwnCorpus(Recipe):
 class Conformer(_OwnCorpus):
     """A CTC model for --data_dir. It picks its size, tokens, Dev set and schedule, and says so."""
 
-    _chosen_keys = (
+    chosen_keys = (
         "task.encoder.dim",
         "task.encoder.num_blocks",
         "task.metric",
@@ -88,14 +90,16 @@ class Conformer(_OwnCorpus):
 
     def Task(self) -> AsrTask.Params:
         encoder = ConformerEncoder.Params(convolution_first=True)
-        if self._facts.hours < _SMALL_HOURS:
+        if self.corpus_facts.hours < _SMALL_HOURS:
             encoder = an4.Conformer().Task().Get("encoder")
-        elif self._facts.hours < _LARGE_HOURS:
+        elif self.corpus_facts.hours < _LARGE_HOURS:
             encoder.Set(dim=144, num_blocks=8, kernel_size=15, subsampling_channels=64)
-        return AsrTask.Params(encoder=encoder, metric="cer" if self._facts.unspaced else "wer")
+        return AsrTask.Params(
+            encoder=encoder, metric="cer" if self.corpus_facts.unspaced else "wer"
+        )
 
     def Input(self) -> SpeechInput.Params:
-        facts = self._facts
+        facts = self.corpus_facts
         p = SpeechInput.Params(tokenizer=self._tokenizer(), speeds=(0.9, 1.0, 1.1))
         p.frontend = LogMel.Params(
             sample_rate=8000 if facts.sample_rate <= 8000 else 16000,
@@ -111,7 +115,7 @@ class Conformer(_OwnCorpus):
         return self._for_speech(p)
 
     def Train(self) -> TrainParams:
-        p, hours = an4.Conformer().Train(), self._facts.hours
+        p, hours = an4.Conformer().Train(), self.corpus_facts.hours
         steps = self._steps(max(80 / max(hours / _SMALL_HOURS, 1) ** 0.2, 20), 4000, -3)
         if hours < _SMALL_HOURS:
             return self._on_corpus(p, steps, 0.03)
@@ -119,7 +123,7 @@ class Conformer(_OwnCorpus):
         return self._on_corpus(p, steps, 0.08)
 
     def _tokenizer(self) -> Tokenizer.Params:
-        facts = self._facts
+        facts = self.corpus_facts
         if facts.unspaced or facts.characters > 200:  # Such characters are syllables or words.
             return Characters.Params()
         if facts.words <= 1000 and facts.new_word_rate < 0.005:
@@ -135,7 +139,7 @@ class Conformer(_OwnCorpus):
 class Wav2Vec2(_OwnCorpus):
     """Fine-tunes wav2vec2-base, or the checkpoint in train.init_from, on --data_dir."""
 
-    _chosen_keys = (
+    chosen_keys = (
         "task.metric",
         "input.text",
         "input.text.lowercase",
@@ -145,7 +149,7 @@ class Wav2Vec2(_OwnCorpus):
     )
 
     def Task(self) -> AsrTask.Params:
-        metric = "cer" if self._facts.unspaced else "wer"
+        metric = "cer" if self.corpus_facts.unspaced else "wer"
         return AsrTask.Params(encoder=Wav2Vec2Encoder.Params()).Set(metric=metric)
 
     def Input(self) -> SpeechInput.Params:
@@ -154,7 +158,7 @@ class Wav2Vec2(_OwnCorpus):
 
     def Train(self) -> TrainParams:
         # Any other character needs a new head, which takes far longer to learn.
-        is_known = self._facts.is_a_to_z
+        is_known = self.corpus_facts.is_a_to_z
         steps = self._steps(3, 300, -2) if is_known else self._steps(15, 2000, -2)
         p = an4.Wav2Vec2().Train().Set(freeze=("encoder.features.*",), learning_rate=1e-4)
         p.Set(
@@ -168,7 +172,7 @@ class Wav2Vec2(_OwnCorpus):
 class Classifier(_OwnCorpus):
     """A classifier for --data_dir: a folder for each label, or a manifest with a label column."""
 
-    _chosen_keys = (
+    chosen_keys = (
         "input.frontend.sample_rate",
         "input.crop_seconds",
         "input.batch_seconds",
@@ -179,12 +183,12 @@ class Classifier(_OwnCorpus):
         return fsdd.Classifier().Task()
 
     def Input(self) -> SpeechInput.Params:
-        p, facts = fsdd.Classifier().Input(), self._facts
+        p, facts = fsdd.Classifier().Input(), self.corpus_facts
         p.frontend.Set(sample_rate=8000 if facts.sample_rate <= 8000 else 16000)
         if facts.longest_seconds > _CLIP_SECONDS:
             p.crop_seconds = _CLIP_SECONDS
         return p.Set(batch_seconds=self._batch_seconds())
 
     def Train(self) -> TrainParams:
-        epochs = max(80 / max(self._facts.hours, 1) ** 0.4, 10)
+        epochs = max(80 / max(self.corpus_facts.hours, 1) ** 0.4, 10)
         return self._on_corpus(fsdd.Classifier().Train(), self._steps(epochs, 2000, -3), 0.05)

@@ -3,36 +3,40 @@
 import ast
 import importlib
 import re
+import runpy
 
 import pytest
 
 from asrkit import registry
 from asrkit.cli import _asrkit, _trainer
-from asrkit.core._recipe import RunParams, TrainParams
+from asrkit.core import TrainParams
+from asrkit.core._recipe import RunParams
 from asrkit.hyperparams._params import _CLASSES
 from support.corpora import ROOT
 
-BASE = {"_errors", "_params_text", "_params_types", "hyperparams", "_parallel", "_writing_systems"}
-BASE |= {"_exit", "_files", "_loudness", "_remote", "_tensorflow", "_text_files", "_transcripts"}
-CORE = BASE | {"corpus", "core"}
+LAYOUT = [
+    ["__init__"],
+    ["cli"],
+    ["runner"],
+    ["inference"],
+    ["_pretrained"],
+    ["_store"],
+    ["params"],
+    ["tasks"],
+    ["_decoding"],
+    ["layers", "inputs", "optimizers", "_scoring"],
+    ["ops"],
+    ["registry", "testing"],
+    ["core"],
+    ["corpus"],
+    ["hyperparams"],
+    ["_text"],
+    ["_base"],
+]
 MAY_IMPORT = {
-    "corpus": BASE,
-    "core": CORE,
-    "ops": CORE,
-    "registry": CORE,
-    "testing": CORE,
-    "_scoring": {"ops"},
-    "_error_analysis": {"_scoring"},
-    "_kneser_ney": set(),
-    "layers": CORE | {"ops"},
-    "inputs": CORE | {"ops"},
-    "tasks": CORE | {"ops", "layers", "_scoring"},
-    "params": CORE | {"registry", "layers", "inputs", "tasks"},
-    "runner": CORE | {"registry", "_scoring"},
-    "inference": CORE | {"ops", "inputs", "runner", "_scoring"},
-    "cli": CORE | {"registry", "runner", "inference", "_scoring", "_error_analysis", "_kneser_ney"},
-    "__init__": BASE | {"inference"},
-    **dict.fromkeys(BASE, BASE),
+    part: {lower for row in LAYOUT[number + 1 :] for lower in row}
+    for number, parts in enumerate(LAYOUT)
+    for part in parts
 }
 SOURCES = {
     file: file.relative_to(ROOT).with_suffix("").parts[folder == "asrkit"]
@@ -64,10 +68,11 @@ def test_every_public_name_is_in_the_docs():
             assert re.search(rf"`[\w.@]*\b{name}\b", DOCS), f"{module.__name__}.{name}"
 
 
-def test_every_key_is_in_the_docs():
-    registry._import_built_in_recipes()
+def test_the_page_of_keys_is_current_and_has_every_key():
+    """After a deliberate change, run `make reference`."""
+    page = (ROOT / "docs/keys.md").read_text()
+    assert page == runpy.run_path(ROOT / "scripts/write_reference.py")["keys_page"]()
     ours = [cls.Params for cls in _CLASSES.values() if cls.__module__.startswith("asrkit.")]
-    page = (ROOT / "docs/params.md").read_text()
     for params in [RunParams, TrainParams, *ours]:
         assert [key for key in params._fields if f"`{key}`" not in page] == []
 
@@ -79,7 +84,7 @@ def test_every_flag_and_recipe_is_in_the_docs():
             flag for flag in parser._option_string_actions if not flag.startswith(("-h", "--help"))
         ]
         assert [flag for flag in flags if flag not in DOCS] == []
-    assert [name for name in registry._built_in_recipes() if f"`{name}`" not in DOCS] == []
+    assert [name for name in registry.built_in_recipes() if f"`{name}`" not in DOCS] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,13 +10,13 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
+from asrkit import ops
 from asrkit._decoding import alignment_cuts, windowing
-from asrkit._decoding.windowing import Joiner, Recording, Samples, Tape
+from asrkit._decoding.windowing import AudioReader, Joiner, Recording, Samples
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import clean, join_words, part_words
-from asrkit.core import Input, Padded
-from asrkit.core._input import Batch, Lost
-from asrkit.core._transcriber import Transcriber
+from asrkit.core import Batch, FeatureExtractor, Input, Padded, Transcriber
+from asrkit.core._input import OnLost
 from asrkit.corpus import _audio
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._native import Unreadable
@@ -28,11 +28,11 @@ _Answer = TypeVar("_Answer")
 
 
 def batches(
-    input: Input, corpus: Index, usable: Rows, lost: Lost, doing: str
+    input: Input, corpus: Index, usable: Rows, lost: OnLost, doing: str, with_labels: bool = True
 ) -> Iterator[tuple[Rows, Batch]]:
     """Each of these rows once, under a progress bar."""
-    loaded = input._evaluation_batches(
-        corpus.take(usable), lambda row, reason: lost(int(usable[row]), reason)
+    loaded = input.evaluation_batches(
+        corpus.take(usable), lambda row, reason: lost(int(usable[row]), reason), with_labels
     )
     with tqdm(None, doing, len(usable), leave=False, unit="utt", disable=None, delay=1) as bar:
         for rows, batch in loaded if len(usable) else ():
@@ -40,16 +40,26 @@ def batches(
             bar.update(len(rows))
 
 
-class Listener:
+class AudioDecoder:
     """Audio of up to two windows is taken whole. An alignment is None if the audio is too short."""
 
-    def __init__(self, input: Input, transcriber: Transcriber) -> None:
-        self.input, self.transcriber = input, transcriber
+    def __init__(
+        self, extractor: FeatureExtractor, transcriber: Transcriber, input: Input | None = None
+    ) -> None:
+        """Without an input, as for an exported graph, utterances are read one at a time."""
+        self.extractor, self.transcriber, self._input = extractor, transcriber, input
+        self._batch_seconds = (
+            min(input.p.batch_seconds, input.p.micro_batch_seconds) if input else 0
+        )
         self._window = transcriber.window_seconds
         self._longest = min(2 * self._window, LONGEST_SECONDS)
 
+    def unusable_rows(self, corpus: Index) -> dict[int, str]:
+        """Returns the rows that cannot be decoded, with the reasons."""
+        return self._input.unusable_rows(corpus, None) if self._input else corpus.known_problems()
+
     def transcribe_corpus(
-        self, corpus: Index, unusable: Mapping[int, str], lost: Lost, with_words: bool
+        self, corpus: Index, unusable: Mapping[int, str], lost: OnLost, with_words: bool
     ) -> dict[int, Transcript]:
         return self._answers(
             corpus,
@@ -60,7 +70,7 @@ class Listener:
         )
 
     def align_corpus(
-        self, corpus: Index, unusable: Mapping[int, str], lost: Lost
+        self, corpus: Index, unusable: Mapping[int, str], lost: OnLost
     ) -> dict[int, Transcript | None]:
         return self._answers(
             corpus,
@@ -76,10 +86,10 @@ class Listener:
         overlaps, joiner, texts = self.transcriber.gives_words, Joiner(), []
         at_pauses = self.transcriber.expects_utterances
         windows, had_more = windowing.cut(recording, self._window, overlaps, at_pauses), False
-        at_once = min(self.input.p.batch_seconds, self.input.p.micro_batch_seconds) // self._window
+        at_once = self._batch_seconds // self._window
         with _bar("Decoding", recording) as bar:
             while some := list(itertools.islice(windows, max(int(at_once), 1))):
-                features = self._features([each.samples for each in some], recording.rate)
+                features = self.features_of([each.samples for each in some], recording.rate)
                 for window, found in zip(
                     some, self.transcriber.transcribe(features, True), strict=True
                 ):
@@ -100,15 +110,20 @@ class Listener:
             return self.transcriber.align(self._whole(recording), [text])[0]
         self.transcriber.require_words()
         given, rate = part_words(clean(text)).split(), recording.rate
-        said = [self.input._as_written(word).replace(" ", "") or word for word in given]
-        heard, joiner, tape = self.transcribe(recording, True).words, Joiner(), Tape(recording)
+        normalize = self._input.make_vocabulary().normalize if self._input else clean
+        said = [normalize(word).replace(" ", "") or word for word in given]
+        heard, joiner, tape = (
+            self.transcribe(recording, True).words,
+            Joiner(),
+            AudioReader(recording),
+        )
         cuts = alignment_cuts.cuts(said, heard, recording.seconds, self._window)
         with _bar("Aligning", recording) as bar:
             for start, end in itertools.pairwise(cuts):
                 window = tape.window(round(start.seconds * rate), round(end.seconds * rate))
                 if part := join_words(given[start.words : end.words]):
                     (found,) = self.transcriber.align(
-                        self._features([window.samples], rate), [part]
+                        self.features_of([window.samples], rate), [part]
                     )
                     if not found:
                         return None
@@ -120,15 +135,18 @@ class Listener:
         self,
         corpus: Index,
         usable: Rows,
-        lost: Lost,
+        lost: OnLost,
         of_batch: Callable[[Padded, Rows], Sequence[_Answer]],
         of_recording: Callable[[Recording, int], _Answer],
     ) -> dict[int, _Answer]:
         found: dict[int, _Answer] = {}
-        is_long = ((corpus.seconds > self._longest) & ~corpus.has(Kind.FEATURES))[usable]
-        for rows, batch in batches(self.input, corpus, usable[~is_long], lost, "Decoding"):
-            found.update(zip(rows.tolist(), of_batch(batch.features, rows), strict=True))
-        for row in usable[is_long].tolist():
+        alone = usable
+        if self._input:
+            is_long = ((corpus.seconds > self._longest) & ~corpus.has(Kind.FEATURES))[usable]
+            alone, short = usable[is_long], usable[~is_long]
+            for rows, batch in batches(self._input, corpus, short, lost, "Decoding", False):
+                found.update(zip(rows.tolist(), of_batch(batch.features, rows), strict=True))
+        for row in tqdm(alone.tolist(), "Decoding", leave=False, unit="utt", disable=None, delay=1):
             clip = _audio.Clip.of(corpus, row)
             try:
                 found[row] = of_recording(recording_of(clip), row)
@@ -137,14 +155,15 @@ class Listener:
         return found
 
     def _whole(self, recording: Recording) -> Padded:
-        samples = Tape(recording).window(0, recording.num_samples).samples
-        return self._features([samples], recording.rate)
+        samples = AudioReader(recording).window(0, recording.num_samples).samples
+        return self.features_of([samples], recording.rate)
 
-    def _features(self, clips: Sequence[Samples], rate: int) -> Padded:
+    def features_of(self, clips: Sequence[Samples], rate: int) -> Padded:
         lengths = [len(each) for each in clips]
         values = np.stack([np.pad(each, (0, max(lengths) - len(each))) for each in clips])
         audio = Padded(tf.constant(values), tf.constant(lengths))
-        return self.input._features(audio, tf.fill([len(clips)], rate))
+        rates = tf.fill([len(clips)], rate)
+        return self.extractor(ops.resample(audio, rates, self.extractor.sample_rate))
 
 
 def recording_of(clip: _audio.Clip) -> Recording:

@@ -35,7 +35,7 @@ class Window(NamedTuple):
     samples: Samples
 
 
-class Tape:
+class AudioReader:
     """A recording that is read forwards, and forgotten behind the last start."""
 
     def __init__(self, recording: Recording) -> None:
@@ -58,7 +58,7 @@ def cut(
 
     With `at_pauses`, a window ends early at a clear pause, and then needs no overlap.
     """
-    rate, tape, start = recording.rate, Tape(recording), 0
+    rate, tape, start = recording.rate, AudioReader(recording), 0
     size, search = int(seconds * rate), int(min(0.3 * seconds, _SEARCH_SECONDS) * rate)
     overlap = int(min(seconds / 5, _LEAST_OVERLAP_SECONDS) * rate)
     while start + size < recording.num_samples:

@@ -12,8 +12,9 @@ from asrkit._base.file_io import AnyPath, as_path
 from asrkit._store.logdir import read_assets, read_params
 from asrkit._store.model import Model
 from asrkit._store.source import Source, Weights
-from asrkit.core._input import Assets
+from asrkit.core import Assets
 from asrkit.core._recipe import RunParams
+from asrkit.hyperparams._params import keys_with_role
 
 VERSION = 1
 MANIFEST, _WEIGHTS = "bundle.json", "weights.safetensors"
@@ -22,7 +23,7 @@ MANIFEST, _WEIGHTS = "bundle.json", "weights.safetensors"
 def write(folder: Path, p: RunParams, assets: Assets, model: Model) -> None:
     """A file that the Params name, such as a language model, is copied in."""
     p, files = p.Copy(), {f"assets/{name}": content for name, content in assets.items()}
-    for key in p.task.cls._file_keys:
+    for key in keys_with_role(p.task, "file"):
         if path := p.task.Get(key):
             p.task.Set(**{key: (name := f"{key}/{as_path(path).name}")})
             files[name] = as_path(path).read_bytes()
@@ -49,7 +50,7 @@ class Bundle(Source):
 
     def params(self) -> RunParams:
         p = read_params(self._folder / "params.txt")
-        for key in p.task.cls._file_keys:
+        for key in keys_with_role(p.task, "file"):
             if name := p.task.Get(key):
                 p.task.Set(**{key: str(self._folder / key / Path(name).name)})
         return p

@@ -11,8 +11,8 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, matches
 from asrkit._store.checkpoints import Checkpoints
 from asrkit._store.locks import has_writer
-from asrkit.core._input import Assets
-from asrkit.core._recipe import RunParams, TrainParams
+from asrkit.core import Assets, TrainParams
+from asrkit.core._recipe import RunParams
 
 _log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def read_params(file: AnyPath) -> RunParams:
         raise UserError(f"{file} has no `version` line: it is not from asrkit")
     if int(version[1]) > p.version:
         raise UserError(f"{file} has version {version[1]}: it needs a newer asrkit")
-    registry._import_built_in_recipes()
+    registry.import_built_in_recipes()
     return p.FromText(text, source=str(file))
 
 

@@ -7,14 +7,14 @@ from typing import Any, Self
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit._decoding.audio_decoder import Listener, batches
+from asrkit._decoding.audio_decoder import AudioDecoder, batches
 from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir
-from asrkit.core import Input, Metric, Padded, Task
+from asrkit.core import Assets, Batch, Input, Metric, Task, named_weights
 from asrkit.core._graphs import compiled
-from asrkit.core._input import Assets, Lost
-from asrkit.core._layer import named_weights
+from asrkit.core._input import OnLost, batch_spec
 from asrkit.core._recipe import RunParams
+from asrkit.core._task import headline_of, transcriber_of
 from asrkit.corpus._index import Index
 
 
@@ -22,7 +22,9 @@ class Model:
     def __init__(self, p: RunParams, assets: Assets) -> None:
         self.input: Input = p.input.Instantiate(assets)
         self.task: Task = p.task.Instantiate(self.input.feature_dim, len(self.input.vocabulary))
-        self.headline = self.task._headline(p.task)
+        self.headline = headline_of(p.task)
+        self.vocabulary = self.input.make_vocabulary()
+        self.extractor = self.input.make_feature_extractor()
         self.weights = named_weights(self.task)
 
     @classmethod
@@ -40,24 +42,27 @@ class Model:
         restore(self.weights, weights.items(), checkpoints.prefix(step))
         return step
 
-    def losses(self, corpus: Index, unusable: Mapping[int, str], lost: Lost) -> dict[str, float]:
+    def losses(self, corpus: Index, unusable: Mapping[int, str], lost: OnLost) -> dict[str, float]:
         means = Means()
         for _, batch in batches(
             self.input, corpus, corpus.rows_except(unusable), lost, "Evaluating"
         ):
-            means.add(self._loss(*batch))
+            means.add(self._loss(batch))
         return means.values()
 
     @functools.cached_property
-    def listener(self) -> Listener:
-        return Listener(self.input, self.task._transcriber(self.input))
+    def audio_decoder(self) -> AudioDecoder:
+        longest = self.input.longest_training_seconds()
+        transcriber = transcriber_of(self.task, self.vocabulary, self.extractor, longest)
+        return AudioDecoder(self.extractor, transcriber, self.input)
 
     @functools.cached_property
     def _loss(self) -> Any:
-        def loss(features: Padded, labels: Padded) -> dict[str, Metric]:
-            return added_up(self.task.loss(features, labels, None), tf.size(features.lengths))
+        def loss(batch: Batch) -> dict[str, Metric]:
+            each_row = self.task.loss(batch.features, batch.labels_with_columns(), None)
+            return added_up(each_row, tf.size(batch.features.lengths))
 
-        return compiled(loss, *self.input._batch_spec)
+        return compiled(loss, batch_spec(self.input))
 
 
 def added_up(metrics: Mapping[str, Metric], count: tf.Tensor) -> dict[str, Metric]:

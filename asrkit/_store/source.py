@@ -10,7 +10,7 @@ from asrkit._base.errors import UserError
 from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
-from asrkit.core._input import Assets
+from asrkit.core import Assets
 from asrkit.core._recipe import RunParams
 
 Weights = Iterator[tuple[str, NDArray[Any]]]

@@ -189,7 +189,7 @@ def _positive(text: str) -> float:
 
 
 def _list_models(_: argparse.Namespace) -> None:
-    recipes = registry._built_in_recipes()
+    recipes = registry.built_in_recipes()
     for name, summary in recipes.items():
         print(f"{name:<{max(map(len, recipes))}}  {summary}")
 

@@ -162,7 +162,7 @@ def _run(flags: argparse.Namespace) -> None:
             flags.run_locally, flags.worker_gpus, flags.worker_cpus and 1, None
         )
     recipe = registry.get_params(flags.model)
-    registry._import_built_in_recipes()
+    registry.import_built_in_recipes()
     overrides = [Override(*each) for each in texts]
     data = Data(flags.data_dir, flags.allow_shell_commands)
     logdir = Logdir(flags.logdir or Path("runs", flags.model))
@@ -217,10 +217,10 @@ def _write_inference_graph(
 
 def _inspect_model(p: "RunParams", data: Data) -> str:
     from asrkit._store.model import Model, model_analysis
-    from asrkit.core._layer import named_weights
+    from asrkit.core import named_weights
     from asrkit.runner.config._datasets import Datasets
     from asrkit.runner.train._set_up import fit_assets
 
-    if sizes := p.input.cls._planned_sizes(p.input):
+    if sizes := p.input.cls.planned_sizes(p.input):
         return model_analysis(named_weights(p.task.Instantiate(*sizes)))
     return model_analysis(Model(p, fit_assets(p, Datasets(p, data).get("train"))).weights)

@@ -73,7 +73,7 @@ def prepare(flags: argparse.Namespace) -> dict[str, object]:
             raise UserError(f"--{name}: there is no file {path!r}")
     tf_import.import_quietly()
     for module in flags.modules:
-        if not registry._import_user_module(module):
+        if not registry.import_user_module(module):
             raise UserError(f"--import: there is no module {module} on the Python path or here")
     given = {name: getattr(flags, name, None) for name in [*SEARCH, "rescore"]}
     return {name: value for name, value in given.items() if value is not None}

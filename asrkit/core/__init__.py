@@ -1,20 +1,50 @@
 """The types and interfaces that layers, inputs, tasks and the runner meet on."""
 
-from asrkit.core._input import Input
-from asrkit.core._layer import Layer, weight
+from asrkit.core._assets import Assets
+from asrkit.core._features import FeatureExtractor, FeatureStream
+from asrkit.core._input import Batch, Feed, HostShare, Input, Step
+from asrkit.core._layer import Layer, StreamingLayer, named_weights, weight
+from asrkit.core._memory import MemoryEstimator, memory_of
 from asrkit.core._padded import Padded
-from asrkit.core._recipe import Recipe, TrainParams
-from asrkit.core._seed import Seed
-from asrkit.core._task import Metric, Task
+from asrkit.core._portable import Prediction, Stepper
+from asrkit.core._recipe import AdaptiveRecipe, Recipe
+from asrkit.core._seed import Seed, fold
+from asrkit.core._task import ExportableTask, Metric, Task, TranscribingTask, UnlabelledTask
+from asrkit.core._train_params import TrainParams
+from asrkit.core._transcriber import GreedyTranscriber, OpenTranscript, Transcriber
+from asrkit.core._vocabulary import SpecialIds, Vocabulary
 
 __all__ = [
+    "AdaptiveRecipe",
+    "Assets",
+    "Batch",
+    "ExportableTask",
+    "FeatureExtractor",
+    "FeatureStream",
+    "Feed",
+    "GreedyTranscriber",
+    "HostShare",
     "Input",
     "Layer",
+    "MemoryEstimator",
     "Metric",
+    "OpenTranscript",
     "Padded",
+    "Prediction",
     "Recipe",
     "Seed",
+    "SpecialIds",
+    "Step",
+    "Stepper",
+    "StreamingLayer",
     "Task",
     "TrainParams",
+    "Transcriber",
+    "TranscribingTask",
+    "UnlabelledTask",
+    "Vocabulary",
+    "fold",
+    "memory_of",
+    "named_weights",
     "weight",
 ]

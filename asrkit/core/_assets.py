@@ -1,10 +1,13 @@
 """The versioned JSON files in which an input keeps what it learned."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from asrkit._base.errors import UserError
-from asrkit.core._input import Assets
+
+Assets = Mapping[str, bytes]
+"""Files by name: what an input learns from the training set, such as tokens and statistics."""
 
 VERSION = 1
 TOKENS, STATISTICS = "tokens.json", "statistics.json"

@@ -1,48 +1,49 @@
-"""What the runner needs from an input pipeline."""
+"""The input pipeline, as the jobs see it: a corpus in, batches out."""
 
 import abc
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit.core._assets import Assets
+from asrkit.core._features import FeatureExtractor, features_spec
 from asrkit.core._padded import Padded
 from asrkit.core._task import Task
+from asrkit.core._vocabulary import Vocabulary
 from asrkit.corpus._index import Index
 from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Configurable, Define
 
-RESERVED = ("<blank>", "<unk>")
-"""The first tokens of every vocabulary."""
-
-UNKNOWN = 1
-"""The id of the token that stands for any text outside the vocabulary."""
-
-Lost = Callable[[int, str], None]
-"""Is told the row and the reason, when an utterance that was sound can no longer be read."""
-
-Assets = Mapping[str, bytes]
-"""What an input learns from the training set, as files: the tokenizer, feature statistics."""
+OnLost = Callable[[int, str], None]
+"""Is called with the row and the reason when an utterance that was indexed cannot be read."""
 
 
 class Batch(NamedTuple):
     """Utterances that go through the model together."""
 
-    features: Padded
-    labels: Padded
+    features: Padded  # [batch, time, feature_dim]
+    labels: Padded  # [batch, tokens]
+    columns: dict[str, tf.Tensor] = {}  # [batch] each, by the names in `input.columns`.  # noqa: RUF012
+
+    def labels_with_columns(self) -> Padded:
+        """Returns the labels as `Task.loss` gets them."""
+        return self.labels.with_columns(self.columns) if self.columns else self.labels
 
 
 class Step(NamedTuple):
-    batches: list[Batch]  # This host's. There are none if the step is small, or its audio lost.
-    counts: list[int]  # Each batch's utterances. Any further rows only fill its shape.
-    audio_seconds: float  # On all hosts.
+    """One host's part of the input to an optimizer step."""
+
+    batches: list[Batch]  # There are none if the step is small, or its audio was lost.
+    counts: list[int]  # Each batch's utterances. Any further rows only fill a static shape.
+    audio_seconds: float  # On all hosts together.
     epochs: float  # Finished by the end of this step.
 
 
-class Share(NamedTuple):
-    """The part of each step that a process loads, and its form."""
+class HostShare(NamedTuple):
+    """Which part of each step a process loads, and in what form."""
 
     host: int = 0
     hosts: int = 1
@@ -55,126 +56,111 @@ class Share(NamedTuple):
 
 
 class Feed(abc.ABC):
-    """A training set as a sequence of steps."""
+    """A training set as a numbered sequence of steps."""
 
     unusable: dict[int, str]  # The rows that are left out, with the reasons.
 
     @abc.abstractmethod
-    def steps(self, numbers: range, lost: Lost) -> Generator[Step, None, None]:
-        """Each step is a function of the corpus, the seed and its number alone."""
+    def steps(self, numbers: Iterable[int], on_lost: OnLost) -> Generator[Step, None, None]:
+        """Yields these steps. Each depends on the corpus, the seed and its number alone."""
 
     @abc.abstractmethod
-    def costliest(self) -> Batch:
-        """Made-up values, in the shape that needs the most memory."""
+    def costliest_batch(self) -> Batch:
+        """Returns a batch of zeros, in the shape that needs the most memory."""
 
-    @abc.abstractmethod
-    def example(self) -> dict[str, NDArray[np.float32]]:
-        """One utterance's features "before" and "after" augmentation, unless it cannot be read."""
-
-
-class FeatureStream(abc.ABC):
-    """Gives the same features as `Input._features`, from samples that come in any amounts."""
-
-    @abc.abstractmethod
-    def add(self, samples: NDArray[np.float32], is_last: bool) -> NDArray[np.float32]:
-        """The frames that are complete now, [time, feature_dim]."""
+    def example_features(self) -> dict[str, NDArray[np.float32]]:
+        """Returns one utterance's features "before" and "after" augmentation, for the report."""
+        return {}
 
 
 class Input(Configurable):
-    """Turns a corpus into batches, and token ids back into text."""
+    """Turns a corpus into batches. Its constructor takes the Params and `fit_assets`'s result."""
 
     class Params(Configurable.Params):
         batch_seconds: float = Define(
-            60.0, "The most padded audio in one optimizer step.", at_least=0.001
+            60.0, "The most padded audio in one optimizer step, in seconds.", at_least=0.001
         )
         micro_batch_seconds: float = Define(
             60.0,
             "The most padded audio on a device at once; long or wordy utterances count for more. "
             "Larger steps are split, and their gradients added.",
             at_least=0.001,
+            role="runtime",
         )
-        max_shapes: int = Define(12, "The most static batch shapes under XLA.", at_least=1)
-        stall_seconds: float = Define(120.0, "The longest wait for a batch.", at_least=0.001)
+        max_shapes: int = Define(
+            12, "The most static batch shapes under XLA.", at_least=1, role="runtime"
+        )
+        stall_seconds: float = Define(
+            120.0,
+            "The longest wait for a batch before the job fails.",
+            at_least=0.001,
+            role="local",
+        )
 
     p: Any
     feature_dim: int
     sample_rate: int
-    vocabulary: Sequence[str]
-    _longest_seconds: float  # Of the utterances that it was trained on.
+    vocabulary: Sequence[str]  # The tokens, by id.
 
     @classmethod
     @abc.abstractmethod
-    def _fit(cls, p: Any, corpus: Index) -> Assets:
-        """Learns the assets that the constructor takes."""
+    def fit_assets(cls, p: Any, corpus: Index) -> Assets:
+        """Learns the tokens and feature statistics from the training set, as named files."""
+
+    @classmethod
+    def planned_sizes(cls, p: Any) -> tuple[int, int] | None:
+        """Returns the feature and vocabulary sizes, if the Params tell them without a corpus."""
+        return None
 
     @classmethod
     @abc.abstractmethod
-    def _planned_sizes(cls, p: Any) -> tuple[int, int] | None:
-        """The feature and vocabulary sizes, if they can be told without a corpus."""
+    def planned_frame_seconds(cls, p: Any) -> float:
+        """Returns the `frame_seconds` of the feature extractor that these Params make."""
 
     @abc.abstractmethod
-    def _tokens_for(self, p: Any, corpus: Index) -> Assets:
-        """The assets that give another input these tokens. Empty if they do not suit it."""
+    def make_vocabulary(self) -> Vocabulary:
+        """Returns what converts between text and this input's labels."""
 
     @abc.abstractmethod
-    def _unusable(self, corpus: Index, task: Task | None) -> dict[int, str]:
-        """The rows that cannot be scored, and why. With a task, also those that have no loss."""
+    def make_feature_extractor(self) -> FeatureExtractor:
+        """Returns what computes this input's features from audio in memory."""
 
     @abc.abstractmethod
-    def _feed(self, corpus: Index, task: Task, seed: int, share: Share) -> Feed: ...
+    def make_feed(self, corpus: Index, task: Task, seed: int, share: HostShare) -> Feed:
+        """Returns the training steps over a corpus, with augmentation."""
 
     @abc.abstractmethod
-    def _evaluation_batches(
-        self, corpus: Index, lost: Lost
+    def evaluation_batches(
+        self, corpus: Index, on_lost: OnLost, with_labels: bool = True
     ) -> Generator[tuple[Rows, Batch], None, None]:
-        """Each utterance once, without augmentation."""
+        """Yields each utterance once, without augmentation, with its row in the corpus.
+
+        Without labels, as for transcription, the corpus needs neither texts nor columns.
+        """
 
     @abc.abstractmethod
-    def _features(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
-        """The model's input for audio in memory."""
+    def unusable_rows(self, corpus: Index, task: Task | None) -> dict[int, str]:
+        """Returns the rows that cannot be decoded, and why. With a task, those with no loss too."""
 
     @abc.abstractmethod
-    def _of_samples(self, audio: Padded) -> Padded:
-        """The same for audio at `sample_rate`."""
+    def reference_texts(self, corpus: Index) -> list[str]:
+        """Returns the transcripts that a perfect model would give."""
 
     @abc.abstractmethod
-    def _framing(self) -> tuple[int, int]:
-        """A frame's length and step in samples. Raises UserError if frames depend on each other."""
+    def longest_training_seconds(self) -> float:
+        """Returns the length of the longest utterance that was trained on."""
 
-    @abc.abstractmethod
-    def _feature_stream(self, sample_rate: int) -> FeatureStream: ...
+    def token_assets_for(self, p: Any, corpus: Index) -> Assets:
+        """Returns the assets that give another input these tokens, if they can spell its corpus."""
+        return {}
 
-    @classmethod
-    @abc.abstractmethod
-    def _frame_seconds(cls, p: Any) -> float:
-        """From one frame of features to the next."""
+    def column_types(self) -> Mapping[str, tf.DType]:
+        """Returns the name and type of each of `Batch.columns`."""
+        return {}
 
-    @abc.abstractmethod
-    def _loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Each frame's, in decibels above some fixed level."""
 
-    @abc.abstractmethod
-    def _text(self, ids: Sequence[int]) -> str: ...
-
-    @abc.abstractmethod
-    def _ids(self, text: str) -> list[int]: ...
-
-    @abc.abstractmethod
-    def _spellings(self) -> list[str]:
-        """Each token's text. Joined, they have at least one space between any two words."""
-
-    @abc.abstractmethod
-    def _as_written(self, text: str) -> str:
-        """A user's text in the form that the model writes: normalised, and in its case."""
-
-    @abc.abstractmethod
-    def _references(self, corpus: Index) -> list[str]:
-        """The transcripts that a perfect model would give."""
-
-    @property
-    def _batch_spec(self) -> Batch:
-        lengths = tf.TensorSpec([None], tf.int32)
-        return Batch(
-            Padded(tf.TensorSpec([None, None, self.feature_dim]), lengths),
-            Padded(tf.TensorSpec([None, None], tf.int32), lengths),
-        )
+def batch_spec(input: Input) -> Batch:
+    """Returns the signature of an input's batches, for any batch size and length."""
+    labels = Padded(tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int32))
+    columns = {name: tf.TensorSpec([None], dtype) for name, dtype in input.column_types().items()}
+    return Batch(features_spec(input.feature_dim), labels, columns)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import tensorflow as tf
 
@@ -13,9 +13,6 @@ from asrkit.hyperparams import Configurable
 
 class Layer(Configurable, tf.Module):
     """Maps sequences to sequences. No result may depend on the padding or on other rows."""
-
-    _inherited_keys: ClassVar[tuple[str, ...]] = ()
-    """Where a recipe leaves one None, the trainer takes it from `train.init_from`."""
 
     def __init__(self, p: Any, input_dim: int) -> None:
         tf.Module.__init__(self)
@@ -31,20 +28,30 @@ class Layer(Configurable, tf.Module):
         """The lengths that `__call__` gives, for a tensor or a NumPy array of lengths."""
         return lengths
 
-    def _step_frames(self) -> int | None:
-        """A layer that streams takes a multiple of this many frames in each step but the last."""
-        return None
 
-    def _initial_state(self, batch: int) -> Any:
-        raise NotImplementedError
+class StreamingLayer(Layer):
+    """A layer that gives the same frames whether its input comes whole or in chunks."""
 
-    def _step(self, x: Padded, state: Any) -> tuple[Padded, Any]:
-        """Calling the layer is one step from the initial state."""
-        raise NotImplementedError
+    @property
+    @abc.abstractmethod
+    def step_frames(self) -> int | None:
+        """Each step but the last takes a multiple of this many frames. None cannot stream."""
 
-    def _cost(self, frames: Any) -> Any:
-        """About how many values training keeps, for a sequence that is padded to this length."""
-        return frames * self.output_dim
+    @abc.abstractmethod
+    def initial_state(self, batch: tf.Tensor | int) -> Any:
+        """Returns the state before the first chunk: a structure of tensors, [batch, ...] each."""
+
+    @abc.abstractmethod
+    def step(self, x: Padded, state: Any, seed: Seed | None = None) -> tuple[Padded, Any]:
+        """Encodes the next chunk, [batch, time, input_dim], and returns the next state."""
+
+    def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
+        return self.step(x, self.initial_state(tf.size(x.lengths)), seed)[0]
+
+
+def step_frames_of(layer: Layer) -> int | None:
+    """Returns the frames in a layer's chunk, or None if it cannot stream."""
+    return layer.step_frames if isinstance(layer, StreamingLayer) else None
 
 
 def weight(shape: Sequence[int], fan_in: int | None = None, fill: float = 0.0) -> tf.Variable:

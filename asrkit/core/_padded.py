@@ -1,9 +1,11 @@
 """Batches of sequences, and the check of their shape."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
+
+from asrkit._base.errors import UserError
 
 
 class Padded(NamedTuple):
@@ -22,6 +24,31 @@ class Padded(NamedTuple):
         for _ in range(len(self.values.shape) - 2):
             mask = tf.expand_dims(mask, -1)
         return tf.where(mask, self.values, tf.zeros([], self.values.dtype))
+
+    @property
+    def columns(self) -> Mapping[str, tf.Tensor]:
+        """On a task's labels, the manifest's columns that `input.columns` names, [batch] each."""
+        return _Columns(getattr(self, "_columns", {}))
+
+    def with_columns(self, columns: Mapping[str, tf.Tensor]) -> "Padded":
+        """Returns the same sequences with these `columns`. A Padded made from them has none."""
+        return _PaddedWithColumns(*self).set_columns(columns)
+
+
+class _PaddedWithColumns(Padded):
+    """Carries the columns beside the tuple, so that it still unpacks as values and lengths."""
+
+    def set_columns(self, columns: Mapping[str, tf.Tensor]) -> Padded:
+        self._columns = dict(columns)
+        return self
+
+
+class _Columns(dict[str, tf.Tensor]):
+    def __missing__(self, name: str) -> tf.Tensor:
+        raise UserError(
+            f"the task reads the column {name!r}, which input.columns does not name. Add it, as "
+            f"in input.columns:{{{name!r}: 'NumberColumn'}}."
+        )
 
 
 def one_row(sequence: tf.Tensor) -> Padded:

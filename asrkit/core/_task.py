@@ -1,22 +1,21 @@
-"""What the runner needs from a model."""
+"""The task: a model with its loss, its search and its measure of success."""
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
+from asrkit.core._features import FeatureExtractor
 from asrkit.core._padded import Padded
 from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._seed import Seed
-from asrkit.core._transcriber import Transcriber
+from asrkit.core._transcriber import GreedyTranscriber, Transcriber
+from asrkit.core._vocabulary import Vocabulary
 from asrkit.hyperparams import Configurable
-
-if TYPE_CHECKING:
-    from asrkit.core._input import Input
 
 
 class Metric(NamedTuple):
@@ -35,54 +34,107 @@ class Task(Configurable, tf.Module):
     higher_is_better: ClassVar[bool] = False
 
     vocabulary_weights: ClassVar[tuple[str, ...]] = ()
-    """Prefixes of the weights that mean nothing under another vocabulary."""
-
-    _search_keys: ClassVar[tuple[str, ...]] = ()
-    """The keys that change a trained model's predictions, and so may differ between decoders."""
-
-    _file_keys: ClassVar[tuple[str, ...]] = ()
-    """The keys that may name a file which those predictions need."""
+    """Prefixes of the names of weights that mean nothing under another vocabulary."""
 
     def __init__(self, p: Any, input_dim: int, vocab_size: int) -> None:
         tf.Module.__init__(self)
         self.p = p
 
-    @classmethod
-    def _headline(cls, p: Any) -> str:
-        return cls.headline
-
-    @classmethod
-    def _set_search(cls, p: Any, options: Mapping[str, Any], frame_seconds: float) -> None:
-        """Sets the keys behind the options of `asrkit.load`."""
-        if options:
-            raise UserError(f"a {cls.__name__} has no search, so {min(options)} means nothing")
-
-    def _transcriber(self, input: "Input") -> Transcriber:
-        return Transcriber(self, input)
-
-    def _predict(self, features: Padded) -> Prediction:
-        """`decode` for an export, which has one row."""
-        return Prediction(self.decode(features).zeroed()[0])
-
-    def _stepper(self) -> Stepper | None:
-        return None
-
     @abc.abstractmethod
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
-        """Training lowers the entry "loss". Other entries are only reported."""
+        """Returns a batch's metrics. Training lowers "loss", and the others are only reported.
+
+        `features` are [batch, time, input_dim], and `labels` are token ids, [batch, tokens].
+        `labels.columns` has the manifest's columns that `input.columns` names, and in training
+        `seed.step` is the number of the step.
+        """
 
     @abc.abstractmethod
     def decode(self, features: Padded) -> Padded:
-        """The predicted token ids."""
+        """Returns the predicted token ids, [batch, tokens]."""
 
     @abc.abstractmethod
     def score(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-        """Measures of a whole set of predictions."""
+        """Returns measures of a whole set of predictions, by name."""
 
     def can_learn(self, frames: NDArray[np.int64], labels: tf.RaggedTensor) -> NDArray[np.bool_]:
-        """For each utterance, whether it has enough feature frames for its labels."""
+        """Returns, for each utterance, whether it has enough feature frames for its labels."""
         return frames > 0
 
-    def _cost(self, frames: Any, tokens: Any) -> Any:
-        """The memory, in any unit, to train on an utterance that is padded to these sizes."""
-        return frames
+
+class UnlabelledTask(Task):
+    """A task that learns from audio with no transcript, and is judged by its loss on Dev."""
+
+    headline = "loss"  # Or any other entry of `loss`. It is shown as a plain number.
+
+    def decode(self, features: Padded) -> Padded:
+        raise UserError(f"a {type(self).__name__} learns without transcripts, and writes none")
+
+    def score(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
+        return {}
+
+
+class TranscribingTask(Task):
+    """A task with a transcriber of its own, for beams, word times, alignment or streaming."""
+
+    @abc.abstractmethod
+    def make_transcriber(
+        self, vocabulary: Vocabulary, extractor: FeatureExtractor, longest_seconds: float
+    ) -> Transcriber:
+        """Returns the transcriber. `longest_seconds` is that of the training utterances."""
+
+    @classmethod
+    def apply_search_options(cls, p: Any, options: Mapping[str, Any], frame_seconds: float) -> None:
+        """Sets the keys of `p` behind the options of `asrkit.load`, such as `beam_size`."""
+        _refuse_search_options(cls, options)
+
+    @classmethod
+    def headline_for(cls, p: Any) -> str:
+        """Returns `headline`, for a task whose Params choose it."""
+        return cls.headline
+
+
+class ExportableTask(Task):
+    """A task that gives an exported graph more than `decode` does: scores, or a stream."""
+
+    @abc.abstractmethod
+    def predict_for_export(self, features: Padded) -> Prediction:
+        """Returns `decode`'s tokens for a batch of one row, in ops that every runtime has."""
+
+    def make_stepper(self) -> Stepper | None:
+        """Returns the model as a function of a chunk and a state, if it can stream."""
+        return None
+
+
+def headline_of(p: Any) -> str:
+    """Returns the name of the score that picks the best checkpoint, from a task's Params."""
+    return p.cls.headline_for(p) if issubclass(p.cls, TranscribingTask) else p.cls.headline
+
+
+def set_search_options(p: Any, options: Mapping[str, Any], frame_seconds: float) -> None:
+    """Changes a task's Params by the options of `asrkit.load`."""
+    if issubclass(p.cls, TranscribingTask):
+        p.cls.apply_search_options(p, options, frame_seconds)
+    else:
+        _refuse_search_options(p.cls, options)
+
+
+def transcriber_of(
+    task: Task, vocabulary: Vocabulary, extractor: FeatureExtractor, longest_seconds: float
+) -> Transcriber:
+    """Returns the task's own transcriber, or else one that calls `decode`."""
+    if isinstance(task, TranscribingTask):
+        return task.make_transcriber(vocabulary, extractor, longest_seconds)
+    return GreedyTranscriber(task.decode, vocabulary, extractor.feature_dim)
+
+
+def prediction_of(task: Task, features: Padded) -> Prediction:
+    """Returns what an exported graph computes for a batch of one row."""
+    if isinstance(task, ExportableTask):
+        return task.predict_for_export(features)
+    return Prediction(task.decode(features).zeroed()[0])
+
+
+def _refuse_search_options(cls: type, options: Mapping[str, Any]) -> None:
+    if options:
+        raise UserError(f"a {cls.__name__} has no search, so {min(options)} means nothing")

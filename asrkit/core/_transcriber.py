@@ -1,67 +1,72 @@
-"""From a task's token ids to text. A task may offer more: word times, alignment, streaming."""
+"""The transcriber: from a batch of features to text, and perhaps word times and streams."""
 
 import abc
-import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._text.transcripts import Transcript
+from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
 from asrkit.core._padded import Padded
+from asrkit.core._vocabulary import Vocabulary
 from asrkit.corpus._index import LONGEST_SECONDS
-
-if TYPE_CHECKING:
-    from asrkit.core._input import Input
-    from asrkit.core._task import Task
 
 _NO_TIMES = "this model gives no word times"
 
 
 class OpenTranscript(abc.ABC):
-    """Of features that are still coming."""
+    """The transcript of a stream whose features are still arriving."""
 
     settled: str  # No later features can change it.
     pending: str  # The best guess at what follows. `settled + pending` is the text so far.
 
     @abc.abstractmethod
     def add(self, features: NDArray[np.float32]) -> None:
-        """[time, feature_dim], in any amounts."""
+        """Takes the next frames, [time, feature_dim], in any amounts."""
 
     @abc.abstractmethod
-    def finish(self) -> Transcript: ...
+    def finish(self) -> Transcript:
+        """Ends the stream, and returns all of its text."""
 
 
-class Transcriber:
-    """It reads the task's weights anew on each call."""
+class Transcriber(abc.ABC):
+    """Turns features into transcripts, with the task's weights as they are at each call."""
 
-    gives_words = False
+    gives_words = False  # Whether it has word times, and can align.
     is_greedy = True  # Whether its text is that of `Task.decode`.
     expects_utterances = False  # Whether it does worse on several in a row, so pauses part them.
-    window_seconds = LONGEST_SECONDS  # Into which long audio is cut.
+    window_seconds = LONGEST_SECONDS  # The length into which long audio is cut.
 
-    def __init__(self, task: "Task", input: "Input") -> None:
-        self._task, self._input = task, input
-
+    @abc.abstractmethod
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
-        ids, lengths = (each.numpy().tolist() for each in self._decode(features))
-        rows = zip(ids, lengths, strict=True)
-        return [Transcript(self._input._text(row[:length])) for row, length in rows]
+        """Returns a transcript for each row of [batch, time, feature_dim]."""
 
     def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
-        """None where the audio is too short for the text."""
+        """Returns the word times of each text, or None where its audio is too short for it."""
         raise UserError(_NO_TIMES)
 
     def require_words(self) -> None:
+        """Raises UserError unless it gives word times."""
         if not self.gives_words:
             raise UserError(_NO_TIMES)
 
     def open(self) -> OpenTranscript:
-        raise UserError(f"a {type(self._task).__name__} cannot stream")
+        """Starts a stream."""
+        raise UserError("this model's task cannot stream")
 
-    @functools.cached_property
-    def _decode(self) -> Any:
-        return compiled(self._task.decode, self._input._batch_spec.features)
+
+class GreedyTranscriber(Transcriber):
+    """Gives the text of the token ids that a function such as `Task.decode` returns."""
+
+    def __init__(
+        self, decode: Callable[[Padded], Padded], vocabulary: Vocabulary, feature_dim: int
+    ) -> None:
+        self._decode, self._vocabulary = compiled(decode, features_spec(feature_dim)), vocabulary
+
+    def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
+        ids, lengths = (each.numpy().tolist() for each in self._decode(features))
+        rows = zip(ids, lengths, strict=True)
+        return [Transcript(self._vocabulary.decode(row[:length])) for row, length in rows]

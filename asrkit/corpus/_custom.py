@@ -23,7 +23,7 @@ class Corpus(Dataset):
 
     p: Params
 
-    def _index(self, data: Data) -> Index:
+    def build_index(self, data: Data) -> Index:
         location, split = self.p.path or data.location, self.p.split
         if not self.p.path and not _detect.exists(location):
             raise NotPresent(
@@ -60,7 +60,7 @@ class Mixture(Dataset):
 
     p: Params
 
-    def _index(self, data: Data) -> Index:
+    def build_index(self, data: Data) -> Index:
         if not self.p.weights or not all(1e-6 <= w <= 1e6 for w in self.p.weights.values()):
             raise UserError(
                 "a Mixture's weights must be paths with positive numbers, such as "
@@ -68,7 +68,7 @@ class Mixture(Dataset):
             )
         parts = []
         for path, weight in sorted(self.p.weights.items()):  # As params.txt has them.
-            index = Corpus.Params(path=path).Instantiate()._index(data)
+            index = Corpus.Params(path=path).Instantiate().build_index(data)
             names = Strings.of([path]).take(np.zeros(len(index), np.int64))
             parts.append(index.replace(subsets=names, weights=np.full(len(index), weight, "f4")))
         return Index.concatenate(parts)

@@ -34,7 +34,7 @@ class Dataset(Configurable):
         self.p = p
 
     @abc.abstractmethod
-    def _index(self, data: Data) -> Index:
+    def build_index(self, data: Data) -> Index:
         """Raises NotPresent if there is nothing to index."""
 
 

@@ -23,7 +23,7 @@ class LibriSpeech(Dataset):
 
     p: Params
 
-    def _index(self, data: Data) -> Index:
+    def build_index(self, data: Data) -> Index:
         folder = absolute(as_path(data.location))
         present = {part.name: part for part in packed.find(folder) or librispeech.subsets(folder)}
         for name in self.p.subsets:
@@ -56,7 +56,7 @@ class An4(Dataset):
 
     p: Params
 
-    def _index(self, data: Data) -> Index:
+    def build_index(self, data: Data) -> Index:
         folder = absolute(as_path(data.location))
         parts = packed.find(folder) or sphinx.find(folder) or sphinx.find(folder / "an4")
         if wanted := [part for part in parts if part.name.endswith(f"_{self.p.split}")]:
@@ -76,7 +76,7 @@ class Fsdd(Dataset):
 
     p: Params
 
-    def _index(self, data: Data) -> Index:
+    def build_index(self, data: Data) -> Index:
         top = absolute(as_path(data.location))
         for folder in (top / "fsdd/recordings", top / "recordings", top):
             if parts := fsdd.find(folder, self.p.split):

@@ -38,7 +38,7 @@ class SyntheticDigits(Dataset):
 
     p: Params
 
-    def _index(self, data: Data) -> Index:
+    def build_index(self, data: Data) -> Index:
         listing = (FOLDER / "voices.tsv").read_text()
         key = hashlib.sha256(f"{_VERSION} {self.p.strings_per_voice} {listing}".encode())
         cache = file_io.cache_folder() / "digits" / key.hexdigest()[:16]

@@ -7,10 +7,20 @@ import re
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 from asrkit._base.errors import UserError, suggest
 from asrkit.hyperparams import _syntax, _value_types
+
+Role = Literal["runtime", "local", "search", "file", "inherited"]
+"""What a key, with all the keys below it, means to a run.
+
+runtime: it does not change what the model learns, so it may change when a run resumes.
+local: the same, and the processes of a cluster may each have their own value.
+search: it changes only a trained model's predictions, so a decoder may choose its own.
+file: it names a file that those predictions need, which a bundle takes along.
+inherited: where a recipe leaves it None, it comes from the model in `train.init_from`.
+"""
 
 _T = TypeVar("_T")
 _CLASSES: dict[str, type["Configurable"]] = {}
@@ -27,6 +37,7 @@ class _Field:
     kind: Any = Any
     at_least: float | None = None
     at_most: float | None = None
+    role: Role | None = None
 
     def check(self, key: str, value: Any) -> Any:
         try:
@@ -50,10 +61,17 @@ class _Field:
 
 
 def Define(
-    default: _T, doc: str, *, at_least: float | None = None, at_most: float | None = None
+    default: _T,
+    doc: str,
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    role: Role | None = None,
 ) -> _T:
     """Declares a key in the body of a Params class. The annotation gives its type."""
-    return typing.cast(_T, _Field(default, doc, Any, at_least, at_most))
+    if role not in (None, *typing.get_args(Role)):
+        raise UserError(f"there is no role {role!r}. {suggest(str(role), typing.get_args(Role))}")
+    return typing.cast(_T, _Field(default, doc, Any, at_least, at_most, role))
 
 
 @dataclass_transform(kw_only_default=True)
@@ -77,7 +95,8 @@ class _ParamsType(type):
                 if not isinstance(value, _Field):  # A new default for an inherited key.
                     value = dataclasses.replace(cls._fields.get(key, _Field(None)), default=value)
                 kind = annotations[key] if key in annotations else cls._fields[key].kind
-                cls._fields[_checked_name(key)] = dataclasses.replace(value, kind=kind)
+                role = value.role or cls._fields.get(key, value).role
+                cls._fields[_checked_name(key)] = dataclasses.replace(value, kind=kind, role=role)
                 delattr(cls, key)
         for key in annotations.keys() - body.keys():
             raise UserError(f"{cls.__qualname__}.{key} needs a default: use Define(default, doc)")
@@ -260,6 +279,26 @@ class Configurable(abc.ABC):  # noqa: B024
             type.__setattr__(cls, "Params", _ParamsType("Params", (cls.Params,), names))
         cls.Params._owner = cls
         _CLASSES[_class_name(cls)] = cls
+
+
+def keys_with_role(p: Params, *roles: Role) -> list[str]:
+    """Returns the dotted keys of a tree that were defined with one of these roles."""
+    return [key for key, (node, name) in p._slots().items() if node._fields[name].role in roles]
+
+
+def key_texts(p: Params) -> dict[str, str]:
+    """Returns the value of each dotted key of a tree, as `ToText` writes it."""
+    return p._texts()
+
+
+def subtrees(p: Params) -> dict[str, Params]:
+    """Returns each Params in a tree by its dotted key, with the root under ""."""
+    return dict(p._nodes())
+
+
+def declared_keys(params_class: type[Params]) -> dict[str, str]:
+    """Returns the keys that a Params class declares or inherits, with their descriptions."""
+    return {name: field.doc for name, field in params_class._fields.items()}
 
 
 def _checked_name(name: str) -> str:

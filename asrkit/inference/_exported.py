@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 from asrkit._base import tf_import
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
-from asrkit._decoding.audio_decoder import Listener
+from asrkit._decoding.audio_decoder import AudioDecoder
 from asrkit._text.transcripts import Transcript
-from asrkit.core import Input, Padded, _assets
-from asrkit.core._input import RESERVED
-from asrkit.core._transcriber import OpenTranscript, Transcriber
+from asrkit.core import OpenTranscript, Padded, Transcriber
 from asrkit.inference._runtimes import Runtime
-from asrkit.inputs import SpeechInput, Waveform
+from asrkit.inputs._extractor import waveform_extractor
 
 
 def is_graph(name: str) -> bool:
@@ -24,16 +22,14 @@ def is_graph(name: str) -> bool:
     return isinstance(path, Path) and (path.is_file() or (path / "saved_model.pb").exists())
 
 
-def listener_of(name: str, search: Mapping[str, Any]) -> Listener:
+def decoder_of(name: str, search: Mapping[str, Any]) -> AudioDecoder:
     if search:
         raise UserError(f"{name} holds its own greedy search, so {min(search)} needs a bundle")
     with tf_import.silenced():
         runtime = Runtime(Path(name).expanduser())
-    frontend = Waveform.Params(sample_rate=runtime.about["sample_rate"])
-    statistics = _assets.dump(mean=[0], stddev=[1])
-    assets = {_assets.TOKENS: _assets.dump(tokens=RESERVED), _assets.STATISTICS: statistics}
-    input = SpeechInput.Params(frontend=frontend, spec_augment=None).Instantiate(assets)
-    return Listener(input, _GraphTranscriber(runtime, input))
+    return AudioDecoder(
+        waveform_extractor(runtime.about["sample_rate"]), _GraphTranscriber(runtime)
+    )
 
 
 def text_of(codes: bytes | NDArray[np.uint8]) -> str:
@@ -43,8 +39,8 @@ def text_of(codes: bytes | NDArray[np.uint8]) -> str:
 class _GraphTranscriber(Transcriber):
     """Its features are the samples."""
 
-    def __init__(self, runtime: Runtime, input: Input) -> None:
-        self._runtime, self._input = runtime, input
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self.window_seconds = runtime.about["window_seconds"]
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:

@@ -14,6 +14,7 @@ from asrkit._decoding.windowing import Recording
 from asrkit._pretrained.find import find_source
 from asrkit._text.transcripts import Transcript
 from asrkit.core._recipe import RunParams
+from asrkit.core._task import set_search_options
 from asrkit.corpus._audio import Clip
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_files
@@ -42,34 +43,34 @@ class Recognizer:
         self, model: str | os.PathLike[str], _batch_seconds: float | None = None, **search: Any
     ) -> None:
         if _exported.is_graph(name := os.fspath(model)):
-            self._listener = _exported.listener_of(name, search)
+            self._decoder = _exported.decoder_of(name, search)
         else:
             source = find_source(name)
             p = with_search(source.params(), search)
             if _batch_seconds is not None:
                 p.input.Set(batch_seconds=_batch_seconds, micro_batch_seconds=_batch_seconds)
-            self._listener, name = source.model(p).listener, source.name
-        self._input, self._transcriber = self._listener.input, self._listener.transcriber
+            self._decoder, name = source.model(p).audio_decoder, source.name
+        self._extractor, self._transcriber = self._decoder.extractor, self._decoder.transcriber
         _log.info("Loaded %s", name)
 
     @property
     def sample_rate(self) -> int:
         """The rate that the model works at."""
-        return self._input.sample_rate
+        return self._extractor.sample_rate
 
     def transcribe(self, audio: Audio, sample_rate: int | None = None) -> str:
         """The text."""
-        return self._use(audio, sample_rate, self._listener.transcribe, False).text
+        return self._use(audio, sample_rate, self._decoder.transcribe, False).text
 
     def recognize(self, audio: Audio, sample_rate: int | None = None) -> Transcript:
         """The text, with each word's times and confidence."""
-        return self._use(audio, sample_rate, self._listener.transcribe, True)
+        return self._use(audio, sample_rate, self._decoder.transcribe, True)
 
     def align(self, audio: Audio, text: str, sample_rate: int | None = None) -> Transcript:
         """The times of words that are known."""
         if not isinstance(text, str):
             raise UserError(f"text must be a string, but is {type(text).__name__}")
-        if not (found := self._use(audio, sample_rate, self._listener.align, text)):
+        if not (found := self._use(audio, sample_rate, self._decoder.align, text)):
             raise UserError(_TOO_SHORT)
         return found
 
@@ -77,7 +78,7 @@ class Recognizer:
         """Starts on audio that comes in pieces."""
         transcript = self._transcriber.open()
         rate = checked_rate(sample_rate, self.sample_rate)
-        return Stream(self._input._feature_stream(rate), transcript)
+        return Stream(self._extractor.open_stream(rate), transcript)
 
     def _use(
         self, audio: Audio, sample_rate: int | None, work: Callable[..., Any], *rest: Any
@@ -97,13 +98,13 @@ class Recognizer:
 
     def _transcribe_corpus(self, corpus: Index, with_words: bool) -> Answers:
         corpus = corpus.without_transcripts()
-        problems = self._input._unusable(corpus, None)
-        found = self._listener.transcribe_corpus(corpus, problems, problems.__setitem__, with_words)
+        problems = self._decoder.unusable_rows(corpus)
+        found = self._decoder.transcribe_corpus(corpus, problems, problems.__setitem__, with_words)
         return [found.get(row, Transcript("")) for row in range(len(corpus))], problems
 
     def _align_corpus(self, corpus: Index) -> Answers:
-        problems = self._input._unusable(corpus, None)
-        found = self._listener.align_corpus(corpus, problems, problems.__setitem__)
+        problems = self._decoder.unusable_rows(corpus)
+        found = self._decoder.align_corpus(corpus, problems, problems.__setitem__)
         problems |= {row: _TOO_SHORT for row, each in found.items() if not each}
         return [found.get(row) or Transcript("") for row in range(len(corpus))], problems
 
@@ -111,5 +112,5 @@ class Recognizer:
 def with_search(p: RunParams, search: Mapping[str, Any]) -> RunParams:
     """Sets the options of `asrkit.load`."""
     search = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in search.items()}
-    p.task.cls._set_search(p.task, search, p.input.cls._frame_seconds(p.input))
+    set_search_options(p.task, search, p.input.cls.planned_frame_seconds(p.input))
     return p

@@ -11,8 +11,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
-from asrkit.inference.export._graph import VERSION
 from asrkit.ops._library import threads
+
+VERSION = 1  # Of an exported graph's inputs and outputs.
 
 Arrays = dict[str, NDArray[Any]]
 _Opened = tuple[Callable[[Arrays], Arrays], dict[str, Any]]  # With the shape of each input.

@@ -5,8 +5,7 @@ from numpy.typing import ArrayLike
 
 from asrkit._base.errors import UserError
 from asrkit._text.transcripts import Transcript
-from asrkit.core._input import FeatureStream
-from asrkit.core._transcriber import OpenTranscript
+from asrkit.core import FeatureStream, OpenTranscript
 from asrkit.inference._samples import mono_floats
 
 

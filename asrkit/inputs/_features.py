@@ -15,6 +15,7 @@ from asrkit.core._graphs import compiled
 from asrkit.core._loudness import loudness
 from asrkit.core._padded import one_row
 from asrkit.hyperparams import Configurable, Define
+from asrkit.hyperparams._params import declared_keys
 from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR, lingvo_log_mel
 
 
@@ -159,5 +160,5 @@ class SpecAugment(Configurable):
         self.p = p
 
     def __call__(self, features: Padded, seeds: tf.Tensor) -> Padded:
-        settings = {key: self.p.Get(key) for key in SpecAugment.Params._fields}
+        settings = {key: self.p.Get(key) for key in declared_keys(SpecAugment.Params)}
         return ops.spec_augment(features, seeds, **settings)

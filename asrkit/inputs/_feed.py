@@ -3,15 +3,16 @@
 import functools
 import itertools
 import logging
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit.core import Padded, Task
-from asrkit.core._input import UNKNOWN, Batch, Feed, Lost, Share, Step
+from asrkit.core import Batch, Feed, HostShare, Padded, Step, Task, memory_of
+from asrkit.core._input import OnLost
+from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import Index
 from asrkit.corpus._strings import Rows
 from asrkit.inputs import _selection
@@ -38,7 +39,7 @@ class Layout(NamedTuple):
 
 class SpeechFeed(Feed):
     def __init__(
-        self, input: "SpeechInput", corpus: Index, task: Task, seed: int, share: Share
+        self, input: "SpeechInput", corpus: Index, task: Task, seed: int, share: HostShare
     ) -> None:
         self._input, self._p, self._task = input, input.p, task
         self._seed, self._share = seed, share
@@ -47,12 +48,12 @@ class SpeechFeed(Feed):
         self._corpus, self._tokens = corpus.take(self._usable), tokens[self._usable]
         self._lengths = input._lengths(self._corpus, self._p.speeds)  # [speeds, utterances]
 
-    def steps(self, numbers: range, lost: Lost) -> Generator[Step, None, None]:
+    def steps(self, numbers: Iterable[int], on_lost: OnLost) -> Generator[Step, None, None]:
         input = self._input
-        loader = input._loader(self._corpus, lambda row, why: lost(int(self._usable[row]), why))
+        loader = input._loader(self._corpus, lambda row, why: on_lost(int(self._usable[row]), why))
         loader.cache, loader.noise, loader.spec_augment = input._cache, input._noise, input._augment
-        while some := numbers[:_STEPS_PER_REQUEST]:
-            numbers = numbers[_STEPS_PER_REQUEST:]
+        numbers = iter(numbers)
+        while some := list(itertools.islice(numbers, _STEPS_PER_REQUEST)):
             layouts = [self.layout(number) for number in some]
             ahead = 2 * max(len(layout.micro_batches) for layout in layouts)
             choices = [choice for layout in layouts for choice in layout.micro_batches]
@@ -82,7 +83,7 @@ class SpeechFeed(Feed):
         chosen = [Choice(*(column[at[::-1]] for column in step)) for at in parts if at is not None]
         return Layout(chosen, shape, int(self._lengths[step.variants, step.rows].sum()))
 
-    def costliest(self) -> Batch:
+    def costliest_batch(self) -> Batch:
         if self._share.static:
             shapes = list(self._shapes.values())
             listed = ", ".join("x".join(map(str, shape)) for shape in shapes)
@@ -96,13 +97,13 @@ class SpeechFeed(Feed):
                 Padded(tf.fill([count, width], UNKNOWN), tf.fill([count], width)),
             )
 
-    def example(self) -> dict[str, NDArray[np.float32]]:
+    def example_features(self) -> dict[str, NDArray[np.float32]]:
         """An utterance of middling length."""
         if self._input.feature_dim == 1:  # Samples make no picture.
             return {}
         middle = len(self._corpus) // 2
         one = self._corpus.take(np.argpartition(self._lengths[0], middle)[middle : middle + 1])
-        for _, (features, _) in self._input._evaluation_batches(one, lambda row, reason: None):
+        for _, (features, *_) in self._input.evaluation_batches(one, lambda row, reason: None):
             augment = self._input._augment or (lambda features, seeds: features)
             augmented = augment(features, tf.constant([self._seed]))
             return {"before": features.values[0].numpy(), "after": augmented.values[0].numpy()}
@@ -145,7 +146,7 @@ class SpeechFeed(Feed):
         return np.maximum(budget // np.maximum(costed, 1), 1).astype(np.int64)
 
     def _cost(self, frames: Any, tokens: Any) -> Any:
-        return self._task._cost(np.asarray(frames, np.int64), np.asarray(tokens, np.int64))
+        return memory_of(self._task, np.asarray(frames, np.int64), np.asarray(tokens, np.int64))
 
     @functools.cached_property
     def _cost_of_a_sample(self) -> float:

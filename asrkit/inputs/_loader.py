@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit._base.errors import RunError
-from asrkit.core import Padded
-from asrkit.core._input import Batch, Lost
+from asrkit.core import Batch, Padded
+from asrkit.core._input import OnLost
 from asrkit.corpus import _audio
 from asrkit.corpus._audio import Clip
 from asrkit.corpus._index import Index, Kind
@@ -43,7 +43,7 @@ class Request(NamedTuple):
 class Loader:
     corpus: Index
     frontend: Frontend
-    lost: Lost
+    lost: OnLost
     stall_seconds: float
     bounds: Bounds | None = None
     transform: Callable[[Padded], Padded] | None = None

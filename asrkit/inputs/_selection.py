@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from asrkit.core import Task
-from asrkit.core._input import UNKNOWN
+from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class _Screen:
 
     def check_labels(self, task: Task) -> tuple[NDArray[Any], NDArray[Any]]:
         """Returns each transcript's number of tokens, and all their ids."""
-        texts = self._input._references(self._corpus)
+        texts = self._input.reference_texts(self._corpus)
         labels = self._input._tokenizer._labels(texts)
         counts, ids = labels.row_lengths().numpy(), labels.flat_values.numpy()
         frames = self._input._frames(self._corpus, self._lengths.min(axis=0))

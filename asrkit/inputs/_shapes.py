@@ -6,8 +6,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit.core import Padded
-from asrkit.core._input import Batch
+from asrkit.core import Batch, Padded
 
 _CANDIDATES = 200  # Edges to try, spread by count, and as many again spread by length.
 _WORTH_A_SHAPE = 0.01  # Each shape is compiled, so more must save this share of the work.

@@ -1,19 +1,16 @@
 """The input pipeline for audio with transcripts."""
 
-import functools
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit import ops
 from asrkit._base.errors import UserError
-from asrkit._text.writing_systems import case_of, clean
-from asrkit.core import Input, Padded, Task, _assets
-from asrkit.core._input import Assets, Batch, Lost, Share
+from asrkit.core import Assets, Batch, HostShare, Input, Padded, Task, _assets
+from asrkit.core._input import OnLost
 from asrkit.corpus._audio import SAMPLE_RATES
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._strings import Rows
@@ -21,15 +18,16 @@ from asrkit.hyperparams import Define
 from asrkit.inputs import _selection, _statistics
 from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._cropping import Bounds
+from asrkit.inputs._extractor import SpeechFeatures
 from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment, Waveform
 from asrkit.inputs._feed import SpeechFeed
 from asrkit.inputs._loader import Loader, Request
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._normalization import by_utterance
 from asrkit.inputs._plan import partition
-from asrkit.inputs._streaming import SampleStream
 from asrkit.inputs._text import TextNormalizer
 from asrkit.inputs._tokenizers import Characters, Tokenizer
+from asrkit.inputs._vocabulary import TokenizerVocabulary
 
 _log = logging.getLogger(__name__)
 
@@ -44,7 +42,9 @@ class SpeechInput(Input):
         )
         text: TextNormalizer.Params | None = Define(None, "None leaves transcripts as written.")
         tokenizer: Tokenizer.Params = Define(Characters.Params(), "From text to labels.")
-        cache: AudioCache.Params | None = Define(None, "None decodes the audio in every epoch.")
+        cache: AudioCache.Params | None = Define(
+            None, "None decodes the audio in every epoch.", role="local"
+        )
 
         spec_augment: SpecAugment.Params | None = Define(SpecAugment.Params(), "None is off.")
         noise: Noise.Params | None = Define(None, "None is off.")
@@ -112,12 +112,12 @@ class SpeechInput(Input):
         return features
 
     @classmethod
-    def _planned_sizes(cls, p: Params) -> tuple[int, int] | None:
+    def planned_sizes(cls, p: Params) -> tuple[int, int] | None:
         vocab_size = p.tokenizer.cls._planned_size(p.tokenizer)
         return vocab_size and (p.frontend.Instantiate()._num_bins, vocab_size)
 
     @classmethod
-    def _fit(cls, p: Params, corpus: Index) -> Assets:
+    def fit_assets(cls, p: Params, corpus: Index) -> Assets:
         _check(p)
         frontend = p.frontend.Instantiate()
         _check_stored_features(p, corpus, training=True)
@@ -132,86 +132,49 @@ class SpeechInput(Input):
         values = _assets.dump(mean=mean.tolist(), stddev=stddev.tolist(), longest_seconds=longest)
         return {**tokens, _assets.STATISTICS: values}
 
-    def _tokens_for(self, p: Any, corpus: Index) -> Assets:
+    def token_assets_for(self, p: Any, corpus: Index) -> Assets:
         if p.tokenizer.cls is not self.p.tokenizer.cls:
             return {}
         return self._tokenizer._assets_for(_normalized(p, corpus))
 
-    def _unusable(self, corpus: Index, task: Task | None) -> dict[int, str]:
+    def unusable_rows(self, corpus: Index, task: Task | None) -> dict[int, str]:
         _check_stored_features(self.p, corpus, training=False)
         return _selection.screen(self, corpus, task, training=False)[0]
 
-    def _feed(self, corpus: Index, task: Task, seed: int, share: Share) -> SpeechFeed:
+    def make_feed(self, corpus: Index, task: Task, seed: int, share: HostShare) -> SpeechFeed:
         _check_stored_features(self.p, corpus, training=True)
         return SpeechFeed(self, corpus, task, seed, share)
 
-    def _evaluation_batches(
-        self, corpus: Index, lost: Lost
+    def evaluation_batches(
+        self, corpus: Index, on_lost: OnLost, with_labels: bool = True
     ) -> Generator[tuple[Rows, Batch], None, None]:
         lengths = self._lengths(corpus, (1.0,))[0]
         order = np.argsort(lengths, kind="stable")
         budget = self._samples(min(self.p.batch_seconds, self.p.micro_batch_seconds))
-        request = Request(
-            order, partition(lengths[order], budget), self._labels(corpus.take(order))
-        )
-        yield from (each for each in self._loader(corpus, lost).load(request) if len(each[0]))
+        labels = self._labels(corpus.take(order)) if with_labels else None
+        request = Request(order, partition(lengths[order], budget), labels)
+        yield from (each for each in self._loader(corpus, on_lost).load(request) if len(each[0]))
 
-    def _features(self, audio: Padded, sample_rates: tf.Tensor) -> Padded:
-        return self._of_samples(ops.resample(audio, sample_rates, self.sample_rate))
+    def make_feature_extractor(self) -> SpeechFeatures:
+        has_transform = type(self).transform is not SpeechInput.transform
+        transform = self.transform if has_transform else None
+        return SpeechFeatures(self._frontend, self._bounds, self.p.normalization, transform)
 
-    def _of_samples(self, audio: Padded) -> Padded:
-        features = self._frontend._compute(self._bounds.apply(audio) if self._bounds else audio)
-        return self.transform(
-            features if self.p.normalization == "global" else by_utterance(features)
-        )
+    def make_vocabulary(self) -> TokenizerVocabulary:
+        return TokenizerVocabulary(self._tokenizer, self.p.text and self.p.text.Instantiate())
 
-    def _framing(self) -> tuple[int, int]:
-        p = self.p
-        for needs_all, what in (
-            (p.normalization != "global", f"input.normalization is {p.normalization}"),
-            (self._bounds, "input.crop_seconds or input.pad_seconds is set"),
-            (type(self).transform is not SpeechInput.transform, "its input has a transform"),
-        ):
-            if needs_all:
-                raise UserError(
-                    f"this model cannot stream: {what}, which needs all of the audio first"
-                )
-        return self._frontend._frame_length, self._frontend._frame_step
-
-    def _feature_stream(self, sample_rate: int) -> SampleStream:
-        self._framing()
-        return SampleStream(self._frontend, sample_rate)
+    def longest_training_seconds(self) -> float:
+        return self._longest_seconds
 
     @classmethod
-    def _frame_seconds(cls, p: Params) -> float:
+    def planned_frame_seconds(cls, p: Params) -> float:
         frontend = p.frontend.Instantiate()
         return frontend._frame_step / frontend._sample_rate
 
-    def _loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self._frontend._loudness(features)
-
-    def _text(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(ids)
-
-    def _ids(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text)
-
-    def _spellings(self) -> list[str]:
-        return ["", *map(self._tokenizer._spelling, self.vocabulary[1:])]
-
-    def _as_written(self, text: str) -> str:
-        for change in self._ways_of_writing:
-            text = change(text)
-        return text
-
-    @functools.cached_property
-    def _ways_of_writing(self) -> list[Callable[[str], str]]:
-        return [self.p.text.Instantiate() if self.p.text else clean, case_of(self.vocabulary[2:])]
-
-    def _references(self, corpus: Index) -> list[str]:
+    def reference_texts(self, corpus: Index) -> list[str]:
         return list(_normalized(self.p, corpus))
 
-    def _loader(self, corpus: Index, lost: Lost) -> Loader:
+    def _loader(self, corpus: Index, lost: OnLost) -> Loader:
         loader = Loader(
             corpus, self._frontend, lost, self.p.stall_seconds, self._bounds, self.transform
         )
@@ -243,7 +206,7 @@ class SpeechInput(Input):
         return np.where(corpus.has(Kind.FEATURES), stored, self._frontend._num_frames(lengths))
 
     def _labels(self, corpus: Index) -> tf.RaggedTensor:
-        return self._tokenizer._labels(self._references(corpus))
+        return self._tokenizer._labels(self.reference_texts(corpus))
 
 
 def _normalized(p: SpeechInput.Params, corpus: Index) -> Iterator[str]:

@@ -9,8 +9,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit import ops
+from asrkit.core import FeatureStream
 from asrkit.core._graphs import compiled
-from asrkit.core._input import FeatureStream
 from asrkit.core._padded import one_row
 from asrkit.inputs._features import Frontend
 

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from asrkit._base.errors import UserError
 from asrkit._base.parallel import cores
-from asrkit.core import _assets
-from asrkit.core._input import RESERVED, UNKNOWN, Assets
+from asrkit.core import Assets, _assets
+from asrkit.core._vocabulary import RESERVED, UNKNOWN
 from asrkit.hyperparams import Configurable, Define
 
 _MOST_SENTENCES = 1_000_000  # SentencePiece holds them all in memory, many times over.

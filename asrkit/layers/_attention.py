@@ -5,7 +5,7 @@ import tensorflow as tf
 from asrkit.core import Padded
 from asrkit.layers._basic import LayerNorm, Linear
 from asrkit.ops import _fused
-from asrkit.ops._plain_layers import Sight
+from asrkit.ops._plain_layers import AttentionSpan
 
 
 class SelfAttention(tf.Module):
@@ -20,7 +20,7 @@ class SelfAttention(tf.Module):
         return tf.zeros([batch, 0, 3 * self.dim], dtype)
 
     def __call__(
-        self, x: Padded, sight: Sight, past: tf.Tensor | None = None
+        self, x: Padded, sight: AttentionSpan, past: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
         """`past` has the keys and values of earlier frames. It comes back with those of `x` too."""
         frames, earlier = self.query_key_value(self.norm(x.values)), 0

@@ -5,14 +5,13 @@ from typing import Any, Literal, NamedTuple
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit.core import Layer, Padded, Seed
+from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StreamingLayer, fold
 from asrkit.core._padded import checked, within_bounds
-from asrkit.core._seed import fold
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers._attention import SelfAttention
 from asrkit.layers._basic import FeedForward, LayerNorm, dropout, residual
 from asrkit.layers._convolution import ConvolutionModule, Subsampling
-from asrkit.ops._plain_layers import Sight
+from asrkit.ops._plain_layers import AttentionSpan
 
 
 class Chunks(Configurable):
@@ -20,7 +19,11 @@ class Chunks(Configurable):
 
     class Params(Configurable.Params):
         size: int = Define(
-            8, "Encoded frames in a chunk, outside training.", at_least=1, at_most=10**6
+            8,
+            "Encoded frames in a chunk, outside training.",
+            at_least=1,
+            at_most=10**6,
+            role="search",
         )
         training_sizes: tuple[int, ...] = Define(
             (4, 8, 16, 32), "Each batch is trained with one of these.", at_least=1, at_most=10**6
@@ -40,7 +43,7 @@ class _State(NamedTuple):
     blocks: list[_Past]
 
 
-class Conformer(Layer):
+class Conformer(StreamingLayer, MemoryEstimator):
     """Subsamples features, then applies Conformer blocks."""
 
     class Params(Layer.Params):
@@ -64,7 +67,9 @@ class Conformer(Layer):
         chunks: Chunks.Params | None = Define(None, "None sees all the frames, and cannot stream.")
         dropout: float = Define(0.1, "On each module's output.", at_least=0, at_most=0.99)
         recompute: bool = Define(
-            False, "Save memory: run each block again for its gradient, and keep only its input."
+            False,
+            "Save memory: run each block again for its gradient, and keep only its input.",
+            role="runtime",
         )
 
     p: Params
@@ -96,10 +101,11 @@ class Conformer(Layer):
     def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
         return self._stages(x, None, seed)[0][-1]
 
-    def _step_frames(self) -> int | None:
+    @property
+    def step_frames(self) -> int | None:
         return self.p.chunks.size * self.p.subsampling if self.p.chunks else None
 
-    def _initial_state(self, batch: tf.Tensor | int, dtype: tf.DType = tf.float32) -> _State:
+    def initial_state(self, batch: tf.Tensor | int, dtype: tf.DType = tf.float32) -> _State:
         if not self.p.chunks:
             return _State(None, [_Past()] * len(self.blocks))
         blocks = [
@@ -108,8 +114,8 @@ class Conformer(Layer):
         ]
         return _State(self.subsampling.no_past(batch, dtype), blocks)
 
-    def _step(self, x: Padded, state: _State) -> tuple[Padded, _State]:
-        stages, state = self._stages(x, state, None)
+    def step(self, x: Padded, state: _State, seed: Seed | None = None) -> tuple[Padded, _State]:
+        stages, state = self._stages(x, state, seed)
         return stages[-1], state
 
     def _stages(
@@ -117,7 +123,7 @@ class Conformer(Layer):
     ) -> tuple[list[Padded], _State]:
         """The frames after the subsampling and after each block."""
         x = within_bounds(checked(x, "features", self.input_dim))
-        state = state or self._initial_state(tf.shape(x.values)[0], x.values.dtype)
+        state = state or self.initial_state(tf.shape(x.values)[0], x.values.dtype)
         x, last_frames = self.subsampling(x, state.subsampling)
         stages = [Padded(dropout(x.values, self.p.dropout, fold(seed, "input")), x.lengths)]
         sight, pasts = self._sight(fold(seed, "chunk")), []
@@ -127,18 +133,18 @@ class Conformer(Layer):
             pasts.append(past)
         return stages, _State(last_frames, pasts)
 
-    def _sight(self, seed: Seed | None) -> Sight:
+    def _sight(self, seed: Seed | None) -> AttentionSpan:
         chunks, reach = self.p.chunks, self.p.attention_reach
         if not chunks:
-            return Sight(reach)
+            return AttentionSpan(reach)
         size = chunks.size
         if seed:
             sizes = chunks.training_sizes
             pick = tf.random.stateless_uniform([], seed.tensor, 0, len(sizes), tf.int32)
             size = tf.gather(sizes, pick)
-        return Sight(reach, size, chunks.history)
+        return AttentionSpan(reach, size, chunks.history)
 
-    def _cost(self, frames: Any) -> Any:
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p, time = self.p, self.output_lengths(frames)
         maps = 2 * p.subsampling + p.residual_convolutions
         subsampling = maps * self.input_dim * (p.subsampling_channels or p.dim)
@@ -157,7 +163,7 @@ class _Block(tf.Module):
         self.norm = LayerNorm(p.dim)
 
     def __call__(
-        self, x: Padded, sight: Sight, past: _Past, seed: Seed | None
+        self, x: Padded, sight: AttentionSpan, past: _Past, seed: Seed | None
     ) -> tuple[tf.Tensor, _Past]:
         def apply(values: tf.Tensor) -> tuple[tf.Tensor, _Past]:
             return self._apply(values, x.lengths, sight, past, seed)
@@ -167,7 +173,7 @@ class _Block(tf.Module):
         return apply(x.values)
 
     def _apply(
-        self, x: tf.Tensor, lengths: tf.Tensor, sight: Sight, past: _Past, seed: Seed | None
+        self, x: tf.Tensor, lengths: tf.Tensor, sight: AttentionSpan, past: _Past, seed: Seed | None
     ) -> tuple[tf.Tensor, _Past]:
         rate = self.p.dropout
         keys, frames = past

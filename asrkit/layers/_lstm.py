@@ -4,9 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.core import Layer, Padded, Seed, weight
+from asrkit.core import Layer, MemoryEstimator, Padded, Seed, fold, weight
 from asrkit.core._padded import checked, within_bounds
-from asrkit.core._seed import fold
 from asrkit.hyperparams import Define
 from asrkit.layers._basic import LayerNorm, Linear, residual
 from asrkit.layers._convolution import Subsampling
@@ -19,7 +18,7 @@ def lstm_step(gates: tf.Tensor, cell: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.sigmoid(read) * tf.tanh(cell), cell
 
 
-class BiLstm(Layer):
+class BiLstm(Layer, MemoryEstimator):
     """Subsamples features four times, then applies LSTMs that read in both directions."""
 
     class Params(Layer.Params):
@@ -46,7 +45,7 @@ class BiLstm(Layer):
             x = Padded(block.norm(added), x.lengths)
         return x
 
-    def _cost(self, frames: Any) -> Any:
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p = self.p
         subsampling = 8 * self.input_dim * p.subsampling_channels
         return self.output_lengths(frames) * (subsampling + 40 * p.num_blocks * p.dim)

@@ -6,9 +6,8 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit.core import Layer, Padded, Seed, weight
+from asrkit.core import Layer, MemoryEstimator, Padded, Seed, fold, weight
 from asrkit.core._padded import checked, within_bounds
-from asrkit.core._seed import fold
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers._basic import LayerNorm, Linear, dropout
 from asrkit.layers._wav2vec2_blocks import ConformerBlock, Positions, TransformerBlock
@@ -40,12 +39,12 @@ class Wav2Vec2Layout(Configurable):
         position_groups: int = Define(16, "Of the convolution that gives positions.", at_least=1)
 
 
-class Wav2Vec2(Layer):
+class Wav2Vec2(Layer, MemoryEstimator):
     """Convolutions over the samples, then Transformer or Conformer blocks."""
 
     class Params(Layer.Params):
         layout: Wav2Vec2Layout.Params | None = Define(
-            None, "None is that of train.init_from, or else the base model's."
+            None, "None is that of train.init_from, or else the base model's.", role="inherited"
         )
         dropout: float = Define(0.1, "On each module's output.", at_least=0, at_most=0.99)
         time_mask_share: float = Define(
@@ -53,11 +52,12 @@ class Wav2Vec2(Layer):
         )
         time_mask_frames: int = Define(10, "The length of a mask.", at_least=1, at_most=10**6)
         recompute: bool = Define(
-            False, "Save memory: run each block again for its gradient, and keep only its input."
+            False,
+            "Save memory: run each block again for its gradient, and keep only its input.",
+            role="runtime",
         )
 
     p: Params
-    _inherited_keys = ("layout",)
 
     def __init__(self, p: Params, input_dim: int) -> None:
         super().__init__(p, input_dim)
@@ -98,7 +98,7 @@ class Wav2Vec2(Layer):
         ended = tf.pad(begun, [[0, 0], [span, 0]])[:, : shape[1]]
         return tf.where(tf.expand_dims(begun > ended, 2), tf.cast(self.mask, frames.dtype), frames)
 
-    def _cost(self, frames: Any) -> Any:
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p, time = self._layout, self.output_lengths(frames)
         block = 14 * p.dim + 2 * p.feed_forward_dim + 3 * p.num_heads * time
         return 3 * frames * p.channels[0] // p.strides[0] + time * p.num_blocks * block

@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from asrkit.core import Padded, Seed, weight
-from asrkit.core._seed import fold
+from asrkit.core import Padded, Seed, fold, weight
 from asrkit.layers._basic import Activation, FeedForward, LayerNorm, Linear, residual
 from asrkit.layers._convolution import ConvolutionModule
 from asrkit.ops import _fused
-from asrkit.ops._plain_layers import Sight, rotary_speeds, rotate, split_heads
+from asrkit.ops._plain_layers import AttentionSpan, rotary_speeds, rotate, split_heads
 
 if TYPE_CHECKING:
     from asrkit.layers._wav2vec2 import Wav2Vec2Layout
@@ -53,7 +52,9 @@ class _Attention(tf.Module):
             heads = rotate(split_heads(x, 1, self._num_heads)[0], self.speeds)
             turned = tf.reshape(tf.transpose(heads, [0, 2, 1, 3]), tf.shape(x))
         frames = Padded(tf.concat([self.query_key(turned), self.value(x)], -1), lengths)
-        return self.output(_fused.self_attention(frames, self._num_heads, 0, Sight(), rotary=False))
+        return self.output(
+            _fused.self_attention(frames, self._num_heads, 0, AttentionSpan(), rotary=False)
+        )
 
 
 class TransformerBlock(tf.Module):

@@ -83,7 +83,11 @@ def row_by_row(work: Callable[[Padded], tf.Tensor], x: Padded, dim: int) -> tf.T
 
 
 def self_attention(
-    x: Padded, num_heads: int, past: tf.Tensor | int, sight: plain.Sight, rotary: bool = True
+    x: Padded,
+    num_heads: int,
+    past: tf.Tensor | int,
+    sight: plain.AttentionSpan,
+    rotary: bool = True,
 ) -> tf.Tensor:
     if not _is_native(x.values):
         return plain.self_attention(x, num_heads, past, sight, rotary)

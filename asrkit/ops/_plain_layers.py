@@ -11,7 +11,7 @@ import tensorflow as tf
 from asrkit.core._padded import Padded
 
 
-class Sight(NamedTuple):
+class AttentionSpan(NamedTuple):
     """Which keys a query sees.
 
     The valid ones within `reach`, as far as the end of its own chunk, and as far as `history`
@@ -112,7 +112,7 @@ def hidden(constant: tf.Tensor, any_input: tf.Tensor) -> tf.Tensor:
 
 
 def self_attention(
-    x: Padded, num_heads: int, past: tf.Tensor | int, sight: Sight, rotary: bool = True
+    x: Padded, num_heads: int, past: tf.Tensor | int, sight: AttentionSpan, rotary: bool = True
 ) -> tf.Tensor:
     """`x` is [B, past + T, 3 dim]: queries, keys and values. Gives [B, T, dim]."""
     query, key, value = split_heads(x.zeroed(), 3, num_heads)
@@ -141,7 +141,7 @@ def attend(
     return tf.reshape(mixed, [batch, time, num_heads * head_dim]), shares
 
 
-def attention_bias(keys: Padded, past: tf.Tensor | int, sight: Sight) -> tf.Tensor:
+def attention_bias(keys: Padded, past: tf.Tensor | int, sight: AttentionSpan) -> tf.Tensor:
     """Is added to the scores, to hide some keys. The first `past` keys have no query."""
     time = tf.shape(keys.values)[1] - past
     places, queries = tf.range(-past, time), tf.expand_dims(tf.range(time), 1)

@@ -73,7 +73,7 @@ class Run:
     ) -> None:
         logdir, leads = self._logdir, cluster is None or cluster.leads
         if logdir.checkpoints.steps():
-            _overrides.refuse_changes(logdir, self._p, _overrides.FREE_ON_RESUME)
+            _overrides.refuse_changes(logdir, self._p, _overrides.free_on_resume(self._p))
         if leads and is_locked(logdir.train):  # Before it can disturb that one's cluster.
             raise refusal(logdir.train, "trainer")
         training = Training(self._p, logdir, devices, cluster, profiled)

@@ -27,7 +27,7 @@ assets = {
 }
 input = SpeechInput.Params().Instantiate(assets)
 began = time.monotonic()
-corpus = Corpus.Params().Instantiate()._index(Data(sys.argv[1]))
+corpus = Corpus.Params().Instantiate().build_index(Data(sys.argv[1]))
 loaded = time.monotonic()
 plan = BatchPlan(input._lengths(corpus, (1.0,)), input._samples(2000), 0.05, seed=1)
 planned = sum(len(plan[step].rows) for step in range(plan.steps_per_epoch))

@@ -8,19 +8,19 @@ from asrkit import UserError, registry
 from asrkit.core._recipe import RunParams
 from support.corpora import ROOT
 
-RECIPES = list(registry._built_in_recipes())
+RECIPES = list(registry.built_in_recipes())
 
 
 def test_the_listing_is_what_the_modules_register():
-    registry._import_built_in_recipes()
+    registry.import_built_in_recipes()
     shipped = {n for n, c in registry._RECIPES.items() if c.__module__.startswith("asrkit.")}
     assert set(RECIPES) == shipped
-    assert all(registry._built_in_recipes().values())
+    assert all(registry.built_in_recipes().values())
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_is_its_golden_file(name):
-    """After a deliberate change: write `get_params(name).ToText()` to the file."""
+    """After a deliberate change: run `make reference`."""
     golden = (ROOT / "tests/golden" / f"{name}.txt").read_text()
     p = registry.get_params(name)
     assert p.ToText() == golden
@@ -50,7 +50,7 @@ def test_help_and_the_listing_do_without_tensorflow(command, arguments, expected
 def user_module(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    registry._import_built_in_recipes()
+    registry.import_built_in_recipes()
     monkeypatch.setattr(registry, "_RECIPES", registry._RECIPES | {})
 
     def write(name, body):

@@ -54,7 +54,7 @@ def test_splits_go_by_name_and_lists_that_repeat_them_are_left(said, tmp_path):
         write_lines(tmp_path / f"cv/en/{name}.tsv", ["path\tsentence", *rows])
 
     def ids(data, **keys):
-        return list(Corpus.Params(**keys).Instantiate()._index(Data(str(tmp_path / data))).ids)
+        return list(Corpus.Params(**keys).Instantiate().build_index(Data(str(tmp_path / data))).ids)
 
     assert (ids("cv"), ids("cv/en", split="dev")) == (["u0", "u1"], ["u2"])
     assert len(ids("cv/en/validated.tsv")) == 4
@@ -73,7 +73,7 @@ def test_splits_may_be_folders(said, tmp_path, write):
     write(said[3:], tmp_path / "data/valid")
     for split, count in [("train", 3), ("dev", 1)]:
         dataset = Corpus.Params(split=split).Instantiate()
-        assert len(dataset._index(Data(str(tmp_path / "data")))) == count
+        assert len(dataset.build_index(Data(str(tmp_path / "data")))) == count
 
 
 def test_a_folder_for_each_label_and_namesakes_among_files(tmp_path):

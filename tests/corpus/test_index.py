@@ -12,7 +12,7 @@ from support.corpora import ROOT, age, noise, open_corpus, some_utterances, writ
 
 
 def index(p, folder):
-    return p.Instantiate()._index(Data(str(folder)))
+    return p.Instantiate().build_index(Data(str(folder)))
 
 
 @pytest.fixture

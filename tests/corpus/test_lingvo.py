@@ -81,7 +81,7 @@ def test_records_and_their_audio_give_the_same_features_in_one_batch(said, tmp_p
     records, audio = open_corpus(tmp_path), open_corpus(formats.nemo(said, tmp_path / "m"))
     pipeline = fitted(SpeechInput.Params(frontend=LingvoLogMel.Params()), records)
 
-    ((rows, batch),) = pipeline._evaluation_batches(Index.concatenate([records, audio]), never_lost)
+    ((rows, batch),) = pipeline.evaluation_batches(Index.concatenate([records, audio]), never_lost)
 
     values, lengths = (each.numpy()[np.argsort(rows)] for each in batch.features)
     np.testing.assert_array_equal(lengths[:4], lengths[4:])

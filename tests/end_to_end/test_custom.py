@@ -115,7 +115,7 @@ def test_a_script_without_spaces_is_scored_by_characters(run, cli, tmp_path):
     ],
 )
 def test_the_choices_follow_the_corpus(facts, expected):
-    texts = registry._params_for("custom.Conformer", dataclasses.replace(Facts(), **facts))._texts()
+    texts = registry.params_for("custom.Conformer", dataclasses.replace(Facts(), **facts))._texts()
     assert {key: texts[key] for key in expected} == expected
 
 

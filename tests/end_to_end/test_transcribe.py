@@ -38,7 +38,7 @@ def recognizer(logdir):
 
 @pytest.fixture(scope="module")
 def test_set():
-    corpus = SyntheticDigits.Params(split="test").Instantiate()._index(None)
+    corpus = SyntheticDigits.Params(split="test").Instantiate().build_index(None)
     return Path(corpus.paths[0]).parents[2]
 
 

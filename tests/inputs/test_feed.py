@@ -30,7 +30,7 @@ def utterances(step):
             features.values[row, : features.lengths[row]].numpy().tobytes(),
             labels.lengths[row].numpy(),
         )
-        for (features, labels), count in zip(step.batches, step.counts, strict=True)
+        for (features, labels, _), count in zip(step.batches, step.counts, strict=True)
         for row in range(count)
     ]
 
@@ -56,10 +56,12 @@ def test_static_batches_have_few_shapes_and_play_each_speed_of_each_utterance(pi
 
     steps = list(feed.steps(turn, never_lost))
 
-    shapes = [{(*f.values.shape, *labels.values.shape) for f, labels in s.batches} for s in steps]
+    shapes = [
+        {(*f.values.shape, *labels.values.shape) for f, labels, _ in s.batches} for s in steps
+    ]
     assert all(len(each) == 1 for each in shapes)
     assert 1 < len(set.union(*shapes)) <= 3
-    features, labels = feed.costliest()
+    features, labels, _ = feed.costliest_batch()
     assert (*features.values.shape, *labels.values.shape) in set.union(*shapes)
     played = [
         zip(c.rows, c.variants, strict=True) for n in turn for c in feed.layout(n).micro_batches
@@ -119,14 +121,14 @@ def test_no_micro_batch_costs_more_than_the_one_that_is_tried_first(pipeline, co
         return batch.features.values.shape[0] * batch.features.values.shape[1]
 
     seen = max(frames(b) for step in feed.steps(range(30), never_lost) for b in step.batches)
-    assert seen <= frames(feed.costliest()) <= 1.1 * seen
+    assert seen <= frames(feed.costliest_batch()) <= 1.1 * seen
 
 
 @pytest.fixture(scope="module")
 def librispeech(real_data):
     sample = open_corpus(real_data("LibriSpeech"))
     p = registry.get_params("librispeech.Conformer")
-    assets = SpeechInput._fit(p.input, sample)
+    assets = SpeechInput.fit_assets(p.input, sample)
     repeats = int(960 * 3600 / sample.seconds.sum()) + 1
     corpus = sample.take(np.tile(np.arange(len(sample)), repeats))
     return p.input, assets, corpus, p.task.Instantiate(80, 1024)

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 import tensorflow as tf
 
-from asrkit import RunError, UserError
+from asrkit import RunError, UserError, ops
 from asrkit.core import Padded
 from asrkit.corpus import Mixture, _audio
 from asrkit.corpus._dataset import Data, hold_out
@@ -47,7 +47,7 @@ def arrays(steps):
 
 def features_by_row(pipeline, corpus):
     found = {}
-    for rows, (features, _) in pipeline._evaluation_batches(corpus, never_lost):
+    for rows, (features, _, _) in pipeline.evaluation_batches(corpus, never_lost):
         found |= {row: x[:n].numpy() for row, x, n in zip(rows, *features, strict=True)}
     return [found[row] for row in range(len(corpus))]
 
@@ -106,7 +106,9 @@ def test_normalisation_takes_away_a_speakers_loudness(tmp_path, scope):
         assert np.abs(frames.std(axis=0) - 1)[:8].max() < 1e-3
     assert (features[0].mean() < -0.3) == (scope == "speaker")
     samples = soundfile.read(tmp_path / "4.wav")[0]
-    alone = pipeline._features(Padded(samples[None], [len(samples)]), [16000])
+    alone = pipeline.make_feature_extractor()(
+        ops.resample(Padded(samples[None], [len(samples)]), [16000], 16000)
+    )
     np.testing.assert_allclose(alone.values[0], features[4], atol=1e-4)
 
 
@@ -126,8 +128,8 @@ def test_ranges_and_unknown_tokens_say_which_key_left_an_utterance_out(tmp_path,
     assert list(reasons) == [1, 2, 3, 4]
     assert all(f"input.{key}" in reason for key, reason in zip(keys, reasons.values(), strict=True))
     assert f"{1 / 13:.3%} of the training set's tokens are unknown" in caplog.text
-    assert pipeline._unusable(corpus, task) == {}
-    assert pipeline._references(corpus)[5] == "a b"
+    assert pipeline.unusable_rows(corpus, task) == {}
+    assert pipeline.reference_texts(corpus)[5] == "a b"
 
 
 def test_buckets_have_inclusive_bounds_in_frames(corpus, task):
@@ -149,7 +151,7 @@ def test_buckets_have_inclusive_bounds_in_frames(corpus, task):
 def test_corpora_are_mixed_by_weight_whatever_their_size(corpus, tmp_path):
     small = formats.kaldi(formats.some_speech(tmp_path / "audio", ["x"] * 3), tmp_path / "kaldi")
     weights = {str(tmp_path / "train"): 1, str(small): 3}
-    mixture = Mixture.Params(weights=weights).Instantiate()._index(Data("unused"))
+    mixture = Mixture.Params(weights=weights).Instantiate().build_index(Data("unused"))
     train, dev = hold_out(mixture, 0.1, by_speaker=True)
     assert set(train.subsets) == set(dev.subsets) == set(weights)
     pipeline = fitted(SpeechInput.Params(batch_seconds=2), train)
@@ -161,7 +163,7 @@ def test_corpora_are_mixed_by_weight_whatever_their_size(corpus, tmp_path):
         False: 10,
     }
     with pytest.raises(UserError, match="positive numbers"):
-        Mixture.Params(weights={"a": 0}).Instantiate()._index(Data("unused"))
+        Mixture.Params(weights={"a": 0}).Instantiate().build_index(Data("unused"))
 
 
 @pytest.mark.parametrize("place", ["memory", "disk"])
@@ -195,7 +197,9 @@ def test_segments_at_any_rate_give_the_features_of_samples_in_memory(tmp_path):
     for count in (1, 2):  # The container makes Python do the reading.
         corpus = open_corpus(formats.write_json(tmp_path / "m.json", rows[:count]))
         pipeline = fitted(SpeechInput.Params(), corpus)
-        expected = pipeline._features(Padded(samples[None], [len(samples)]), [44100]).values[0]
+        expected = pipeline.make_feature_extractor()(
+            ops.resample(Padded(samples[None], [len(samples)]), [44100], 16000)
+        ).values[0]
         np.testing.assert_allclose(features_by_row(pipeline, corpus)[0], expected, atol=1e-4)
 
 

@@ -69,18 +69,18 @@ def test_training_batches_pair_each_recording_with_its_labels(tmp_path):
     corpus = open_corpus(write_subset(tmp_path / "train", utterances))
     pipeline = fitted(SpeechInput.Params(batch_seconds=4, micro_batch_seconds=2), corpus)
     for step in feed_of(pipeline, corpus).steps(range(6), never_lost):
-        for features, labels in step.batches:
+        for features, labels, _ in step.batches:
             np.testing.assert_array_equal(features.lengths, 48 + 10 * labels.lengths)
 
 
 def test_evaluation_sees_each_utterance_once_with_normalised_features(corpus):
     pipeline = fitted(SpeechInput.Params(batch_seconds=3), corpus)
     seen, frames = [], []
-    for rows, (features, labels) in pipeline._evaluation_batches(corpus, never_lost):
+    for rows, (features, labels, _) in pipeline.evaluation_batches(corpus, never_lost):
         seen += rows.tolist()
         frames.append(features.values[features.mask()])
         for row, ids, count in zip(rows, *labels, strict=True):
-            assert pipeline._text(ids[:count].numpy()) == corpus.texts[row]
+            assert pipeline.make_vocabulary().decode(ids[:count].numpy()) == corpus.texts[row]
     assert sorted(seen) == list(range(12))
     np.testing.assert_allclose(np.concatenate(frames).mean(0), 0, atol=1e-3)
     np.testing.assert_allclose(np.concatenate(frames).std(0), 1, atol=1e-3)
@@ -106,7 +106,7 @@ def test_unusable_utterances_are_named_exactly(tmp_path):
     assert list(reasons) == [1, 2, 4, 5]
     assert reasons[1] == "too short: 13 frames for 4 tokens"
     assert "input.batch_seconds is 2 s" in reasons[4]
-    assert list(pipeline._unusable(corpus, task)) == [1, 2, 5]
+    assert list(pipeline.unusable_rows(corpus, task)) == [1, 2, 5]
     strict = fitted(SpeechInput.Params(max_seconds=1), corpus)
-    assert list(strict._unusable(corpus, task)) == [1, 2, 3, 4, 5]
-    assert strict._unusable(corpus, None) == {}
+    assert list(strict.unusable_rows(corpus, task)) == [1, 2, 3, 4, 5]
+    assert strict.unusable_rows(corpus, None) == {}

@@ -3,8 +3,7 @@ import pytest
 import tensorflow as tf
 
 from asrkit import UserError, testing
-from asrkit.core import Layer, Padded, Seed
-from asrkit.core._layer import named_weights
+from asrkit.core import Layer, Padded, Seed, named_weights
 from asrkit.layers import BiLstm, Chunks, Conformer, LayerNorm, dropout
 from asrkit.ops._plain_layers import rotate
 from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead
@@ -61,11 +60,11 @@ def test_the_lstm_encoder_keeps_the_layer_contract_and_each_direction_is_keras()
 )
 def test_steps_equal_the_whole_and_their_state_is_bounded(changes, chunks_at_once):
     encoder = with_random_weights(small(**changes).Instantiate(11))
-    x, size = testing.random_padded([101], 11), encoder._step_frames() * chunks_at_once
-    state, steps = encoder._initial_state(1), []
+    x, size = testing.random_padded([101], 11), encoder.step_frames * chunks_at_once
+    state, steps = encoder.initial_state(1), []
     for first in range(0, 101, size):
         part = x.values[:, first : first + size]
-        y, state = encoder._step(Padded(part, tf.shape(part)[1:2]), state)
+        y, state = encoder.step(Padded(part, tf.shape(part)[1:2]), state)
         steps.append(y.values)
         assert state.blocks[0].attention.shape[1] <= encoder.p.chunks.history
     np.testing.assert_allclose(np.concatenate(steps, 1), encoder(x).values, atol=1e-4)

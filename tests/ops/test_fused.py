@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from asrkit.core import Padded
 from asrkit.ops import _fused, _plain_layers
 from asrkit.ops._library import kernels
-from asrkit.ops._plain_layers import Sight, Window
+from asrkit.ops._plain_layers import AttentionSpan, Window
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 all_lengths = st.lists(st.integers(0, 70), min_size=1, max_size=3).filter(any)
@@ -129,14 +129,14 @@ def test_strided_convolution(batch, more, width, stride, inputs, outputs):
 
 
 bound = st.none() | st.integers(0, 20)
-sights = st.builds(Sight, bound, st.none(), st.none()) | st.builds(
-    Sight, bound, st.integers(1, 20), bound
+sights = st.builds(AttentionSpan, bound, st.none(), st.none()) | st.builds(
+    AttentionSpan, bound, st.integers(1, 20), bound
 )
 
 
 @quick
 @given(all_lengths, st.integers(1, 3), st.integers(1, 10), st.integers(0, 9), sights, st.booleans())
-@example([300, 129], 4, 18, 0, Sight(), True)
+@example([300, 129], 4, 18, 0, AttentionSpan(), True)
 def test_self_attention(lengths, heads, half, past, sight, rotary):
     lengths = [past + each for each in lengths]
     assert_equal_forms(
@@ -151,7 +151,7 @@ def test_no_bit_depends_on_the_number_of_threads(monkeypatch):
         x = ops.convolution(Padded(x, 2 * lengths), kernel, bias, Window(2, 1, 1))
         x = ops.linear(tf.reshape(x, [3, 101, -1]), linear, scale)
         x = ops.dropout(ops.swish(ops.layer_norm(x, scale, scale)), np.int64([1, 2]), 2**30, 2.0)
-        x = ops.self_attention(Padded(x, lengths), 2, 0, Sight())
+        x = ops.self_attention(Padded(x, lengths), 2, 0, AttentionSpan())
         return ops.gated_convolution(Padded(x, lengths), depthwise, 4)
 
     tensors = randoms([3, 202, 21, 5], [3, 3, 5, 19], [19], [209, 444], [444], [1, 31, 74, 1])
@@ -169,7 +169,7 @@ def test_a_nan_is_not_hidden_from_the_trainer():
         _fused.swish(x.values),
         _fused.gelu(x.values),
         _fused.layer_norm(x.values, ones, ones),
-        _fused.self_attention(x, 1, 0, Sight()),
+        _fused.self_attention(x, 1, 0, AttentionSpan()),
         _fused.gated_convolution(x, tf.ones([1, 3, 3, 1]), 1),
         _fused.convolution(image, tf.ones([3, 3, 1, 6]), ones, Window(2, 1, 1)),
     ):

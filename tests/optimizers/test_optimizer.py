@@ -5,8 +5,7 @@ import pytest
 import tensorflow as tf
 
 from asrkit import UserError
-from asrkit.core import Metric, Padded, TrainParams
-from asrkit.core._input import Batch, Step
+from asrkit.core import Batch, Metric, Padded, Step, TrainParams
 from asrkit.core._recipe import RunParams
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.monitor._stopwatch import Stopwatch

@@ -187,13 +187,15 @@ def test_the_head_is_kept_in_another_case_and_new_for_another_alphabet(tune, tmp
 
     log = tune(folder, "train.max_steps:1", text=lambda text: text.replace("O", "Ö"))
     assert "Not loaded (the vocabulary differs): heads.ctc.output.kernel" in log
-    assert "Ö" in asrkit.load(tmp_path / "run")._input.vocabulary
+    assert "Ö" in asrkit.load(tmp_path / "run")._decoder._input.vocabulary
 
 
 def test_the_same_tokens_in_another_order_are_another_vocabulary(tune, tmp_path):
     folder = hub_models.write(tmp_path / "m")
     log = tune(folder, "train.max_steps:1;train.keep_tokens:False")
-    ours, theirs = (asrkit.load(each)._input.vocabulary for each in (tmp_path / "run", folder))
+    ours, theirs = (
+        asrkit.load(each)._decoder._input.vocabulary for each in (tmp_path / "run", folder)
+    )
     assert sorted(ours) == sorted(theirs)
     assert "Not loaded (the vocabulary differs): heads.ctc.output.kernel" in log
 

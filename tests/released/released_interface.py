@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import re
+import typing
 import zlib
 from collections.abc import Mapping
 
@@ -168,6 +169,8 @@ def describe_module(name):
 
 def describe(value):
     """A function's parameters, or a class's constructor, bases, members and keys."""
+    if typing.get_origin(value):  # A type alias.
+        return {}
     if not inspect.isclass(value):
         return {"parameters": _parameters(value)}
     found = {"bases": [base.__name__ for base in value.__mro__[1:] if _is_public(base)]}

@@ -8,9 +8,8 @@ import pytest
 import tensorflow as tf
 
 from asrkit import registry, testing
-from asrkit.core import Input, Padded
-from asrkit.core._input import Batch, Step
-from asrkit.core._layer import named_weights
+from asrkit.core import Batch, Padded, Step, named_weights
+from asrkit.core._input import batch_spec
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.train._gradients import Gradients
 from asrkit.runner.train._optimizer import Optimizer
@@ -23,7 +22,7 @@ SAMPLES = Batch(testing.random_padded([3000, 2100, 2500], 1), LABELS)
 
 
 def spec_for(bins):
-    return Input._batch_spec.fget(SimpleNamespace(feature_dim=bins))
+    return batch_spec(SimpleNamespace(feature_dim=bins, column_types=dict))
 
 
 def gradients_of(recipe, overrides, blocks=1):
@@ -33,7 +32,7 @@ def gradients_of(recipe, overrides, blocks=1):
     p.FromText(f"{depth}:{blocks};{overrides}")
     tf.random.set_seed(0)
     task = p.task.Instantiate(bins, TOKENS)
-    input = SimpleNamespace(_batch_spec=spec_for(bins))
+    input = SimpleNamespace(feature_dim=bins, column_types=dict)
     model = SimpleNamespace(task=task, weights=named_weights(task), input=input)
     return Gradients(p, model, Replicas(Devices()))
 
@@ -54,7 +53,7 @@ def hlo(gradients):
     return traced.experimental_get_compiler_ir(BATCH if bins == BINS else SAMPLES, *rest)
 
 
-@pytest.mark.parametrize("recipe", registry._built_in_recipes())
+@pytest.mark.parametrize("recipe", registry.built_in_recipes())
 def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(recipe):
     text = hlo(gradients_of(recipe, "train.xla:True;train.precision:bfloat16"))(stage="hlo")
 
@@ -78,7 +77,7 @@ NO_DROPOUT = "task.encoder.dropout:0;task.heads.transducer.dropout:0"
 
 def loss_and_gradient(overrides):
     gradients = gradients_of("librispeech.Conformer", f"{SMALL};{overrides}")
-    gradients.rehearse(BATCH)
+    gradients.dry_run(BATCH)
     values, metrics, _ = gradients.compute(Step([BATCH], [2], 0, 0), 1, loss_scale=8)
     return metrics["loss"], values.numpy()
 
@@ -116,7 +115,7 @@ def test_weight_noise_changes_the_gradient_in_its_time_and_leaves_the_weights_al
     noise = f"train.xla:{xla};train.weight_noise:0.05;train.weight_noise_after_steps:1"
     gradients = gradients_of("librispeech.Conformer", f"{SMALL};{NO_DROPOUT};{noise}")
     before = [each.numpy() for each in gradients._weights]
-    gradients.rehearse(BATCH)
+    gradients.dry_run(BATCH)
     clean, noisy, again, other = (
         gradients.compute(Step([BATCH], [2], 0, 0), step, 1).values.numpy() for step in (1, 2, 2, 3)
     )

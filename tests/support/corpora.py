@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from asrkit.core._input import Share
+from asrkit.core import HostShare, Input
 from asrkit.corpus import _detect
 from asrkit.tasks.asr import AsrTask
 
@@ -33,12 +33,14 @@ def never_lost(row, reason):
 
 
 def fitted(p, material):
-    return p.Instantiate(p.cls._fit(p, material))
+    return p.Instantiate(
+        (p.cls.fit_assets if issubclass(p.cls, Input) else p.cls._fit)(p, material)
+    )
 
 
 def feed_of(pipeline, corpus, task=None, **share):
     task = task or AsrTask.Params().FromText("encoder.num_blocks:0").Instantiate(80, 4)
-    return pipeline._feed(corpus, task, 1, Share(**share))
+    return pipeline.make_feed(corpus, task, 1, HostShare(**share))
 
 
 def age(folder):

@@ -21,7 +21,7 @@ class FaultyTask(AsrTask):
     def loss(self, features, labels, seed):
         total, weight = super().loss(features, labels, seed)["loss"]
         if seed is not None:
-            step, (first, last) = seed._key[1], self.p.bad_steps
+            step, (first, last) = seed.step, self.p.bad_steps
             # The loss stays finite, and only the worker with the step's first batch is affected.
             is_bad = (step >= first) & (step <= last) & (seed._key[0] % 2**32 == 0)
             total += tf.sqrt(total - tf.stop_gradient(total) + tf.where(is_bad, 0.0, 1.0))

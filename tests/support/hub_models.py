@@ -120,7 +120,7 @@ def logits(name, clips):
 
     source = find_source(str(name))
     model = source.model(source.params())
-    encoded = model.task.encoder(model.listener._features(clips, 16000))
+    encoded = model.task.encoder(model.audio_decoder.features_of(clips, 16000))
     values = model.task.heads["ctc"].output(encoded.values).numpy()
     columns = np.argsort(source._vocabulary[1])
     return [row[:size, columns] for row, size in zip(values, encoded.lengths, strict=True)]

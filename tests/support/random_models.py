@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from asrkit.core._layer import named_weights
+from asrkit.core import named_weights
 
 
 def with_random_weights(module, deviation=0.3):

@@ -129,7 +129,7 @@ def test_training_crops_anywhere_and_evaluation_in_the_middle(tmp_path):
         soundfile.write(tmp_path / label / "ramp.wav", np.arange(16000) / 16000, 16000, "FLOAT")
     p = SpeechInput.Params(frontend=Waveform.Params(), spec_augment=None, crop_seconds=0.5)
     input = fitted(p.Set(tokenizer=Labels.Params()), corpus := open_corpus(tmp_path))
-    ((_, middle),) = input._evaluation_batches(corpus, never_lost)
+    ((_, middle),) = input.evaluation_batches(corpus, never_lost)
     steps = feed_of(input, corpus).steps(range(30), never_lost)
     starts = np.ravel([step.batches[0].features.values[:, 0] for step in steps])
     assert (middle.features.values.shape[1], middle.features.values[0, 0, 0]) == (8000, 0.25)
@@ -138,7 +138,7 @@ def test_training_crops_anywhere_and_evaluation_in_the_middle(tmp_path):
 
 def test_fsdds_official_split(real_data):
     data = Data(str(real_data("fsdd").parent))
-    train, test = (Fsdd.Params(split=x).Instantiate()._index(data) for x in ("train", "test"))
+    train, test = (Fsdd.Params(split=x).Instantiate().build_index(data) for x in ("train", "test"))
     assert (len(train), len(test)) == (2700, 300)
     assert {id.split("_")[2] for id in test.ids} == set("01234")
     assert [id[0] for id in test.ids] == list(test.texts)

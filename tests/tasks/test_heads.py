@@ -5,8 +5,7 @@ import pytest
 import tensorflow as tf
 
 from asrkit import UserError, ops, testing
-from asrkit.core import Padded, Seed
-from asrkit.core._layer import named_weights
+from asrkit.core import Padded, Seed, named_weights
 from asrkit.layers import Conformer
 from asrkit.tasks.asr import (
     AsrTask,

@@ -31,11 +31,13 @@ def transcriber(folder, texts, tokenizer, settings="", **changes):
     encoder = Conformer.Params(dim=8, num_blocks=1, num_heads=2, chunks=Chunks.Params())
     tf.random.set_seed(0)
     task = AsrTask.Params(encoder=encoder).FromText(settings).Instantiate(8, len(input.vocabulary))
-    features = input._features(Padded(tf.constant([noise(12)], "float32"), [192000]), [16000])
+    features = (extractor := input.make_feature_extractor())(
+        Padded(tf.constant([noise(12)], "float32"), [192000])
+    )
     for head in task.heads.values():
         head.output.bias.assign([5.0 * (each == " ") for each in input.vocabulary])
         head.output.kernel.assign(8 * head.output.kernel)
-    return task._transcriber(input), features
+    return task.make_transcriber(input.make_vocabulary(), extractor, 1), features
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,7 @@ def test_a_model_that_needs_all_the_audio_says_that_it_cannot_stream(tmp_path):
     with pytest.raises(UserError, match="ConformerStreaming"):
         found.open()
     with pytest.raises(UserError, match="normalization is utterance"):
-        found._input._feature_stream(16000)
+        found._extractor.open_stream(16000)
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 44100, 11027])

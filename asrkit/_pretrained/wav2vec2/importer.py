@@ -8,9 +8,9 @@ from asrkit._base.errors import UserError
 from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.wav2vec2 import tensor_names
 from asrkit._store.source import NoVocabulary, Source, Weights
-from asrkit.core import _assets
-from asrkit.core._input import RESERVED, Assets
+from asrkit.core import Assets, _assets
 from asrkit.core._recipe import RunParams
+from asrkit.core._vocabulary import RESERVED
 
 _KINDS = ("wav2vec2", "wav2vec2-conformer")
 
@@ -70,7 +70,7 @@ class HubModel(Source):
             layout |= {"blocks": "conformer", "kernel_size": size}
         if layout.get("activation") == "silu":
             layout["activation"] = "swish"
-        registry._import_built_in_recipes()
+        registry.import_built_in_recipes()
         p = RunParams(model=self.name).FromText(
             "task:AsrTask;task.encoder:Wav2Vec2;task.encoder.layout:Wav2Vec2Layout;"
             "input:SpeechInput;input.frontend:Waveform;input.spec_augment:None;"

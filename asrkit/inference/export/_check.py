@@ -14,9 +14,11 @@ from asrkit._base.errors import RunError, UserError
 from asrkit._decoding.windowing import Recording
 from asrkit._scoring.rates import error_rates
 from asrkit._store.model import Model
+from asrkit.core import GreedyTranscriber
 from asrkit.core._graphs import compiled
+from asrkit.core._input import batch_spec
 from asrkit.core._padded import one_row
-from asrkit.core._transcriber import Transcriber
+from asrkit.core._task import prediction_of
 from asrkit.corpus import _audio, _synthetic
 from asrkit.corpus._index import Index
 from asrkit.corpus._native import Unreadable
@@ -60,7 +62,7 @@ def of_bundle(model: Model, loaded: Model, clips: Sequence[Clip]) -> str:
     for clip in _shown(clips):
         rate = model.input.sample_rate
         recording = Recording(lambda clip=clip: [clip.samples], len(clip.samples), rate)  # type: ignore[misc]
-        ours, theirs = (each.listener.transcribe(recording, True) for each in (model, loaded))
+        ours, theirs = (each.audio_decoder.transcribe(recording, True) for each in (model, loaded))
         if ours != theirs:
             raise _difference(f"for {clip.name} it gives {theirs}, and not {ours}")
     return f"It gives the checkpoint's results on {len(clips)} clips."
@@ -68,12 +70,14 @@ def of_bundle(model: Model, loaded: Model, clips: Sequence[Clip]) -> str:
 
 def of_graph(model: Model, runtime: Runtime, clips: Sequence[Clip], int8: bool) -> str:
     """The model runs its native kernels, and its own greedy search."""
-    greedy = Transcriber(model.task, model.input)
-    predict = compiled(lambda x: model.task._predict(x).scores, model.input._batch_spec.features)
+    greedy = GreedyTranscriber(model.task.decode, model.vocabulary, model.input.feature_dim)
+    predict = compiled(
+        lambda x: prediction_of(model.task, x).scores, batch_spec(model.input).features
+    )
     error = spread = 0.0
     given: list[tuple[str, str]] = []
     for clip in _shown(clips):
-        features = model.input._of_samples(one_row(tf.constant(clip.samples)))
+        features = model.extractor(one_row(tf.constant(clip.samples)))
         expected, scores = greedy.transcribe(features, False)[0].text, predict(features)
         try:
             text, exported_scores = _run(runtime, clip.samples)

@@ -70,7 +70,7 @@ def _convert(model: Model, format: str, path: Path, int8: bool) -> None:
         raise UserError(
             f"this model uses {', '.join(foreign)}, which no runtime has. It can only be a bundle."
         )
-    if not model.listener.transcriber.is_greedy:
+    if not model.audio_decoder.transcriber.is_greedy:
         _log.warning(
             "the export searches greedily, with no beam, language model or hotwords. A bundle "
             "keeps this model's own search."

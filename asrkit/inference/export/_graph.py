@@ -9,29 +9,31 @@ import tensorflow as tf
 
 from asrkit._base.errors import UserError
 from asrkit._store.model import Model
-from asrkit.core import Padded
+from asrkit.core import ExportableTask, Padded, Prediction, Stepper
 from asrkit.core._padded import one_row
-from asrkit.core._portable import Prediction, Stepper
+from asrkit.core._task import prediction_of
+from asrkit.inference._runtimes import VERSION
 from asrkit.ops._library import plain_forms
 
-VERSION = 1
 _SPACE = ord(" ")
 
 
 class Graph:
     def __init__(self, model: Model, hides_kernels: bool) -> None:
-        self._model, self._input, self._hides_kernels = model, model.input, hides_kernels
+        self._model, self._extractor, self._hides_kernels = model, model.extractor, hides_kernels
         self.variables = list(model.weights.values())
         self._about = {
             "version": VERSION,
             "sample_rate": model.input.sample_rate,
-            "window_seconds": model.listener.transcriber.window_seconds,
+            "window_seconds": model.audio_decoder.transcriber.window_seconds,
             "tokens": list(model.input.vocabulary),
         }
         self.signature = [tf.TensorSpec([None], name="samples")]
-        self._stepper = model.task._stepper() if self._can_stream() else None
+        self._stepper = None
+        if isinstance(model.task, ExportableTask) and self._can_stream():
+            self._stepper = model.task.make_stepper()
         if self._stepper:
-            length, step = self._input._framing()
+            length, step = self._extractor.framing()
             self._room = (self._stepper.chunk - 1) * step + max(length, step)
             self._shapes = [[], [self._room], *self._stepper.shapes]
             self.signature += [
@@ -43,7 +45,7 @@ class Graph:
 
     def _can_stream(self) -> bool:
         try:
-            return bool(self._input._framing())
+            return bool(self._extractor.framing())
         except UserError:
             return False
 
@@ -55,7 +57,7 @@ class Graph:
                 prediction, outputs["next_state"] = self._step(self._stepper, *inputs)
                 text = self._spelled(prediction.tokens)
             else:
-                prediction = self._model.task._predict(self._input._of_samples(one_row(*inputs)))
+                prediction = prediction_of(self._model.task, self._extractor(one_row(*inputs)))
                 text = _single_spaced(self._spelled(prediction.tokens))
         # No output is ever empty, because LiteRT's Python refuses to return one that is.
         if prediction.scores is not None:
@@ -69,9 +71,9 @@ class Graph:
         parts = tf.split(state, list(map(math.prod, self._shapes)))
         count, waiting, *old = map(tf.reshape, parts, self._shapes)
         audio = tf.concat([waiting[: tf.cast(count, tf.int32)], samples], 0)
-        total, is_last, (length, step) = tf.shape(audio)[0], last[0] > 0, self._input._framing()
+        total, is_last, (length, step) = tf.shape(audio)[0], last[0] > 0, self._extractor.framing()
         audio = tf.pad(audio, [[0, self._room]])  # So that no tensor is empty.
-        features = self._input._of_samples(Padded(tf.expand_dims(audio, 0), tf.stack([total])))
+        features = self._extractor(Padded(tf.expand_dims(audio, 0), tf.stack([total])))
         chunks = tf.maximum(total - max(length, step) + step, 0) // (step * stepper.chunk)
         ready = tf.where(is_last, features.lengths[0], chunks * stepper.chunk)
         some = Padded(features.values[:, : tf.maximum(ready, 1)], tf.stack([ready]))
@@ -84,7 +86,7 @@ class Graph:
 
     def _spelled(self, tokens: tf.Tensor) -> tf.Tensor:
         """UTF-8, with a space at each end."""
-        spellings = [each.encode() for each in self._input._spellings()]
+        spellings = self._model.vocabulary.token_bytes()
         table = np.array(spellings).view(np.uint8).reshape(len(spellings), -1).astype(np.int32)
         codes = tf.concat([[_SPACE], tf.reshape(tf.gather(table, tokens), [-1]), [_SPACE]], 0)
         return tf.boolean_mask(codes, codes > 0)

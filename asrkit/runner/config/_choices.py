@@ -9,9 +9,11 @@ from asrkit import registry
 from asrkit._base import file_io, text_files
 from asrkit._base.errors import UserError
 from asrkit._store.logdir import Logdir
+from asrkit.core import AdaptiveRecipe
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._dataset import Data
 from asrkit.corpus._facts import Facts
+from asrkit.hyperparams._params import key_texts
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._overrides import Override, overridden
 
@@ -21,7 +23,8 @@ VERSION = 1
 
 
 def chosen_keys(model: str) -> Sequence[str]:
-    return registry._find(model)._chosen_keys  # type: ignore[attr-defined]
+    recipe = registry.find_recipe(model)
+    return recipe.chosen_keys if issubclass(recipe, AdaptiveRecipe) else ()
 
 
 def measure(recipe: RunParams, overrides: Sequence[Override], data: Data) -> Facts:
@@ -34,8 +37,8 @@ def measure(recipe: RunParams, overrides: Sequence[Override], data: Data) -> Fac
 
 def fitted(recipe: RunParams, overrides: Sequence[Override], facts: Facts) -> RunParams:
     """Overrides win over the recipe's choices."""
-    p = overridden(registry._params_for(recipe.model, facts), overrides)
-    texts = p._texts()
+    p = overridden(registry.params_for(recipe.model, facts), overrides)
+    texts = key_texts(p)
     chosen = [f"  {key} : {texts[key]}" for key in chosen_keys(p.model) if key in texts]
     _log.info("For %.2f hours of speech, %s uses:\n%s", facts.hours, p.model, "\n".join(chosen))
     return p

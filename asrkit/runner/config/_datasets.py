@@ -37,11 +37,11 @@ class Datasets:
     def _test(self) -> Index:
         if self._p.test is None:
             raise NotPresent(f"{self._p.model} has no Test set", "Give its recipe a Test method.")
-        return self._p.test.Instantiate()._index(self._data)
+        return self._p.test.Instantiate().build_index(self._data)
 
     @functools.cached_property
     def all_training(self) -> Index:
-        corpus = self._p.train.data.Instantiate()._index(self._data)
+        corpus = self._p.train.data.Instantiate().build_index(self._data)
         _skipped.require_few_bad_rows(corpus, self._p.train.max_skipped)
         return corpus
 
@@ -50,7 +50,7 @@ class Datasets:
         if self._p.dev is None:
             return None
         try:
-            return self._p.dev.Instantiate()._index(self._data)
+            return self._p.dev.Instantiate().build_index(self._data)
         except NotPresent:
             return None
 

@@ -9,28 +9,7 @@ from asrkit._base.errors import UserError
 from asrkit._store.logdir import Logdir
 from asrkit.core._recipe import RunParams
 from asrkit.hyperparams import _syntax
-
-# These say how long to train, or how to fit the model to the devices, and not what it learns.
-FREE_ON_RESUME = (
-    "task.encoder.recompute",
-    "input.micro_batch_seconds",
-    "input.max_shapes",
-    "input.stall_seconds",
-    "train.xla",
-    "train.precision",
-    "train.peer_seconds",
-    "train.max_nonfinite_steps",
-    "train.max_steps",
-    "train.early_stop_steps",
-    "train.save_interval_steps",
-    "train.summary_interval_steps",
-    "train.keep_checkpoints",
-    "train.wait_seconds",
-    "train.max_skipped",
-    "input.cache",
-)
-# Nor do these change a Dev score.
-FREE_IN_SCORING = (*FREE_ON_RESUME, "input.batch_seconds", "test")
+from asrkit.hyperparams._params import keys_with_role, subtrees
 
 
 class Override(NamedTuple):
@@ -55,7 +34,7 @@ def overridden(p: RunParams, overrides: Sequence[Override]) -> RunParams:
         p.FromText(override.text, override.source)
     if p.model != model:
         raise UserError(f"the overrides are for the model {p.model}, but --model is {model}")
-    for key, node in p._nodes():
+    for key, node in subtrees(p).items():
         if inspect.isabstract(node.cls):
             raise UserError(f"{key} is a bare {node.cls.__name__}: set it to one of its subclasses")
     return p
@@ -68,7 +47,9 @@ def for_scoring(logdir: Logdir, recipe: RunParams, overrides: Sequence[Override]
     stored = logdir.params()
     p = overridden(stored, overrides).Set(model=recipe.model)
     if logdir.checkpoints.steps():
-        refuse_changes(logdir, p, [*FREE_IN_SCORING, *_search_keys(p)])
+        refuse_changes(
+            logdir, p, [*free_on_resume(p), "input.batch_seconds", "test", *_search_keys(p)]
+        )
     return p
 
 
@@ -80,12 +61,16 @@ def other_search(logdir: Logdir, recipe: RunParams, p: RunParams) -> str:
 
 
 def _search_keys(p: RunParams) -> list[str]:
-    return [f"task.{key}" for key in p.task.cls._search_keys]
+    return keys_with_role(p, "search", "file")
+
+
+def free_on_resume(p: RunParams) -> list[str]:
+    return keys_with_role(p, "runtime", "local")
 
 
 def _lines_of(keys: Sequence[str]) -> re.Pattern[str]:
     """In a diff."""
-    return re.compile(rf"[-+] ({'|'.join(map(re.escape, keys))})[ .]")
+    return re.compile(rf"[-+] ({'|'.join(map(re.escape, keys)) or '(?!)'})[ .[]")
 
 
 def refuse_changes(logdir: Logdir, p: RunParams, free: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from asrkit._base.file_io import AnyPath
 from asrkit._scoring.rates import aligned
 from asrkit._store.logdir import Logdir, Scores, read_values
 from asrkit.core._recipe import RunParams
+from asrkit.core._task import headline_of
 from asrkit.runner.monitor._charts import Series, chart
 from asrkit.runner.monitor._summaries import read_metrics
 
@@ -45,16 +46,14 @@ def write_report(p: RunParams, logdir: Logdir, newest: int) -> None:
         f"<title>{escape(p.model)}</title><style>{_STYLE}</style><h1>{escape(p.model)}</h1>",
         *_curves(p, logdir, newest, best),
         *_spectrograms(logdir),
-        *_worst_utterances(
-            logdir.dev_decoder, best, by_character=p.task.cls._headline(p.task) == "cer"
-        ),
+        *_worst_utterances(logdir.dev_decoder, best, by_character=headline_of(p.task) == "cer"),
         f"<h2>Params</h2><pre>{escape(p.ToText())}</pre></html>\n",
     ]
     file_io.write_text(logdir.report_file, "\n".join(page))
 
 
 def _curves(p: RunParams, logdir: Logdir, newest: int, best: int) -> Iterator[str]:
-    lines, headline = read_metrics(logdir.metrics_file), p.task.cls._headline(p.task)
+    lines, headline = read_metrics(logdir.metrics_file), headline_of(p.task)
 
     def trained(name: str) -> Series:
         return {line["step"]: line[name] for line in lines if name in line}

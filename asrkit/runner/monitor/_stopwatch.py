@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from asrkit._base.errors import RunError
 from asrkit._base.file_io import AnyPath
-from asrkit.core._input import Step
+from asrkit.core import Step
 
 _log = logging.getLogger(__name__)
 

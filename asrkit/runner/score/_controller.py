@@ -4,12 +4,13 @@ import logging
 
 from asrkit._store.logdir import Logdir, read_values, write_values
 from asrkit.core._recipe import RunParams
+from asrkit.core._task import headline_of
 
 _log = logging.getLogger(__name__)
 
 
 def _costs(logdir: Logdir, p: RunParams) -> dict[int, float]:
-    history = logdir.dev_decoder.history(p.task.cls._headline(p.task))
+    history = logdir.dev_decoder.history(headline_of(p.task))
     sign = -1 if p.task.cls.higher_is_better else 1
     return {step: sign * value for step, value in history.items()}
 
@@ -23,7 +24,7 @@ def best_step(logdir: Logdir, p: RunParams) -> int | None:
 
 def control(p: RunParams, logdir: Logdir) -> None:
     """Brings `best.txt` and `stop.txt` up to date with the Dev scores."""
-    headline = p.task.cls._headline(p.task)
+    headline = headline_of(p.task)
     if (step := best_step(logdir, p)) is None:
         return
     best = {"step": step, headline: read_values(logdir.dev_decoder.file(step))[headline]}

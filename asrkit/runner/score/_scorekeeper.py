@@ -10,6 +10,7 @@ from asrkit._store.checkpoints import Damaged
 from asrkit._store.logdir import Logdir, Scores, read_values, write_values
 from asrkit._store.model import Model
 from asrkit.core._recipe import RunParams
+from asrkit.core._task import headline_of
 from asrkit.corpus._dataset import NotPresent
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._jobs import ScoringJob
@@ -106,7 +107,7 @@ class Scorekeeper:
         return self._loaded_step
 
     def _describe(self, job: ScoringJob, step: int, values: Mapping[str, float]) -> str:
-        headline, style = self._p.task.cls._headline(self._p.task), ".2%"
+        headline, style = headline_of(self._p.task), ".2%"
         if job.kind == "evaler":
             headline, style = "loss", ".4g"
         label = headline.upper() if len(headline) <= 3 else headline  # An acronym, like WER.

@@ -46,7 +46,7 @@ class Scorer(abc.ABC):
 
 class Evaler(Scorer):
     def _screen(self) -> tuple[Mapping[int, str], str]:
-        reasons = self._model.input._unusable(self._corpus, self._model.task)
+        reasons = self._model.input.unusable_rows(self._corpus, self._model.task)
         return reasons, "are left out of the loss"
 
     def _measure(self, step: int) -> dict[str, float]:
@@ -55,12 +55,12 @@ class Evaler(Scorer):
 
 class Decoder(Scorer):
     def _screen(self) -> tuple[Mapping[int, str], str]:
-        reasons = self._model.input._unusable(self._corpus, None)
+        reasons = self._model.input.unusable_rows(self._corpus, None)
         return reasons, "are scored as empty transcripts"
 
     def _measure(self, step: int) -> dict[str, float]:
-        task, references = self._model.task, self._model.input._references(self._corpus)
-        found = self._model.listener.transcribe_corpus(
+        task, references = self._model.task, self._model.input.reference_texts(self._corpus)
+        found = self._model.audio_decoder.transcribe_corpus(
             self._corpus, self._unusable, self._lose, False
         )
         hypotheses = [found[row].text if row in found else "" for row in range(len(references))]

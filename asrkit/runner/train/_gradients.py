@@ -13,9 +13,9 @@ import tensorflow as tf
 from asrkit._base import shutdown
 from asrkit._base.errors import RunError, UserError
 from asrkit._store.model import Model, added_up
-from asrkit.core import Metric, Seed
+from asrkit.core import Batch, Metric, Seed, Step
 from asrkit.core._graphs import compiled
-from asrkit.core._input import Batch, Step
+from asrkit.core._input import batch_spec
 from asrkit.core._recipe import RunParams
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.train import _freezing
@@ -56,7 +56,7 @@ class Gradients:
             self.backward = tf.function(self._backward, autograph=False, jit_compile=True)
         scalar, counts = tf.TensorSpec([]), tf.TensorSpec([replicas.devices], tf.int32)
         keys = tf.TensorSpec([replicas.devices, 2], tf.int64)
-        batches = [model.input._batch_spec] * replicas.devices
+        batches = [batch_spec(model.input)] * replicas.devices
         self._rounds = {}  # Early steps have a graph of their own, which stops at frozen weights.
         for is_early in (False, True):
             work = functools.partial(self._on_each_replica, is_early)
@@ -65,7 +65,7 @@ class Gradients:
                 self._rounds[is_early] = tf.function(work, autograph=False)
         self._collect = compiled(lambda scale: self._strategy.run(self._reduce, (scale,)), scalar)
 
-    def rehearse(self, batch: Batch) -> None:
+    def dry_run(self, batch: Batch) -> None:
         """Comes first, on every host. It changes nothing, but shows that this batch fits."""
         # Said beforehand, because a system that runs out of memory may just kill the process.
         _log.info("Trying the costliest batch: %s. If memory runs out, %s", *self._advice(batch))
@@ -144,7 +144,7 @@ class Gradients:
         with self._noisy_weights(key):
             with tf.GradientTape() as tape:
                 each_row = self._task.loss(
-                    batch.features._replace(values=values), batch.labels, Seed(key)
+                    batch.features._replace(values=values), batch.labels_with_columns(), Seed(key)
                 )
                 metrics = added_up(each_row, count)
                 scaled = metrics["loss"].total * loss_scale

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from asrkit._store.model import Model
-from asrkit.core import Metric
-from asrkit.core._input import Feed, Lost, Step
+from asrkit.core import Feed, Metric, Step
+from asrkit.core._input import OnLost
 from asrkit.core._recipe import RunParams
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.monitor._stopwatch import Stopwatch, Timing
@@ -72,7 +72,7 @@ class SyncLearner(Learner):
         p: RunParams,
         model: Model,
         feed: Feed,
-        lost: Lost,
+        lost: OnLost,
         replicas: Replicas,
         watch: Stopwatch,
     ) -> None:
@@ -84,7 +84,7 @@ class SyncLearner(Learner):
         self._update = tf.function(lambda *x: strategy.run(optimizer.update, x), autograph=False)
 
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome, None, None]:
-        self._gradients.rehearse(self._feed.costliest())
+        self._gradients.dry_run(self._feed.costliest_batch())
         with contextlib.closing(self._feed.steps(numbers, self._lost)) as steps:
             for number in range(numbers.start + 1, numbers.stop + 1):
                 with self._watch.step(number, steps) as step:

@@ -116,7 +116,7 @@ class Shards:
             shard.session.run(shard.update, dict(zip(shard.inputs, values, strict=True)))
 
 
-class Board:
+class ControlChannel:
     """What the first server and the workers tell each other."""
 
     def __init__(self, address: str, p: TrainParams, workers: int) -> None:
@@ -184,7 +184,7 @@ class ServerLearner(Learner):
         p: TrainParams,
         weights: Mapping[str, tf.Variable],
         addresses: Sequence[str],
-        board: Board,
+        board: ControlChannel,
         fingerprint: Mapping[str, int],
     ) -> None:
         self._p, self._board, self._fingerprint = p, board, fingerprint

@@ -10,7 +10,8 @@ import tensorflow as tf
 from asrkit._base.errors import RunError, UserError
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
-from asrkit.core._input import Feed, Lost, Share
+from asrkit.core import Feed, HostShare
+from asrkit.core._input import OnLost
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
 from asrkit.runner.cluster._devices import Devices, Replicas
@@ -24,7 +25,7 @@ from asrkit.runner.train._learner import Outcome, Skips, SyncLearner
 from asrkit.runner.train._loop import Trainer
 from asrkit.runner.train._parameter_servers import (
     LINGER_SECONDS,
-    Board,
+    ControlChannel,
     ServerLearner,
     Shards,
     serve,
@@ -70,7 +71,7 @@ class Training:
                 stack.enter_context(Peers(cluster, p.peer_seconds).watched())
             elif cluster and not self._was_finished:
                 stack.enter_context(Peers(cluster, p.peer_seconds).watched(self._is_finished))
-                self._board = Board(cluster.servers[0], p, len(cluster.workers))
+                self._board = ControlChannel(cluster.servers[0], p, len(cluster.workers))
                 if cluster.role == "worker":
                     stack.enter_context(self._board.heartbeat())
             yield
@@ -116,7 +117,7 @@ class Training:
                 _require_same(own, dict(zip(own, theirs, strict=True)), f"worker {host}")
         with replicas.strategy.scope():
             model = _set_up.first_model(p, logdir, step)
-        share = Share(replicas.host, replicas.hosts, replicas.devices, self._xla)
+        share = HostShare(replicas.host, replicas.hosts, replicas.devices, self._xla)
         feed, lost = self._feed(model, corpus, share)
         if replicas.host == 0 and not step:
             _set_up.describe(p, logdir, model, feed)
@@ -130,7 +131,7 @@ class Training:
         step = _set_up.prepare(p, logdir, corpus)
         self._check_profiled(step)
         model = _set_up.first_model(p, logdir, step)
-        feed, _ = self._feed(model, corpus, Share())
+        feed, _ = self._feed(model, corpus, HostShare())
         if not step:
             _set_up.describe(p, logdir, model, feed)
         fingerprint = _set_up.fingerprint(p, logdir, corpus)
@@ -159,10 +160,12 @@ class Training:
         _require_same(_set_up.fingerprint(p, logdir, corpus), notice["fingerprint"], "ps 0")
         with replicas.strategy.scope():
             model = Model.of(p, logdir.assets(), logdir.control)
-        feed, lost = self._feed(model, corpus, Share(devices=replicas.devices, static=self._xla))
+        feed, lost = self._feed(
+            model, corpus, HostShare(devices=replicas.devices, static=self._xla)
+        )
         shards, skips = Shards(cluster.servers, p.train, model.weights), Skips()
         gradients = Gradients(p, model, replicas)
-        gradients.rehearse(feed.costliest())
+        gradients.dry_run(feed.costliest_batch())
 
         @tf.function(autograph=False)
         def assign(values: Mapping[str, tf.Tensor]) -> None:
@@ -193,9 +196,9 @@ class Training:
                     after_checkpoint()
                     look_at = time.monotonic() + 1
 
-    def _feed(self, model: Model, corpus: Index, share: Share) -> tuple[Feed, Lost]:
+    def _feed(self, model: Model, corpus: Index, share: HostShare) -> tuple[Feed, OnLost]:
         """The leader lists the unusable utterances. The others list those that they lose."""
-        feed = model.input._feed(corpus, model.task, self._p.train.seed, share)
+        feed = model.input.make_feed(corpus, model.task, self._p.train.seed, share)
         _skipped.require_some(corpus, feed.unusable, "for training")
         reasons, name = feed.unusable, "skipped.txt"
         if self._cluster and not self._cluster.leads:

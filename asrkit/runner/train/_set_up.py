@@ -11,7 +11,7 @@ from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit._store.logdir import Logdir, record_digest
 from asrkit._store.model import Model, count_parameters, model_analysis
-from asrkit.core._input import Assets, Feed
+from asrkit.core import Assets, Feed
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
 from asrkit.optimizers import _muon
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 def fit_assets(p: RunParams, corpus: Index) -> Assets:
     corpus = corpus.take(corpus.rows_except(corpus.known_problems()))
-    return {**p.input.cls._fit(p.input, corpus), **kept_tokens(p, corpus)}
+    return {**p.input.cls.fit_assets(p.input, corpus), **kept_tokens(p, corpus)}
 
 
 def prepare(p: RunParams, logdir: Logdir, corpus: Index) -> int:
@@ -72,13 +72,13 @@ def first_model(p: RunParams, logdir: Logdir, step: int) -> Model:
 
 def describe(p: RunParams, logdir: Logdir, model: Model, feed: Feed) -> None:
     """Writes what people and the report read about a new run."""
-    model.task._transcriber(model.input)  # So that a fault in the search shows before any training.
+    _ = model.audio_decoder  # So that a fault in the search shows before any training.
     file_io.write_text(logdir.control / "model_analysis.txt", model_analysis(model.weights))
     parameters, tokens = count_parameters(model.weights), len(model.input.vocabulary)
     _log.info("%s: %s parameters, %d tokens", p.model, f"{parameters:,}", tokens)
     if frozen := parameters - count_parameters(_freezing.trained(p.train, model.weights)):
         _log.info("%s of them are frozen", f"{frozen:,}")
-    for name, features in feed.example().items():  # They have mean 0 and deviation 1.
+    for name, features in feed.example_features().items():  # They have mean 0 and deviation 1.
         shades = np.clip(128 - 48 * features.T[::-1, :, np.newaxis], 0, 255).astype(np.uint8)
         with file_io.writing(logdir.example_file(name)) as file:
             file.write(tf.io.encode_png(shades).numpy())

@@ -9,10 +9,11 @@ from asrkit._pretrained.find import find_source
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
 from asrkit._store.source import NoVocabulary, Source
-from asrkit.core import Input
-from asrkit.core._input import RESERVED, Assets
+from asrkit.core import Assets, Input
 from asrkit.core._recipe import RunParams
+from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus._index import Index
+from asrkit.hyperparams._params import key_texts, keys_with_role
 from asrkit.runner.config._overrides import Override
 
 _log = logging.getLogger(__name__)
@@ -23,12 +24,7 @@ def inherited(recipe: RunParams, overrides: Sequence[Override], logdir: Logdir |
     p, text = recipe.Copy(), ""
     for each in overrides:
         p.FromText(each.only(r"train\.init_from$").text, each.source)
-    keys = [
-        f"{path}.{name}"
-        for path, node in p._nodes()
-        for name in getattr(node.cls, "_inherited_keys", ())
-        if node.Get(name) is None
-    ]
+    keys = [key for key in keys_with_role(p, "inherited") if p.Get(key) is None]
     if keys and p.train.init_from is not None:
         if logdir and logdir.checkpoints.steps():
             theirs = logdir.params()
@@ -36,7 +32,7 @@ def inherited(recipe: RunParams, overrides: Sequence[Override], logdir: Logdir |
             with _opened(p.train.init_from) as source:
                 theirs = source.params()
         prefixes = tuple(f"{key}." for key in keys)
-        lines = theirs._texts().items()
+        lines = key_texts(theirs).items()
         text = "".join(f"{k} : {v}\n" for k, v in lines if f"{k}.".startswith(prefixes))
     return Override("train.init_from", text)
 
@@ -46,7 +42,7 @@ def kept_tokens(p: RunParams, corpus: Index) -> Assets:
         return {}
     with _opened(p.train.init_from) as source:
         theirs = _input_of(source)
-    kept = theirs._tokens_for(p.input, corpus) if theirs else {}
+    kept = theirs.token_assets_for(p.input, corpus) if theirs else {}
     if theirs and not kept:
         _log.info("The tokens of %s do not fit the training set, which gets its own", source.name)
     return kept
@@ -69,9 +65,9 @@ def warm_start(p: RunParams, model: Model, origin: str) -> None:
                 del reasons[name]
         if len(reasons) == len(model.weights):
             raise UserError(f"no weight in {origin} fits this model")
-        stored = source.params()._texts()
+        stored = key_texts(source.params())
     _report(source.name, list(model.weights), reasons, unused)
-    for key, text in p._texts().items():
+    for key, text in key_texts(p).items():
         if key.startswith("input.frontend") and stored.get(key, text) != text:
             _log.warning("%s is %s, but those weights were trained with %s", key, text, stored[key])
 

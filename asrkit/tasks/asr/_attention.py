@@ -7,19 +7,19 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit.core import Padded, Seed
+from asrkit.core import MemoryEstimator, Padded, Seed
 from asrkit.core._graphs import of_any_size
 from asrkit.hyperparams import Define
 from asrkit.tasks.asr._head import BLANK, Head, log_softmax
 
 
-class Written(NamedTuple):
+class DecoderOutput(NamedTuple):
     logits: tf.Tensor  # [B, U, V], for the token after each.
     shares: tf.Tensor  # [B, U, T]: where it attended.
     state: Any
 
 
-class AttentionHead(Head):
+class AttentionHead(Head, MemoryEstimator):
     """Writes at most one token for each frame, which bounds its searches."""
 
     class Params(Head.Params):
@@ -34,10 +34,14 @@ class AttentionHead(Head):
         """A memory of the frames, and a state. Each is tensors whose first axis is the batch."""
 
     @abc.abstractmethod
-    def _write(self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None) -> Written:
+    def _write(
+        self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None
+    ) -> DecoderOutput:
         """Reads tokens [B, U] on from `state`. A memory of one row serves all rows."""
 
-    def _forced(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tuple[Padded, Written]:
+    def _forced(
+        self, encoded: Padded, labels: Padded, seed: Seed | None
+    ) -> tuple[Padded, DecoderOutput]:
         """The log probabilities of the labels and of the end, [B, U + 1]."""
         ids = labels.zeroed()
         written = self._write(*self._start(encoded), tf.pad(ids, [[0, 0], [1, 0]]), seed)

@@ -5,8 +5,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit import ops
-from asrkit.core import Padded, Seed
-from asrkit.core._portable import Prediction
+from asrkit.core import Padded, Prediction, Seed
 from asrkit.ops._search import CtcSearch, align_ctc
 from asrkit.tasks.asr._head import (
     BLANK,

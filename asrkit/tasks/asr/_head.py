@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit.core import Padded, Seed
-from asrkit.core._portable import Prediction
+from asrkit.core import Padded, Prediction, Seed
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers import Linear
 from asrkit.ops._found import Result
@@ -40,10 +39,6 @@ class Head(Configurable, tf.Module):
     def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
         """The fewest encoded frames that can carry each utterance's labels."""
         return np.ones(int(labels.nrows()), np.int64)
-
-    def _cost(self, frames: Any, tokens: Any) -> Any:
-        """As `Layer._cost`, for this many encoded frames and labels."""
-        return 2 * frames * self._vocab_size
 
 
 class NativeSearches(NamedTuple):

@@ -4,12 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.core import Padded, Seed, weight
-from asrkit.core._seed import fold
+from asrkit.core import Padded, Seed, fold, weight
 from asrkit.hyperparams import Define
 from asrkit.layers import Linear, dropout
 from asrkit.layers._lstm import lstm_step
-from asrkit.tasks.asr._attention import AttentionHead, Written, never_empty
+from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput, never_empty
 
 
 class LstmHead(AttentionHead):
@@ -43,7 +42,9 @@ class LstmHead(AttentionHead):
         state = ([(zeros, zeros)] * len(self.gates), tf.zeros_like(frames[:, 0]), shares)
         return (frames, self.key(frames), bias), state
 
-    def _write(self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None) -> Written:
+    def _write(
+        self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None
+    ) -> DecoderOutput:
         frames, keys, bias = memory
         location, score = (tf.cast(each, frames.dtype) for each in (self.location, self.score))
 
@@ -68,13 +69,13 @@ class LstmHead(AttentionHead):
         states = tf.scan(step, dropout(embedded, self.p.dropout, fold(seed, "input")), state)
         lstms, contexts, shares = states
         x = dropout(tf.concat([lstms[-1][0], contexts], 2), self.p.dropout, fold(seed, "output"))
-        return Written(
+        return DecoderOutput(
             tf.transpose(self.output(x), [1, 0, 2]),
             tf.transpose(shares, [1, 0, 2]),
             tf.nest.map_structure(lambda each: each[-1], states),
         )
 
-    def _cost(self, frames: Any, tokens: Any) -> Any:
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p = self.p
         per_token = 3 * frames * p.attention_dim + 20 * p.num_layers * p.dim + 3 * self._vocab_size
         return (tokens + 1) * per_token

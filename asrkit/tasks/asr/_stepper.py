@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from asrkit.core import Padded
-from asrkit.core._portable import Prediction, Stepper
+from asrkit.core import Padded, Prediction, Stepper
+from asrkit.core._layer import step_frames_of
 from asrkit.layers import Conformer
 from asrkit.tasks.asr._head import FrameHead
 
@@ -14,7 +14,7 @@ class ConformerStepper(Stepper):
     def __init__(self, encoder: Conformer, head: FrameHead) -> None:
         assert encoder.p.chunks
         self._encoder, self._head, self._history = encoder, head, encoder.p.chunks.history
-        self._initial, self.chunk = encoder._initial_state(1), encoder._step_frames() or 1
+        self._initial, self.chunk = encoder.initial_state(1), step_frames_of(encoder) or 1
         shapes = [each.shape.as_list() for each in tf.nest.flatten(self._initial)]
         keys = [id(block.attention) for block in self._initial.blocks]
         self._growing = [id(each) in keys for each in tf.nest.flatten(self._initial)]
@@ -26,7 +26,7 @@ class ConformerStepper(Stepper):
         count, context = (tf.cast(each, tf.int32) for each in state[:2])
         pairs = zip(state[2:], self._growing, strict=True)
         pasts = [past[:, :count] if grows else past for past, grows in pairs]
-        encoded, new = self._encoder._step(features, tf.nest.pack_sequence_as(self._initial, pasts))
+        encoded, new = self._encoder.step(features, tf.nest.pack_sequence_as(self._initial, pasts))
         prediction, context = self._head._greedily(encoded, context)
         count = tf.minimum(count + encoded.lengths[0], self._history)
         pairs = zip(tf.nest.flatten(new), self._growing, strict=True)

@@ -7,10 +7,10 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._text.transcripts import Transcript
-from asrkit.core import Input, Layer
+from asrkit.core import FeatureExtractor, OpenTranscript, StreamingLayer, Vocabulary
 from asrkit.core._graphs import compiled, of_any_size
+from asrkit.core._layer import step_frames_of
 from asrkit.core._padded import one_row
-from asrkit.core._transcriber import OpenTranscript
 from asrkit.ops._found import ids_of
 from asrkit.ops._search import FrameSearch
 from asrkit.tasks.asr._head import FrameHead
@@ -22,24 +22,30 @@ _MOST_FRAMES = 512  # In one step, when more than a chunk has come.
 class ChunkEncoder:
     """Has no state, so all of a model's streams share its graph."""
 
-    def __init__(self, encoder: Layer, head: FrameHead) -> None:
+    def __init__(self, encoder: StreamingLayer, head: FrameHead) -> None:
         def step(features: tf.Tensor, state: object) -> tuple[tf.Tensor, object]:
-            encoded, state = encoder._step(one_row(features), state)
+            encoded, state = encoder.step(one_row(features), state)
             return head._frames(encoded.values)[0], state
 
-        self.chunk = encoder._step_frames() or 1
-        self.initial_state = encoder._initial_state(1)
+        self.chunk = step_frames_of(encoder) or 1
+        self.initial_state = encoder.initial_state(1)
         features = tf.TensorSpec([None, encoder.input_dim])
         self.step = compiled(step, features, of_any_size(self.initial_state))
 
 
 class StreamingTranscript(OpenTranscript):
     def __init__(
-        self, encoder: ChunkEncoder, search: FrameSearch, input: Input, timer: WordTimer
+        self,
+        encoder: ChunkEncoder,
+        search: FrameSearch,
+        vocabulary: Vocabulary,
+        extractor: FeatureExtractor,
+        timer: WordTimer,
     ) -> None:
-        self._encoder, self._search, self._input, self._timer = encoder, search, input, timer
-        self._spellings, self._state = input._spellings(), encoder.initial_state
-        self._waiting = np.zeros([0, input.feature_dim], np.float32)
+        self._encoder, self._search, self._timer = encoder, search, timer
+        self._vocabulary, self._extractor = vocabulary, extractor
+        self._spellings, self._state = vocabulary.spellings(), encoder.initial_state
+        self._waiting = np.zeros([0, extractor.feature_dim], np.float32)
         self._loudness = array.array("f")
         self._settled_tokens, self._ends_in_space = 0, False
         self.settled = self.pending = ""
@@ -53,13 +59,13 @@ class StreamingTranscript(OpenTranscript):
         self._advance(len(self._waiting))
         tokens, score = best = self._search.results()[0]
         words = self._timer.words(tokens, np.frombuffer(self._loudness, np.float32))
-        return Transcript(self._input._text(ids_of(best)), words, score)
+        return Transcript(self._vocabulary.decode(ids_of(best)), words, score)
 
     def _advance(self, count: int) -> None:
         if not count:
             return
         ready, self._waiting = self._waiting[:count], self._waiting[count:]
-        self._loudness.extend(self._input._loudness(ready).tolist())
+        self._loudness.extend(self._extractor.loudness(ready).tolist())
         stride = max(_MOST_FRAMES // self._encoder.chunk, 1) * self._encoder.chunk
         for first in range(0, count, stride):
             frames, self._state = self._encoder.step(ready[first : first + stride], self._state)

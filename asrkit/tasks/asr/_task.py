@@ -9,9 +9,21 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError, suggest
 from asrkit._scoring.rates import error_rates
-from asrkit.core import Input, Layer, Metric, Padded, Seed, Task
-from asrkit.core._portable import Prediction, Stepper
-from asrkit.core._seed import fold
+from asrkit.core import (
+    ExportableTask,
+    FeatureExtractor,
+    Layer,
+    MemoryEstimator,
+    Metric,
+    Padded,
+    Prediction,
+    Seed,
+    Stepper,
+    TranscribingTask,
+    Vocabulary,
+    fold,
+    memory_of,
+)
 from asrkit.hyperparams import Define
 from asrkit.layers import Conformer
 from asrkit.tasks.asr._consistency import Consistency, twice
@@ -22,14 +34,18 @@ from asrkit.tasks.asr._stepper import ConformerStepper
 from asrkit.tasks.asr._transcriber import AsrTranscriber
 
 
-class AsrTask(Task):
+class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
     """Speech to text. The loss is in nats per token."""
 
-    class Params(Task.Params):
+    class Params(TranscribingTask.Params):
         encoder: Layer.Params = Define(Conformer.Params(), "From features to frames.")
         heads: dict[str, Head.Params] = Define({"ctc": CtcHead.Params()}, "Trained together.")
-        decode_with: str | None = Define(None, "A head's name. None means the heaviest.")
-        search: Search.Params = Define(Search.Params(), "How that head finds its words.")
+        decode_with: str | None = Define(
+            None, "A head's name. None means the heaviest.", role="search"
+        )
+        search: Search.Params = Define(
+            Search.Params(), "How that head finds its words.", role="search"
+        )
         intermediate_blocks: tuple[int, ...] = Define(
             (), "The CTC head also trains on the frames after this many blocks.", at_least=1
         )
@@ -42,8 +58,6 @@ class AsrTask(Task):
     p: Params
     headline = "wer"
     vocabulary_weights = ("heads.",)
-    _search_keys = ("search", "decode_with", "encoder.chunks.size")
-    _file_keys = ("search.lm", "search.hotwords")
 
     def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
         super().__init__(p, input_dim, vocab_size)
@@ -74,11 +88,13 @@ class AsrTask(Task):
             )
 
     @classmethod
-    def _headline(cls, p: Params) -> str:
+    def headline_for(cls, p: Params) -> str:
         return p.metric
 
     @classmethod
-    def _set_search(cls, p: Params, options: Mapping[str, Any], frame_seconds: float) -> None:
+    def apply_search_options(
+        cls, p: Params, options: Mapping[str, Any], frame_seconds: float
+    ) -> None:
         for name, value in options.items():
             if name != "chunk_ms":
                 p.Set(**{name if name == "decode_with" else f"search.{name}": value})
@@ -91,8 +107,10 @@ class AsrTask(Task):
                 raise UserError(f"chunk_ms must be a multiple of {frame_ms:g}, but is {value!r}")
             p.encoder.chunks.size = size
 
-    def _transcriber(self, input: Input) -> AsrTranscriber:
-        return AsrTranscriber(self, input)
+    def make_transcriber(
+        self, vocabulary: Vocabulary, extractor: FeatureExtractor, longest_seconds: float
+    ) -> AsrTranscriber:
+        return AsrTranscriber(self, vocabulary, extractor, longest_seconds)
 
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
         # An empty transcript counts as one token, so that the weight is never zero.
@@ -134,11 +152,11 @@ class AsrTask(Task):
     def decode(self, features: Padded) -> Padded:
         return self.heads[self._decode_with].decode(self.encoder(features))
 
-    def _predict(self, features: Padded) -> Prediction:
+    def predict_for_export(self, features: Padded) -> Prediction:
         head = self._exported_head()
         return head._greedily(self.encoder(features), tf.fill([head._context], BLANK))[0]
 
-    def _stepper(self) -> Stepper | None:
+    def make_stepper(self) -> Stepper | None:
         if isinstance(self.encoder, Conformer) and self.encoder.p.chunks:
             return ConformerStepper(self.encoder, self._exported_head())
         return None
@@ -156,7 +174,11 @@ class AsrTask(Task):
         needed = np.max([head.min_frames(labels) for head in self.heads.values()], axis=0)
         return self.encoder.output_lengths(frames) >= needed
 
-    def _cost(self, frames: Any, tokens: Any) -> Any:
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         encoded = self.encoder.output_lengths(frames)
-        heads = sum(head._cost(encoded, tokens) for head in self.heads.values())
-        return (self.encoder._cost(frames) + heads) * (2 if self._consistency else 1)
+        heads = sum(
+            memory_of(head, encoded, tokens, 2 * head._vocab_size) for head in self.heads.values()
+        )
+        return (memory_of(self.encoder, frames, tokens, self.encoder.output_dim) + heads) * (
+            2 if self._consistency else 1
+        )

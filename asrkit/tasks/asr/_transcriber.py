@@ -12,9 +12,18 @@ from asrkit._base.errors import RunError, UserError
 from asrkit._base.parallel import in_parallel
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import clean, part_words
-from asrkit.core import Input, Padded
+from asrkit.core import (
+    FeatureExtractor,
+    GreedyTranscriber,
+    OpenTranscript,
+    Padded,
+    StreamingLayer,
+    Transcriber,
+    Vocabulary,
+)
+from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
-from asrkit.core._transcriber import OpenTranscript, Transcriber
+from asrkit.core._layer import step_frames_of
 from asrkit.ops._found import Result, ids_of
 from asrkit.ops._search import align_ctc
 from asrkit.tasks.asr._attention import AttentionHead
@@ -41,11 +50,18 @@ class _Utterance(NamedTuple):
 
 
 class AsrTranscriber(Transcriber):
-    def __init__(self, task: "AsrTask", input: Input) -> None:
-        super().__init__(task, input)
+    def __init__(
+        self,
+        task: "AsrTask",
+        vocabulary: Vocabulary,
+        extractor: FeatureExtractor,
+        longest_seconds: float,
+    ) -> None:
+        self._vocabulary, self._extractor = vocabulary, extractor
+        self._greedy = GreedyTranscriber(task.decode, vocabulary, extractor.feature_dim)
         self._encoder, head = task.encoder, task.heads[task._decode_with]
         attends = isinstance(head, AttentionHead)
-        self._search: Search = task.p.search.Instantiate(input, attends)
+        self._search: Search = task.p.search.Instantiate(vocabulary, attends)
         self._ctc: Any = task.heads.get(task._ctc)
         self._frame_head: Any = self._ctc if attends else head
         self._attention = None
@@ -60,14 +76,14 @@ class AsrTranscriber(Transcriber):
             raise UserError("rescore needs a CTC head, and an attention head to decode with")
 
         # A model does best on the lengths that it knows. One that streams knows no lengths.
-        streams = self._encoder._step_frames() and not attends
-        usual = self.window_seconds if streams else min(max(input._longest_seconds, 4), 20)
+        streams = step_frames_of(self._encoder) and not attends
+        usual = self.window_seconds if streams else min(max(longest_seconds, 4), 20)
         self.window_seconds = self._search.p.window_seconds or usual
         self.expects_utterances = not (streams or head is self._ctc)  # They know the words before.
 
         many = 2**10 * 3**4 * 5**2
         stride = many / int(self._encoder.output_lengths(np.array(many)))
-        frame_seconds = input._frame_seconds(input.p)
+        frame_seconds = extractor.frame_seconds
         self._timer = WordTimer(self._search._spellings, frame_seconds, stride)
         self._horizon = round(_HORIZON_SECONDS / (stride * frame_seconds))
         if self._search.p.nbest > 1 or self._search.p.rescore:
@@ -75,7 +91,7 @@ class AsrTranscriber(Transcriber):
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
         if self.is_greedy and not (with_words and self.gives_words):
-            return super().transcribe(features, with_words)
+            return self._greedy.transcribe(features, with_words)
 
         def transcript(_: int, each: _Utterance, searches: NativeSearches) -> Transcript:
             results = self._distinct(self._results(each, searches))
@@ -84,7 +100,7 @@ class AsrTranscriber(Transcriber):
                     self._align(each, searches, ids_of(result)) or result for result in results
                 )
                 results = [(new[0], old[1]) for new, old in zip(timed, results, strict=True)]
-            return self._transcript(results, self._input._loudness(each.features), with_words)
+            return self._transcript(results, self._extractor.loudness(each.features), with_words)
 
         return self._for_each(features, transcript)
 
@@ -92,10 +108,10 @@ class AsrTranscriber(Transcriber):
         self.require_words()
 
         def transcript(row: int, each: _Utterance, searches: NativeSearches) -> Transcript | None:
-            text = self._input._as_written(given := clean(texts[row]))
-            if not (found := self._align(each, searches, self._input._ids(text))):
+            text = self._vocabulary.normalize(given := clean(texts[row]))
+            if not (found := self._align(each, searches, self._vocabulary.encode(text))):
                 return None
-            words = self._timer.words(found[0], self._input._loudness(each.features))
+            words = self._timer.words(found[0], self._extractor.loudness(each.features))
             # As they were given, where they pair up: not with <unk>, or without their punctuation.
             for names in (part_words(version).split() for version in (text, given)):
                 if len(names) == len(words):
@@ -106,7 +122,7 @@ class AsrTranscriber(Transcriber):
         return self._for_each(features, transcript)
 
     def open(self) -> OpenTranscript:
-        if not self._encoder._step_frames():
+        if not step_frames_of(self._encoder):
             raise UserError(
                 "this model cannot stream: its encoder looks at the whole utterance. Train with "
                 "task.encoder.chunks:Chunks, as the ConformerStreaming recipes do."
@@ -118,7 +134,9 @@ class AsrTranscriber(Transcriber):
         with _finite():
             searches = self._frame_head._searches()
         search = searches.start(self._search._fusion, self._search._beam_size, self._horizon)
-        return StreamingTranscript(self._chunk_encoder, search, self._input, self._timer)
+        return StreamingTranscript(
+            self._chunk_encoder, search, self._vocabulary, self._extractor, self._timer
+        )
 
     def _for_each(
         self, features: Padded, work: Callable[[int, _Utterance, Any], _Answer]
@@ -153,13 +171,13 @@ class AsrTranscriber(Transcriber):
     def _distinct(self, results: Sequence[Result]) -> list[Result]:
         by_text: dict[str, Result] = {}
         for result in results:
-            by_text.setdefault(self._input._text(ids_of(result)), result)
+            by_text.setdefault(self._vocabulary.decode(ids_of(result)), result)
         return list(by_text.values())[: self._search.p.nbest]
 
     def _transcript(self, results: list[Result], loudness: Frames, with_words: bool) -> Transcript:
         best, *rest = (
             Transcript(
-                self._input._text(ids_of(result)),
+                self._vocabulary.decode(ids_of(result)),
                 self._timer.words(result[0], loudness) if with_words else (),
                 result[1],
             )
@@ -177,10 +195,11 @@ class AsrTranscriber(Transcriber):
                 if head
             }
 
-        return compiled(encode, self._input._batch_spec.features)
+        return compiled(encode, features_spec(self._extractor.feature_dim))
 
     @functools.cached_property
     def _chunk_encoder(self) -> ChunkEncoder:
+        assert isinstance(self._encoder, StreamingLayer)
         return ChunkEncoder(self._encoder, self._frame_head)
 
 

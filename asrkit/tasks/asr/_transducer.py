@@ -8,8 +8,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit import ops
-from asrkit.core import Padded, Seed, weight
-from asrkit.core._portable import Prediction
+from asrkit.core import MemoryEstimator, Padded, Prediction, Seed, weight
 from asrkit.hyperparams import Define
 from asrkit.layers import Linear, dropout
 from asrkit.ops._search import Joint, TransducerSearch, align_transducer
@@ -17,7 +16,7 @@ from asrkit.tasks.asr import _pruning
 from asrkit.tasks.asr._head import BLANK, FrameHead, Head, NativeSearches, output_layer, select
 
 
-class TransducerHead(FrameHead):
+class TransducerHead(FrameHead, MemoryEstimator):
     """Joins each frame with a prediction from the last few tokens."""
 
     class Params(Head.Params):
@@ -54,7 +53,7 @@ class TransducerHead(FrameHead):
     def _join(self, frames: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
         return self.output(tf.tanh(frames + tf.cast(predictions, frames.dtype)))
 
-    def _cost(self, frames: Any, tokens: Any) -> Any:
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         if not self.p.window:
             return 2 * frames * (tokens + 1) * (self.p.dim + self._vocab_size)
         joints = (self.p.window + 1) * 3 * (self.p.dim + self._vocab_size)

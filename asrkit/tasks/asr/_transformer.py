@@ -5,21 +5,20 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit.core import Padded, Seed, weight
-from asrkit.core._seed import fold
+from asrkit.core import Padded, Seed, fold, weight
 from asrkit.hyperparams import Define
 from asrkit.layers import LayerNorm, Linear, dropout
 from asrkit.layers._attention import SelfAttention
 from asrkit.layers._basic import FeedForward, residual
 from asrkit.ops._plain_layers import (
-    Sight,
+    AttentionSpan,
     angles,
     attend,
     attention_bias,
     rotary_speeds,
     split_heads,
 )
-from asrkit.tasks.asr._attention import AttentionHead, Written, never_empty
+from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput, never_empty
 
 
 class TransformerHead(AttentionHead):
@@ -50,9 +49,11 @@ class TransformerHead(AttentionHead):
         frames = _with_positions(encoded.values, 0)
         sources = [split_heads(each.key_value(frames), 2, self.p.num_heads) for each in self.blocks]
         pasts = [each.attention.no_past(tf.shape(frames)[0], frames.dtype) for each in self.blocks]
-        return (sources, attention_bias(encoded, 0, Sight())), pasts
+        return (sources, attention_bias(encoded, 0, AttentionSpan())), pasts
 
-    def _write(self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None) -> Written:
+    def _write(
+        self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None
+    ) -> DecoderOutput:
         (sources, source_bias), written = memory, tf.shape(state[0])[1]
         x = tf.cast(tf.gather(self.embedding, tokens), state[0].dtype)
         x = dropout(_with_positions(x, written), self.p.dropout, fold(seed, "input"))
@@ -62,9 +63,9 @@ class TransformerHead(AttentionHead):
             x, past, share = block(x, state[number], source, fold(seed, number))
             pasts.append(past)
             shares.append(tf.reduce_mean(share, 1))
-        return Written(self.output(self.norm(x)), tf.add_n(shares) / len(shares), pasts)
+        return DecoderOutput(self.output(self.norm(x)), tf.add_n(shares) / len(shares), pasts)
 
-    def _cost(self, frames: Any, tokens: Any) -> Any:
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p = self.p
         per_token = (20 + 3 * p.feed_forward_ratio) * p.dim + 3 * p.num_heads * (frames + tokens)
         blocks = p.num_blocks * (4 * frames * p.dim + (tokens + 1) * per_token)
@@ -91,7 +92,7 @@ class _Block(tf.Module):
         self, x: tf.Tensor, past: tf.Tensor, source: Any, seed: Seed | None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         batch, time, _ = tf.unstack(tf.shape(x))
-        y, past = self.attention(Padded(x, tf.fill([batch], time)), Sight(chunk=1), past)
+        y, past = self.attention(Padded(x, tf.fill([batch], time)), AttentionSpan(chunk=1), past)
         x = residual(x, y, self.p.dropout, fold(seed, "tokens"))
         (query,) = split_heads(self.query(self.norm(x)), 1, self.p.num_heads)
         y, shares = attend(query, *source)

@@ -1,6 +1,5 @@
 """One label for each clip."""
 
-import functools
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -11,12 +10,24 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._text.transcripts import Transcript, Word
-from asrkit.core import Input, Layer, Metric, Padded, Seed, Task
+from asrkit.core import (
+    ExportableTask,
+    FeatureExtractor,
+    Layer,
+    MemoryEstimator,
+    Metric,
+    Padded,
+    Prediction,
+    Seed,
+    Transcriber,
+    TranscribingTask,
+    Vocabulary,
+    fold,
+    memory_of,
+)
+from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
-from asrkit.core._input import RESERVED
-from asrkit.core._portable import Prediction
-from asrkit.core._seed import fold
-from asrkit.core._transcriber import Transcriber
+from asrkit.core._vocabulary import RESERVED
 from asrkit.hyperparams import Define
 from asrkit.layers import Conformer, Linear
 from asrkit.tasks.classify._confusion import Confusion
@@ -27,10 +38,10 @@ _FIRST_LABEL = len(RESERVED)
 _MOST_LABELS_IN_LOG = 40
 
 
-class ClassifierTask(Task):
+class ClassifierTask(TranscribingTask, ExportableTask, MemoryEstimator):
     """Classifies the mean of the encoded frames. A clip's label is its one token."""
 
-    class Params(Task.Params):
+    class Params(TranscribingTask.Params):
         encoder: Layer.Params = Define(Conformer.Params(), "From features to frames.")
         label_smoothing: float = Define(
             0.1, "The share of the target that all labels get, in training.", at_least=0, at_most=1
@@ -82,13 +93,15 @@ class ClassifierTask(Task):
             raise UserError("a classifier needs one token for a clip: set input.tokenizer:Labels")
         return (self.encoder.output_lengths(frames) > 0) & (counts == 1)
 
-    def _cost(self, frames: Any, tokens: Any) -> Any:
-        return self.encoder._cost(frames)
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
+        return memory_of(self.encoder, frames, tokens, self.encoder.output_dim)
 
-    def _transcriber(self, input: Input) -> Transcriber:
-        return _Labeller(self, input)
+    def make_transcriber(
+        self, vocabulary: Vocabulary, extractor: FeatureExtractor, longest_seconds: float
+    ) -> Transcriber:
+        return _Labeller(self, vocabulary, extractor)
 
-    def _predict(self, features: Padded) -> Prediction:
+    def predict_for_export(self, features: Padded) -> Prediction:
         log_probs = self._log_probs(features)
         best = tf.argmax(log_probs, 1, tf.int32) + _FIRST_LABEL
         is_heard = tf.minimum(features.lengths, 1)
@@ -98,17 +111,20 @@ class ClassifierTask(Task):
 class _Labeller(Transcriber):
     """The label is one word, as long as the clip, with its probability as its confidence."""
 
-    _task: ClassifierTask
+    def __init__(
+        self, task: ClassifierTask, vocabulary: Vocabulary, extractor: FeatureExtractor
+    ) -> None:
+        self._vocabulary, self._extractor = vocabulary, extractor
+        self._run = compiled(task._log_probs, features_spec(extractor.feature_dim))
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
-        frame_seconds, found = self._input._frame_seconds(self._input.p), []
+        frame_seconds, found = self._extractor.frame_seconds, []
         for log_probs, frames in zip(self._run(features).numpy(), features.lengths, strict=True):
-            label, score = self._input._text([_FIRST_LABEL + log_probs.argmax()]), log_probs.max()
+            label, score = (
+                self._vocabulary.decode([_FIRST_LABEL + log_probs.argmax()]),
+                log_probs.max(),
+            )
             end, share = round(int(frames) * frame_seconds, 3), round(float(np.exp(score)), 4)
             whole = Transcript(label, (Word(label, 0.0, end, share),), float(score))
             found.append(whole if frames else Transcript(""))
         return found
-
-    @functools.cached_property
-    def _run(self) -> Any:
-        return compiled(self._task._log_probs, self._input._batch_spec.features)

@@ -1,0 +1,49 @@
+"""The feature extractor: how audio becomes a trained model's input."""
+
+import abc
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit.core._padded import Padded
+
+
+class FeatureStream(abc.ABC):
+    """Computes the features of audio that arrives in pieces of any size."""
+
+    @abc.abstractmethod
+    def add(self, samples: NDArray[np.float32], is_last: bool) -> NDArray[np.float32]:
+        """Takes the next samples, and returns the frames that they complete, [time, dim]."""
+
+
+class FeatureExtractor(abc.ABC):
+    """Turns audio into a model's features, normalised and without augmentation."""
+
+    sample_rate: int
+    feature_dim: int
+    frame_seconds: float  # From the start of one frame to the start of the next.
+
+    @abc.abstractmethod
+    def __call__(self, audio: Padded) -> Padded:
+        """Maps samples at `sample_rate`, [batch, samples], to [batch, time, feature_dim]."""
+
+    @abc.abstractmethod
+    def framing(self) -> tuple[int, int]:
+        """Returns a frame's length and step in samples.
+
+        Raises UserError if a frame depends on other samples too, so that it cannot stream.
+        """
+
+    @abc.abstractmethod
+    def open_stream(self, sample_rate: int) -> FeatureStream:
+        """Starts on audio at any rate. The stream gives the same frames as `__call__`."""
+
+    @abc.abstractmethod
+    def loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Returns each frame's level in decibels, above any fixed reference, for word times."""
+
+
+def features_spec(feature_dim: int) -> Padded:
+    """Returns the signature of features with any batch size and length."""
+    return Padded(tf.TensorSpec([None, None, feature_dim]), tf.TensorSpec([None], tf.int32))

@@ -1,0 +1,48 @@
+"""The vocabulary: how a model's token ids stand for text."""
+
+import abc
+from collections.abc import Sequence
+from typing import NamedTuple
+
+BLANK, UNKNOWN = 0, 1
+RESERVED = ("<blank>", "<unk>")
+"""The first two tokens of every model's vocabulary."""
+
+
+class SpecialIds(NamedTuple):
+    """The ids of the tokens that are not text. None means that there is no such token."""
+
+    blank: int | None = BLANK
+    unknown: int | None = UNKNOWN  # Stands for any text that the other tokens cannot spell.
+    start: int | None = None
+    end: int | None = None
+
+
+class Vocabulary(abc.ABC):
+    """Converts between text and the ids that a task sees, where 0 is the blank and 1 unknown."""
+
+    tokens: Sequence[str]  # By id.
+    special_ids: SpecialIds = SpecialIds()
+
+    @abc.abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """Returns the ids of a text that is normalised already."""
+
+    @abc.abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """Returns the text of these ids, with single spaces."""
+
+    @abc.abstractmethod
+    def token_bytes(self) -> list[bytes]:
+        """Returns each token's UTF-8, which may be part of a character.
+
+        Joined, the tokens of a text have at least one space between any two of its words.
+        """
+
+    @abc.abstractmethod
+    def normalize(self, text: str) -> str:
+        """Returns a user's text as the model would write it: normalised, and in its case."""
+
+    def spellings(self) -> list[str]:
+        """Returns `token_bytes` as strings, with a surrogate for each byte of a split character."""
+        return [each.decode(errors="surrogateescape") for each in self.token_bytes()]
