@@ -8,12 +8,11 @@ import importlib.resources
 import os
 import re
 import sys
-import sysconfig
-import traceback
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from asrkit._base.errors import UserError, suggest
+from asrkit._base.user_code import user_frames
 
 __all__ = ["RegisterSingleTaskModel", "get_params"]
 
@@ -88,9 +87,7 @@ def _blaming(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        libraries = (os.path.dirname(__file__) + os.sep, sysconfig.get_path("stdlib"), "<")
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        theirs = user_frames(error)
         place = f"{theirs[-1].filename}:{theirs[-1].lineno}: " if theirs else ""
         kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
         raise UserError(f"in {what}: {place}{kind}{error}") from error

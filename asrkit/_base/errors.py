@@ -21,7 +21,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known names closest to `name`, or else lists them."""
+    """Returns a sentence that offers the known names closest to `name`, or else lists them."""
     names = sorted(known)
     by_lower = {each.lower(): each for each in names}
     if close := difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.7):
