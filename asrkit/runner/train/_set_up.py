@@ -14,7 +14,6 @@ from asrkit._store.model import Model, count_parameters, model_analysis
 from asrkit.core import Assets, Feed
 from asrkit.core._recipe import RunParams
 from asrkit.corpus._index import Index
-from asrkit.optimizers import _muon
 from asrkit.runner.train import _freezing
 from asrkit.runner.train._warm_start import kept_tokens, warm_start
 
@@ -63,7 +62,6 @@ def first_model(p: RunParams, logdir: Logdir, step: int) -> Model:
         return Model.of(p, logdir.assets(), logdir.control)
     tf.random.set_seed(p.train.seed)
     model = Model(p, logdir.assets())
-    _muon.check(p.train, model.weights)
     _freezing.check(p.train, model.weights)
     if p.train.init_from is not None:
         warm_start(p, model, p.train.init_from)
