@@ -91,10 +91,12 @@ class SpeechFeed(Feed):
         else:
             shapes = [self._costliest_at(lengths) for lengths in self._lengths]
         count, time, width = max(shapes, key=lambda s: s.rows * self._cost(s.frames, s.tokens))
+        columns = self._input._columns.values(self._corpus.take(np.zeros(count, np.int64)))
         with tf.device("CPU"):
             return Batch(
                 Padded(tf.zeros([count, time, self._input.feature_dim]), tf.fill([count], time)),
                 Padded(tf.fill([count, width], UNKNOWN), tf.fill([count], width)),
+                {name: tf.constant(values) for name, values in columns.items()},
             )
 
     def example_features(self) -> dict[str, NDArray[np.float32]]:
@@ -103,7 +105,9 @@ class SpeechFeed(Feed):
             return {}
         middle = len(self._corpus) // 2
         one = self._corpus.take(np.argpartition(self._lengths[0], middle)[middle : middle + 1])
-        for _, (features, *_) in self._input.evaluation_batches(one, lambda row, reason: None):
+        for _, (features, *_) in self._input.evaluation_batches(
+            one, lambda row, reason: None, False
+        ):
             augment = self._input._augment or (lambda features, seeds: features)
             augmented = augment(features, tf.constant([self._seed]))
             return {"before": features.values[0].numpy(), "after": augmented.values[0].numpy()}
@@ -126,7 +130,14 @@ class SpeechFeed(Feed):
         chosen = self._corpus.take(rows)
         rates = self._input._rates(chosen, np.array(self._p.speeds)[variants])
         bounds = np.cumsum([0, *(len(choice.rows) for choice in choices)])
-        return Request(rows, bounds, self._input._labels(chosen), rates, seeds)
+        return Request(
+            rows,
+            bounds,
+            self._input._labels(chosen),
+            rates,
+            seeds,
+            self._input._columns.values(chosen),
+        )
 
     def _split(self, step: Choice, longest_first: Rows) -> list[Rows]:
         """The fewest runs that each fit the micro-batch budget."""

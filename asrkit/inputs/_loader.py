@@ -37,6 +37,7 @@ class Request(NamedTuple):
     labels: tf.RaggedTensor | None = None
     sample_rates: NDArray[np.int64] | None = None  # As claimed to the resampler, to set the speed.
     seeds: NDArray[np.int64] | None = None
+    columns: dict[str, NDArray[Any]] | None = None
 
 
 @dataclasses.dataclass
@@ -89,6 +90,7 @@ class Loader:
             "rows": tf.constant(request.rows),
             "seeds": tf.constant(request.rows if request.seeds is None else request.seeds),
             "labels": labels,
+            "columns": {name: tf.constant(x) for name, x in (request.columns or {}).items()},
         }
         if self.bounds and request.seeds is not None:
             columns["shares"] = tf.constant(_noise.uniform(request.seeds, 5)[-1], tf.float32)
@@ -122,7 +124,7 @@ class Loader:
                 features = self.spec_augment(features, own["seeds"])
             counts = tf.cast(own["labels"].row_lengths(), tf.int32)
             labels = Padded(own["labels"].to_tensor(), counts)
-            return Batch(features, labels), sound, noise_sound
+            return Batch(features, labels, own["columns"]), sound, noise_sound
 
         bounds = np.asarray(request.bounds, np.int64)
         dataset = tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:]))

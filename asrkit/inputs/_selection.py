@@ -34,6 +34,7 @@ def screen(
         part.check_longest(has_loss=task is not None)
         if task is not None:
             counts[rows], ids = part.check_labels(task)
+            part.reasons = input._columns.problems(corpus.take(rows)) | part.reasons
             unknown += int(np.sum(ids == UNKNOWN))
         reasons |= {first + row: reason for row, reason in part.reasons.items()}
     if training and (unknown or input.p.drop_unknown):

@@ -20,14 +20,18 @@ class Shape(NamedTuple):
     def fill(self, batch: Batch) -> Batch:
         """The missing rows repeat the first, so that whatever a task does with them is finite."""
 
+        rows = [row if row < len(batch.features.lengths) else 0 for row in range(self.rows)]
+
         def filled(x: Padded, width: int) -> Padded:
-            rows = [row if row < len(x.lengths) else 0 for row in range(self.rows)]
             values = x.values[:, :width]  # Any more is the padding for a row that was lost.
             padding = [[0, 0], [0, width - values.shape[1]], [0, 0]][: values.shape.rank]
             return Padded(tf.pad(tf.gather(values, rows), padding), tf.gather(x.lengths, rows))
 
         with tf.device("CPU"):
-            return Batch(filled(batch.features, self.frames), filled(batch.labels, self.tokens))
+            columns = {name: tf.gather(values, rows) for name, values in batch.columns.items()}
+            return Batch(
+                filled(batch.features, self.frames), filled(batch.labels, self.tokens), columns
+            )
 
 
 def choose_buckets(

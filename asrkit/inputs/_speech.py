@@ -17,6 +17,7 @@ from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Define
 from asrkit.inputs import _selection, _statistics
 from asrkit.inputs._cache import AudioCache
+from asrkit.inputs._columns import Column, ColumnReader
 from asrkit.inputs._cropping import Bounds
 from asrkit.inputs._extractor import SpeechFeatures
 from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment, Waveform
@@ -42,6 +43,9 @@ class SpeechInput(Input):
         )
         text: TextNormalizer.Params | None = Define(None, "None leaves transcripts as written.")
         tokenizer: Tokenizer.Params = Define(Characters.Params(), "From text to labels.")
+        columns: dict[str, Column.Params] = Define(
+            {}, "The manifest's columns that reach the task's loss as `labels.columns`, by name."
+        )
         cache: AudioCache.Params | None = Define(
             None, "None decodes the audio in every epoch.", role="local"
         )
@@ -93,6 +97,7 @@ class SpeechInput(Input):
         mean, stddev = (_assets.load(assets, _assets.STATISTICS, key) for key in ("mean", "stddev"))
         self._frontend: Frontend = p.frontend.Instantiate(mean, stddev)
         self._tokenizer: Tokenizer = p.tokenizer.Instantiate(assets)
+        self._columns = ColumnReader(p.columns)
         self._augment = p.spec_augment.Instantiate() if p.spec_augment else None
         self._noise = p.noise.Instantiate() if p.noise else None
         self._cache = p.cache.Instantiate() if p.cache else None
@@ -119,8 +124,10 @@ class SpeechInput(Input):
     @classmethod
     def fit_assets(cls, p: Params, corpus: Index) -> Assets:
         _check(p)
+        ColumnReader(p.columns).require(corpus, training=True)
         frontend = p.frontend.Instantiate()
         _check_stored_features(p, corpus, training=True)
+
         if not any(_normalized(p, corpus)):
             raise UserError("every transcript in the training set is empty")
         _log.info("Learning the tokens and the feature statistics")
@@ -139,10 +146,13 @@ class SpeechInput(Input):
 
     def unusable_rows(self, corpus: Index, task: Task | None) -> dict[int, str]:
         _check_stored_features(self.p, corpus, training=False)
+        if task is not None and len(corpus):
+            self._columns.require(corpus, training=False)
         return _selection.screen(self, corpus, task, training=False)[0]
 
     def make_feed(self, corpus: Index, task: Task, seed: int, share: HostShare) -> SpeechFeed:
         _check_stored_features(self.p, corpus, training=True)
+        self._columns.require(corpus, training=True)
         return SpeechFeed(self, corpus, task, seed, share)
 
     def evaluation_batches(
@@ -152,7 +162,8 @@ class SpeechInput(Input):
         order = np.argsort(lengths, kind="stable")
         budget = self._samples(min(self.p.batch_seconds, self.p.micro_batch_seconds))
         labels = self._labels(corpus.take(order)) if with_labels else None
-        request = Request(order, partition(lengths[order], budget), labels)
+        columns = self._columns.values(corpus.take(order)) if with_labels else None
+        request = Request(order, partition(lengths[order], budget), labels, columns=columns)
         yield from (each for each in self._loader(corpus, on_lost).load(request) if len(each[0]))
 
     def make_feature_extractor(self) -> SpeechFeatures:
@@ -162,6 +173,9 @@ class SpeechInput(Input):
 
     def make_vocabulary(self) -> TokenizerVocabulary:
         return TokenizerVocabulary(self._tokenizer, self.p.text and self.p.text.Instantiate())
+
+    def column_types(self) -> dict[str, tf.DType]:
+        return self._columns.types
 
     def longest_training_seconds(self) -> float:
         return self._longest_seconds
