@@ -69,6 +69,11 @@ def _for_people(found: dict[str, Any]) -> Iterator[str]:
             found["implausible"],
             lambda each: f"{each['id']}: {each['characters_per_second']:.1f}",
         )
+    if found["extra_columns"]:
+        yield "\nExtra columns"
+    for name, column in found["extra_columns"].items():
+        examples = f", such as {', '.join(map(repr, column['examples']))}" * bool(column["rows"])
+        yield f"  {name}: {column['rows']:,} rows{examples}"
     yield from _section("Skipped", found["skipped"], lambda each: f"{each['id']}: {each['reason']}")
 
 

@@ -19,7 +19,14 @@ class Corpus(Dataset):
 
     class Params(Dataset.Params):
         path: str | None = Define(None, "A folder or a manifest. None means --data_dir.")
-        split: Literal["train", "dev", "test"] = Define("train", "Which, if there are several.")
+        split: Literal["train", "dev", "test"] = Define(
+            "train", "The split to read, if the path holds several."
+        )
+        text_column: str | None = Define(
+            None,
+            "An extra column of the manifest, such as `language`, to use as the text. "
+            "None means the transcript.",
+        )
 
     p: Params
 
@@ -31,14 +38,17 @@ class Corpus(Dataset):
                 "Point --data_dir at your corpus: a folder or a manifest.",
             )
         try:
-            parts = _detect.find_parts(location)
+            parts = _detect.find_parts(location, needs_columns=self.p.text_column is not None)
         except UserError as error:
             if self.p.path or split == "train":
                 raise
             # The training set is elsewhere, or this would have stopped the run already.
             raise NotPresent(f"--data_dir is no corpus ({error})", f"Set {split}.path.") from None
         if wanted := self._choose(parts):
-            return index_parts(wanted, data.allow_commands)
+            index = index_parts(wanted, data.allow_commands)
+            if self.p.text_column is None:
+                return index
+            return index.with_texts(text or None for text in index.extra(self.p.text_column))
         fact = f"{location} has no {split} set, only {', '.join(part.name for part in parts)}"
         key = "train.data" if split == "train" else split
         remedy = f"Set {key}.path to the folder or the manifest that you mean."

@@ -54,14 +54,25 @@ def exists(location: str) -> bool:
     return location.startswith(lingvo.PREFIX) or as_path(location).exists()
 
 
-def find_parts(location: str) -> list[Part]:
+def find_parts(location: str, needs_columns: bool = False) -> list[Part]:
+    """Returns the subsets of the corpus at `location`, or raises a UserError that says why not.
+
+    In a folder, a manifest with no text column is the last resort, after transcripts or labels
+    beside the audio. With `needs_columns` it comes before those, which have no columns.
+    """
     if location.startswith(lingvo.PREFIX):
         return lingvo.from_pattern(location.removeprefix(lingvo.PREFIX))
     path = absolute(as_path(location))
     if not path.exists():
         raise UserError(f"there is no file or folder {location}")
     if path.is_dir():
-        if parts := _in_folder(path, depth=0) or _plain_folders(path):
+        if parts := _in_folder(path, depth=0):
+            return parts
+        parts = _in_folder(path, depth=0, needs_text=False)
+        if parts and (needs_columns or not any(map(folder.has_texts, _plain_roots(path)))):
+            _say_once(f"Reading manifests with no text column: {', '.join(p.key for p in parts)}")
+            return parts
+        if parts := _plain_folders(path):
             return parts
         raise UserError(
             f"{location} is not a corpus: it has no manifest, no shards and no audio files. "
@@ -93,31 +104,36 @@ def _in_file(path: AnyPath) -> list[Part]:
     return manifests.from_file(path)
 
 
-def _in_folder(path: AnyPath, depth: int) -> list[Part]:
+def _in_folder(path: AnyPath, depth: int, needs_text: bool = True) -> list[Part]:
     """Any format but a plain folder, here or in the folders within."""
     for find in (packed.find, kaldi.find, sphinx.find):
         if parts := find(path):
             return parts
-    if parts := manifests.find(path) or lingvo.find(path):
+    if parts := manifests.find(path, needs_text) or lingvo.find(path):
         return _without_repeats(parts, path)
     children = entries(path)[0]
     if depth == 0 and (parts := _librispeech(path, children)):
         return parts
     parts = []
     for name in children if depth < 2 else ():
-        for part in _in_folder(path / name, depth + 1):
+        for part in _in_folder(path / name, depth + 1, needs_text):
             is_named = part.name == name or (split_of(part.name) and not split_of(name))
             parts.append(part._replace(name=part.name if is_named else f"{part.name}-{name}"))
     return _without_repeats(parts, path)
 
 
-def _plain_folders(path: AnyPath) -> list[Part]:
+def _plain_roots(path: AnyPath) -> list[AnyPath]:
+    """Returns the subfolders of a plain folder if they are splits, and otherwise the folder."""
     children, files = entries(path)
-    for name in manifests.likely(files)[:3]:
-        _say_once(f"Not read, having no columns of audio and of text: {path / name}")
     if "train" not in map(split_of, children) or any(map(is_audio_name, files)):
-        return folder.find(path)
-    return _without_repeats([part for name in children for part in folder.find(path / name)], path)
+        return [path]
+    return [path / name for name in children]
+
+
+def _plain_folders(path: AnyPath) -> list[Part]:
+    for name in manifests.likely(entries(path)[1])[:3]:
+        _say_once(f"Not read, having no columns of audio and of text: {path / name}")
+    return _without_repeats([part for top in _plain_roots(path) for part in folder.find(top)], path)
 
 
 def _librispeech(path: AnyPath, children: Sequence[str]) -> list[Part]:

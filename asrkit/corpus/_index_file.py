@@ -16,6 +16,7 @@ from google.protobuf import message
 from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
+from asrkit._base.versions import require_known_version
 from asrkit.corpus._protos import IndexHeader
 from asrkit.corpus._strings import Strings
 
@@ -25,18 +26,13 @@ _MAGIC = b"asrkit-index"
 
 class Stored(NamedTuple):
     fingerprint: str
-    columns: dict[str, Any]
+    tables: dict[str, dict[str, Any]]  # Each table's columns, by name.
     content: mmap.mmap | bytes
 
     def release(self) -> None:
         """Gives back the memory of what has been read. The columns stay valid."""
         if isinstance(self.content, mmap.mmap):
             self.content.madvise(mmap.MADV_DONTNEED)
-
-    def table(self, name: str) -> dict[str, Any]:
-        """The columns that are called `name.column`."""
-        named = (key.partition(".") for key in self.columns)
-        return {key: self.columns[f"{name}.{key}"] for table, _, key in named if table == name}
 
 
 def _padding(size: int) -> bytes:
@@ -69,8 +65,7 @@ def load(path: AnyPath) -> Stored:
             start = len(_MAGIC) + 4
             size = int.from_bytes(data[len(_MAGIC) : start].tobytes(), "little")
             header = IndexHeader.FromString(data[start : start + size].tobytes())
-            if header.version > VERSION:
-                raise UserError(f"{path} has version {header.version}: it needs a newer asrkit")
+            require_known_version(header.version or VERSION, VERSION, path)  # 0 fails the CRC.
             _check_crc(file, len(data) - 4)
         body = data[start + size + len(_padding(size)) :]
         arrays: dict[str, list[Any]] = {}
@@ -78,8 +73,11 @@ def load(path: AnyPath) -> Stored:
             size = array.size_in_bytes
             arrays.setdefault(array.column, []).append(body[:size].view(array.dtype))
             body = body[size + len(_padding(size)) :]
-        columns = {k: Strings(*parts) if parts[1:] else parts[0] for k, parts in arrays.items()}
-        return Stored(header.fingerprint, columns, content)
+        tables: dict[str, dict[str, Any]] = {}
+        for key, parts in arrays.items():
+            table, _, name = key.partition(".")
+            tables.setdefault(table, {})[name] = Strings(*parts) if parts[1:] else parts[0]
+        return Stored(header.fingerprint, tables, content)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, TypeError, message.DecodeError):

@@ -16,7 +16,7 @@ from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
 from asrkit._base.parallel import in_parallel
-from asrkit.corpus import _audio, _index_file, _rows, _stamps
+from asrkit.corpus import _audio, _extras, _index_file, _rows, _stamps
 from asrkit.corpus._audio import Measurement
 from asrkit.corpus._index import Index
 from asrkit.corpus._index_file import Stored
@@ -25,7 +25,7 @@ from asrkit.corpus._strings import Strings
 
 _log = logging.getLogger(__name__)
 
-_READERS_VERSION = 2  # Raise it when the same files should give another index.
+_READERS_VERSION = 3  # Raise it when the same files should give another index.
 
 
 def index_parts(parts: Iterable[Part], allow_commands: bool = False) -> Index:
@@ -36,7 +36,7 @@ def index_files(paths: Sequence[AnyPath]) -> Index:
     """Audio files with no transcripts, in the order given."""
     names = names_for(map(str, paths))
     utterances = [Utterance(id, path, "", path) for path, id in names.items()]
-    index = _rows.build("files", utterances, _measure("files", list(names)))
+    index = _rows.build("files", utterances, _measure("files", list(names)), {})
     rows = {path: row for row, path in enumerate(names)}
     return index.take(np.array([rows[str(path)] for path in paths], np.int64))
 
@@ -51,12 +51,12 @@ def _cached_index(part: Part, allow_commands: bool) -> Index:
         stored = _index_file.load(path)
     if stored and stored.fingerprint == fingerprint and _still_holds(stored):
         stored.release()
-        return Index(stored.table("rows"))
+        return Index(stored.tables["rows"], extras=_extras.from_tables(stored.tables))
     return _index_anew(part, Survey(allow_commands), stored, fingerprint, path)
 
 
 def _still_holds(stored: Stored) -> bool:
-    watched, files = stored.table("watched"), stored.table("files")
+    watched, files = stored.tables["watched"], stored.tables["files"]
     for table in (watched, files):
         if not _stamps.unchanged(table["stamps"], _stamps.take(table["paths"])).all():
             return False
@@ -71,20 +71,24 @@ def _index_anew(
 ) -> Index:
     began = time.time_ns()
     listing = tqdm(part.utterances(survey), f"Listing {part.name}", **_bar("utt"))
-    utterances: list[Utterance] = list(listing)
+    utterances, extras = list[Utterance](), _extras.ExtrasBuilder()
+    for each in listing:
+        extras.add_row(each.where, each.extras)
+        utterances.append(each._replace(extras=()) if each.extras else each)
     if not utterances:
         raise UserError(f"{part.key} lists no utterances")
     audio = list(dict.fromkeys(u.path for u in utterances if not u.problem and not u.record))
     watched, paths = Strings.of(survey.watched), Strings.of(audio)
     watched_stamps, stamps = _stamps.take(watched), _stamps.take(paths)
 
-    measured = _unchanged_files(earlier.table("files")) if earlier else {}
+    measured = _unchanged_files(earlier.tables["files"]) if earlier else {}
     if fresh := [each for each in audio if each not in measured]:
         _log.info("Indexing %s: decoding %s files", part.name, f"{len(fresh):,}")
         measured |= _measure(part.name, fresh)
-    index = _rows.build(part.name, utterances, measured)
+    index = _rows.build(part.name, utterances, measured, extras.finish())
     tables = {
         "rows": index.columns(),
+        **_extras.to_tables(index.extra_columns()),
         "watched": {"paths": watched, "stamps": _stamps.to_keep(watched_stamps, began)},
         "files": {
             "paths": paths,

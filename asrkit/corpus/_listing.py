@@ -36,6 +36,7 @@ class Utterance(NamedTuple):
     end: float | None = None
     channel: int = -1
     record: Record | None = None
+    extras: Sequence[tuple[str, str]] = ()  # The name and value of each extra column.
 
 
 def faulty(where: str, problem: str, id: str = "") -> Utterance:

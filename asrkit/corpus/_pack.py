@@ -13,7 +13,7 @@ from asrkit._base import file_io
 from asrkit._base.errors import RunError, UserError
 from asrkit._base.file_io import AnyPath, as_path, matches
 from asrkit._base.parallel import in_parallel
-from asrkit.corpus import _audio, _index_file, _native
+from asrkit.corpus import _audio, _extras, _index_file, _native
 from asrkit.corpus._audio import Clip
 from asrkit.corpus._index import Index, Kind
 from asrkit.corpus._protos import Example
@@ -57,11 +57,12 @@ def pack(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
     columns |= {name: Strings.of(getattr(corpus, name)) for name in ("ids", "texts", "problems")}
     columns |= {
         "paths": Strings.of(names).take(shards),
-        "wheres": Strings.of("" if s else w for s, w in zip(shards, corpus.wheres, strict=True)),
+        "wheres": Strings.of("" if s else w for s, w in zip(shards, corpus.sources, strict=True)),
     }
     numbers = {"num_samples": corpus.num_samples, "sample_rates": corpus.sample_rates}
+    tables = {"rows": {**columns, **numbers, "records": offsets}}
     # Last: until the index is there, the folder is no corpus.
-    _index_file.save({"rows": {**columns, **numbers, "records": offsets}}, "", folder / INDEX)
+    _index_file.save(tables | _extras.to_tables(corpus.extra_columns()), "", folder / INDEX)
     return Packed(len(rows), len(names) - 1, total)
 
 

@@ -10,6 +10,7 @@ from asrkit.corpus._index import Index, Kind
 _DURATION_BOUNDS = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 40, 60, 300)
 _RARE_COUNT, _RARE_SHARE = 10, 1e-5  # A character is rare below either, in a corpus that is ...
 _RARE_AT_MOST = 1e-3  # ... large enough for that to be less than this share.
+_EXAMPLE_VALUES = 3
 _PACE_FACTOR = 4  # Implausible is this far from the corpus's median, since scripts differ.
 _FASTEST = 35  # Characters a second. Nobody is this fast, in any script.
 
@@ -34,6 +35,7 @@ def report(corpus: Index) -> dict[str, Any]:
             }
             for code, name in enumerate(subsets)
         },
+        "extra_columns": {name: _describe_column(corpus, name) for name in corpus.extra_names()},
         "sample_rates": dict(zip(map(str, rates), counts.tolist(), strict=True)),
         "durations": [
             {"from": low, "to": high, "utterances": count}
@@ -45,10 +47,20 @@ def report(corpus: Index) -> dict[str, Any]:
         "rare_characters": _rare(usable, {c: n for c, n in alphabet.items() if n < rare_below}),
         "implausible": _implausible(usable),
         "skipped": [
-            {"id": corpus.ids[row], "where": corpus.wheres[row], "reason": reason}
+            {"id": corpus.ids[row], "where": corpus.sources[row], "reason": reason}
             for row, reason in skipped.items()
         ],
     }
+
+
+def _describe_column(corpus: Index, name: str) -> dict[str, Any]:
+    """Returns how many rows have a value in an extra column, and its first few distinct values."""
+    column, examples = corpus.extra(name), dict[str, None]()
+    filled = np.flatnonzero(column.ends > column.starts)
+    for value in column.take(filled[:10_000]):
+        if len(examples) < _EXAMPLE_VALUES:
+            examples[value[:40]] = None
+    return {"rows": len(filled), "examples": list(examples)}
 
 
 def _alphabet(corpus: Index) -> dict[str, int]:
@@ -64,7 +76,7 @@ def _rare(corpus: Index, counts: dict[str, int]) -> list[dict[str, Any]]:
     for row, text in enumerate(corpus.texts if counts else ()):
         for character in sorted(unseen.intersection(text)):
             unseen.remove(character)
-            place = {"id": corpus.ids[row], "where": corpus.wheres[row]}
+            place = {"id": corpus.ids[row], "where": corpus.sources[row]}
             found.append({"character": character, "count": counts[character], **place})
     return sorted(found, key=lambda each: each["count"])
 
@@ -81,6 +93,6 @@ def _implausible(corpus: Index) -> list[dict[str, Any]]:
     slow = usual / _PACE_FACTOR * (corpus.seconds - 2) / np.maximum(lengths, 0.5)
     excess = np.maximum(fast, slow)
     return [
-        {"id": corpus.ids[row], "where": corpus.wheres[row], "characters_per_second": pace[row]}
+        {"id": corpus.ids[row], "where": corpus.sources[row], "characters_per_second": pace[row]}
         for row in np.argsort(-excess, kind="stable")[: (excess > 1).sum()].tolist()
     ]

@@ -9,7 +9,8 @@ from asrkit._base.remote import SCHEME
 from asrkit._text.writing_systems import clean
 from asrkit.corpus import _audio
 from asrkit.corpus._audio import Clip, Measurement
-from asrkit.corpus._index import NO_TRANSCRIPT, Index, Kind
+from asrkit.corpus._extras import Extras
+from asrkit.corpus._index import NO_TRANSCRIPT, Index, Kind, transcript_problem
 from asrkit.corpus._listing import Utterance
 from asrkit.corpus._strings import Strings
 
@@ -18,7 +19,9 @@ _ROUNDING_SECONDS = 0.005  # Durations are often written with two decimals.
 _NO_AUDIO = Clip("", 0, -1, -1, 0, -1, 16000)
 
 
-def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Measurement]) -> Index:
+def build(
+    subset: str, utterances: Sequence[Utterance], files: Mapping[str, Measurement], extras: Extras
+) -> Index:
     # Without spaces, for `id text` lines.
     ids = [_shortened("_".join(clean(each.id).split())) for each in utterances]
     texts = [clean(each.text or "") for each in utterances]
@@ -28,9 +31,8 @@ def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Meas
         clip, problem = _locate(utterance, files)
         if not problem and listed_at.setdefault(ids[row], row) != row:
             problem = f"its id is used twice, first at {utterances[listed_at[ids[row]]].where}"
-        if len(texts[row]) > (most := _most_characters(clip)):
-            problem = problem or f"its transcript passes the limit of {most:,} characters"
-            texts[row] = ""  # Or scoring it could take hours.
+        if too_long := transcript_problem(texts[row], clip.num_samples, clip.sample_rate):
+            problem, texts[row] = problem or too_long, ""
         numbers[:, row] = (_NO_AUDIO if problem else clip)[1:]
         problems.append(problem or (NO_TRANSCRIPT if utterance.text is None else ""))
     kinds, records, starts, num_samples, channels, sample_rates = numbers
@@ -41,9 +43,10 @@ def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Meas
             "texts": Strings.of(texts),
             "speakers": Strings.shared(clean(each.speaker) for each in utterances),
             "subsets": Strings.of([subset]).take(np.zeros(len(ids), np.int64)),
-            "wheres": Strings.of(each.where for each in utterances),
+            "sources": Strings.of(each.where for each in utterances),
             "problems": Strings.shared(map(_shortened, problems)),
             "hashes": np.fromiter(map(zlib.crc32, lines), np.uint32),
+            "new_text_hashes": np.zeros(len(ids), np.uint32),
             "weights": np.zeros(len(ids), np.float32),
             "paths": Strings.shared(each.path for each in utterances),
             "kinds": kinds.astype(np.uint8),
@@ -52,17 +55,14 @@ def build(subset: str, utterances: Sequence[Utterance], files: Mapping[str, Meas
             "channels": channels.astype(np.int16),
             "num_samples": num_samples,
             "sample_rates": sample_rates,
-        }
+        },
+        extras=extras,
     )
 
 
 def _shortened(text: str) -> str:
     """Ids and reasons go into the log."""
     return text if len(text) <= 1000 else f"{text[:500]}...{text[-497:]}"
-
-
-def _most_characters(clip: Clip) -> int:
-    return 10_000 + 100 * clip.num_samples // max(clip.sample_rate, 1)
 
 
 def _locate(utterance: Utterance, files: Mapping[str, Measurement]) -> tuple[Clip, str]:

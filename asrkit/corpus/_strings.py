@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ Rows = NDArray[np.int64]
 
 
 @dataclasses.dataclass(frozen=True)
-class Strings:
+class Strings(Sequence[str]):
     data: NDArray[np.uint8]
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
@@ -54,7 +54,15 @@ class Strings:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, row: int) -> str:
+    @overload
+    def __getitem__(self, row: int) -> str: ...
+
+    @overload
+    def __getitem__(self, row: slice) -> Self: ...
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return type(self)(self.data, self.starts[row], self.ends[row])
         return str(self.data.data[self.starts[row] : self.ends[row]], "utf-8", "surrogateescape")
 
     def __iter__(self) -> Iterator[str]:

@@ -163,7 +163,7 @@ def mangled(draw):
 def test_any_content_gives_a_corpus_or_a_message_that_names_the_file(folder, data):
     (folder / "mangled").write_bytes(data)
     try:
-        outcome = open_corpus(folder / "mangled").wheres[0]
+        outcome = open_corpus(folder / "mangled").sources[0]
     except UserError as error:
         outcome = str(error)
     assert str(folder / "mangled") in outcome
@@ -205,7 +205,6 @@ def test_particular_spellings(folder, lines, texts):
         (["path,text", 'a.wav,"Go" he said'], ":2: its quotes are wrong"),
         (["path,text,sentence", "a.wav,x,y"], ":2: the columns text and sentence differ"),
         (["path,text,text", "a.wav,x,y"], ":2: the columns text and text differ"),
-        (["file_name,topic,said", "a.wav,x,y"], ":2: the columns topic and said differ"),
         (["path\ttext\tstart", "a.wav\tx\t1,234"], ":2: its start, 1,234, is ambiguous"),
         (["path,text,start", "a.wav,x,soon"], ":2: its start, 'soon', is not a number"),
         (['[{"wav": "a.wav", "txt": "x"},', '{"wav": }]'], ":2: this is not JSON"),

@@ -82,7 +82,7 @@ def test_any_audio_is_packed_without_loss_and_bad_rows_stay_listed(cli, tmp_path
 
     before, after = open_corpus(manifest), open_corpus(tmp_path / "o")
     assert after.known_problems() == before.known_problems()
-    assert after.wheres[4] == f"{manifest}:5"
+    assert after.sources[4] == f"{manifest}:5"
     for row in (0, 1, 2, 3, 5, 6):
         old, new = (_audio.read(_audio.Clip.of(each, row)) for each in (before, after))
         np.testing.assert_allclose(new, old, rtol=0, atol=1e-7 * (row == 3))

@@ -29,6 +29,7 @@ _NAMES = {
 }
 KNOWN = {name for groups in _NAMES.values() for group in groups for name in group.split()}
 AUDIO = {name for group in _NAMES["audio"] for name in group.split()}
+_TRANSCRIPT = {name for group in _NAMES["text"][:2] for name in group.split()}
 
 Row = tuple[str, Mapping[str, Any] | BadRow]  # Where it is, and its cells by column.
 
@@ -61,6 +62,20 @@ def roles(columns: tuple[str, ...]) -> dict[str, list[str]]:
     return found
 
 
+@functools.lru_cache(256)
+def extra_columns(columns: tuple[str, ...]) -> list[str]:
+    """Returns the columns that no role uses up.
+
+    A duration stays, since the audio is trusted over it. So does a text under a name such as
+    `label`, which another manifest of the same run may have beside its `text`.
+    """
+    by_role = roles(columns)
+    used = {column for role in ("audio", "start", "end") for column in by_role[role]}
+    used |= {column for role in ("id", "speaker", "channel") for column in by_role[role][:1]}
+    used |= {column for column in by_role["text"] if plain(column) in _TRANSCRIPT}
+    return [column for column in columns if column not in used]
+
+
 def cells(where: str, row: Mapping[str, Any]) -> dict[str, Cell]:
     """By role. A null is left out, and so is an empty cell, unless it is the text."""
     found: dict[str, Cell] = {}
@@ -70,6 +85,9 @@ def cells(where: str, row: Mapping[str, Any]) -> dict[str, Cell]:
             if value is None or (value == "" and role != "text"):
                 continue
             first = found.setdefault(role, Cell(column, value))
+            if first.value != value and role == "text" and plain(column) not in KNOWN:
+                del found[role]  # Several columns of unknown names: none is taken for the text.
+                break
             if first.value != value and role in ("audio", "text", "start", "end"):
                 raise UserError(
                     f"{where}: the columns {first.column.strip()} and {column.strip()} differ, and "

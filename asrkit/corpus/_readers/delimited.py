@@ -33,17 +33,32 @@ class Header(NamedTuple):
 def find_header(text: str) -> Header | None:
     """The line, and its delimiter, that give the most known columns, one of them the audio."""
     best, most = None, 0
-    for number, line in enumerate(text.split("\n")[:_LINES_ABOVE_HEADER], 1):
+    lines = text.split("\n")
+    for number, line in enumerate(lines[:_LINES_ABOVE_HEADER], 1):
         for delimiter in "\t,;|":
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             plain = [columns.plain(name) for name in names]
             known = len(columns.KNOWN.intersection(plain))
             alone = "file_name" in plain or (number == 1 and len(names) == 1)
-            if columns.AUDIO.intersection(plain) and known > max(most, 0 if alone else 1):
+            if not columns.AUDIO.intersection(plain) or known <= most:
+                continue
+            if known > 1 or alone or _heads_audio_files(plain, lines[number:], delimiter):
                 best, most = Header(number, delimiter, names, line.startswith('"')), known
         if most > 1:
             break
     return best
+
+
+def _heads_audio_files(names: list[str], lines_below: list[str], delimiter: str) -> bool:
+    """Returns whether audio files are listed under an audio column, as in `path,language`."""
+    for line in filter(str.strip, lines_below[:_LINES_ABOVE_HEADER]):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        if len(cells) == len(names) and any(
+            name in columns.AUDIO and is_audio_name(cell.strip())
+            for name, cell in zip(names, cells, strict=True)
+        ):
+            return True
+    return False
 
 
 def rows(path: AnyPath, header: Header) -> Iterator[Row]:

@@ -31,15 +31,28 @@ def _recordings(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
             yield Utterance(path.removeprefix(f"{top}/"), path, "", path)
 
 
-def _utterances(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
-    found: list[tuple[AnyPath, str, str | None]] = []  # Folder, audio, transcript.
+def has_texts(top: AnyPath) -> bool:
+    """Returns whether any audio in a plain folder has a transcript, or a label from its folder."""
+    found, are_labels = _audio_files(top, Survey(allow_commands=False))
+    return are_labels or any(transcript for _, _, transcript in found)
+
+
+def _audio_files(
+    top: AnyPath, survey: Survey
+) -> tuple[list[tuple[AnyPath, str, str | None]], bool]:
+    """Returns each file's (folder, name, transcript's name), and whether folders are labels."""
+    found: list[tuple[AnyPath, str, str | None]] = []
     for folder, files in survey.walk(top):
         texts = {_stem(name): name for name in files if name.lower().endswith(_TRANSCRIPTS)}
         for name in filter(is_audio_name, files):
             found.append((folder, name, texts.get(_stem(name)) or texts.get(clean(name))))
     folders = {folder for folder, _, _ in found}
     are_labels = len(folders) > 1 and not any(transcript for _, _, transcript in found)
-    are_labels &= all(folder.parent == top for folder in folders)
+    return found, are_labels and all(folder.parent == top for folder in folders)
+
+
+def _utterances(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
+    found, are_labels = _audio_files(top, survey)
     if are_labels:
         _log.info("%s has no .txt files, so its folders' names are taken as the transcripts", top)
 

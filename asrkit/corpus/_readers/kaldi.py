@@ -1,15 +1,19 @@
 """A Kaldi data folder: `wav.scp` and `text`, with `segments` and `utt2spk` if it has them."""
 
 import functools
+import logging
 import re
+import sys
 from collections.abc import Iterator
 
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
 from asrkit._text.writing_systems import clean
-from asrkit.corpus._listing import Part, Survey, Utterance, faulty, search_folders
+from asrkit.corpus._listing import Part, Survey, Utterance, entries, faulty, search_folders
 from asrkit.corpus._readers import commands, values
 from asrkit.corpus._readers.values import BadRow
+
+_log = logging.getLogger(__name__)
 
 
 def find(folder: AnyPath) -> list[Part]:
@@ -51,6 +55,7 @@ def _utterances(folder: AnyPath, survey: Survey) -> Iterator[Utterance]:
         _Table(folder / name, survey) for name in ("wav.scp", "text", "utt2spk", "segments")
     )
     folders = search_folders(folder / "wav.scp")
+    extra_columns = _extra_columns(folder, survey)
 
     @functools.cache
     def audio(recording: str) -> str | BadRow:
@@ -64,7 +69,8 @@ def _utterances(folder: AnyPath, survey: Survey) -> Iterator[Utterance]:
 
     listing = segments if segments.exists else recordings
     for where, id, value in listing.lines:
-        utterance = Utterance(id, "", None, where)
+        extras = [(name, column.get(id, "")) for name, column in extra_columns.items()]
+        utterance = Utterance(id, "", None, where, extras=extras)
         try:
             utterance = utterance._replace(text=texts.value(id), speaker=speakers.value(id) or "")
             if segments.exists:
@@ -78,6 +84,28 @@ def _utterances(folder: AnyPath, survey: Survey) -> Iterator[Utterance]:
     for where, id, text in texts.lines:
         if id not in listed:
             yield faulty(where, f"it has no line in {listing.name}", id)._replace(text=text)
+
+
+def _extra_columns(folder: AnyPath, survey: Survey) -> dict[str, dict[str, str]]:
+    """Returns the values by id of each `utt2NAME` file, under its NAME, apart from `utt2spk`."""
+    found = {}
+    for name in entries(survey.watch(folder))[1]:
+        if re.fullmatch(r"utt2\w+", name) and name != "utt2spk":
+            try:
+                found[name.removeprefix("utt2")] = _values_by_id(folder / name, survey)
+            except UserError as error:  # Most runs never use the file.
+                _log.warning("%s is not read: %s", name, error)
+    return found
+
+
+def _values_by_id(path: AnyPath, survey: Survey) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for where, line in survey.lines(path):
+        id, *rest = line.split(None, 1)
+        value = sys.intern("".join(rest))
+        if found.setdefault(clean(id), value) != value:
+            raise UserError(f"{where}: the id {id} is used twice, with different values")
+    return found
 
 
 def _with_segment(utterance: Utterance, line: str) -> tuple[str, Utterance]:

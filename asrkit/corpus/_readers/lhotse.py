@@ -85,6 +85,7 @@ def _utterance(
         found = found._replace(id=values.string(supervision["id"], "id"))
         if (text := supervision.get("text")) is not None:
             found = found._replace(text=values.string(text, "text"))
+        found = found._replace(extras=_extra_cells(supervision, cut))
         if recording is None:
             raise BadRow(f"there is no recording {supervision['recording_id']!r}")
         start = sum(values.seconds(each.get("start", 0), "start") for each in (cut, supervision))
@@ -104,6 +105,15 @@ def _utterance(
         )
     except _MALFORMED as fault:
         return found._replace(problem=_reason(fault))
+
+
+def _extra_cells(supervision: Object, cut: Object) -> list[tuple[str, str]]:
+    """Returns the `language`, the `gender` and the `custom` fields. A supervision's own win."""
+    cells: dict[str, Any] = {}
+    for custom in (cut.get("custom"), supervision.get("custom")):
+        cells |= custom if isinstance(custom, dict) else {}
+    cells |= {name: supervision[name] for name in ("language", "gender") if supervision.get(name)}
+    return values.extra_cells(cells.items())
 
 
 def _source(where: str, recording: Object, wanted: Any) -> tuple[Object, int]:

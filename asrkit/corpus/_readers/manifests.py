@@ -18,6 +18,7 @@ class _Manifest(NamedTuple):
     part: Part
     kind: str  # Lhotse's name for it, or "table".
     has_text: bool = True
+    has_audio: bool = True
 
 
 def from_file(path: AnyPath) -> list[Part]:
@@ -28,13 +29,14 @@ def likely(names: list[str]) -> list[str]:
     return [name for name in names if _SUFFIXES.search(name)]
 
 
-def find(folder: AnyPath) -> list[Part]:
-    """The manifests in a folder that have transcripts, but none that repeats another."""
+def find(folder: AnyPath, needs_text: bool = True) -> list[Part]:
+    """Returns a part for each manifest in a folder, but not for supervisions beside their cuts."""
     names = likely(entries(folder)[1])
     found = [each for name in names if (each := _recognise(folder / name, among_others=True))]
     kinds = {each.kind for each in found}
     spare = {"supervisions"} if "cuts" in kinds else set()
-    return [each.part for each in found if each.has_text and each.kind not in spare]
+    usable = [each for each in found if each.has_audio and (each.has_text or not needs_text)]
+    return [each.part for each in usable if each.kind not in spare]
 
 
 def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:
@@ -56,7 +58,7 @@ def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:
         part = Part(name, str(path), functools.partial(_from_pair, path, kind))
         return _Manifest(part, kind)
     part = Part(name, str(path), functools.partial(_from_json, path))
-    return _Manifest(part, "table", bool(roles["audio"] and roles["text"]))
+    return _Manifest(part, "table", bool(roles["text"]), bool(roles["audio"]))
 
 
 def _from_table(path: AnyPath, header: delimited.Header, survey: Survey) -> Iterator[Utterance]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from asrkit._base.file_io import AnyPath
 from asrkit._base.parallel import in_parallel
-from asrkit.corpus import _audio, _index_file, _native
+from asrkit.corpus import _audio, _extras, _index_file, _native
 from asrkit.corpus._index import NO_TRANSCRIPT, Index
 from asrkit.corpus._listing import Part, Record, Survey, Utterance
 from asrkit.corpus._native import Unreadable
@@ -20,7 +20,9 @@ INDEX = "asrkit.index"
 def find(folder: AnyPath) -> list[Part]:
     if not (folder / INDEX).exists():
         return []
-    index = Index(_index_file.load(folder / INDEX).table("rows"))
+    tables = _index_file.load(folder / INDEX).tables
+    columns = tables["rows"] | {"sources": tables["rows"]["wheres"]}  # Its name in the format.
+    index = Index(columns, extras=_extras.from_tables(tables))
     names, codes = index.subsets.coded()
     subsets = {name: index.take(np.flatnonzero(codes == code)) for code, name in enumerate(names)}
     return [
@@ -38,16 +40,18 @@ def _utterances(folder: AnyPath, index: Index, survey: Survey) -> Iterator[Utter
 
 
 def _listed(index: Index, shards: dict[str, str]) -> Iterator[Utterance]:
-    columns: list[Any] = [index.ids, index.paths, index.texts, index.wheres, index.speakers]
+    columns: list[Any] = [index.ids, index.paths, index.texts, index.sources, index.speakers]
     numbers = zip(index.records, index.num_samples, index.sample_rates, strict=True)
-    for id, shard, text, where, speaker, problem, record in zip(
-        *columns, index.problems, numbers, strict=True
+    names = index.extra_names()
+    for id, shard, text, where, speaker, problem, record, *values in zip(
+        *columns, index.problems, numbers, *map(index.extra, names), strict=True
     ):
         if problem == NO_TRANSCRIPT:
             text, problem = None, ""
         path, found = shards.get(shard, ""), Record(*map(int, record))  # type: ignore[arg-type]
         where = f"{path}@{found.offset}" if path else where
-        yield Utterance(id, path, text, where, speaker, problem, record=found)
+        extras = list(zip(names, values, strict=True))
+        yield Utterance(id, path, text, where, speaker, problem, record=found, extras=extras)
 
 
 def _verified(utterances: list[Utterance]) -> list[Utterance]:

@@ -21,14 +21,19 @@ def utterances(
     durations: list[Cell | None] = []
     for where, row in rows:
         cells: Mapping[str, Cell] = {}
+        extras: list[tuple[str, str]] = []
         try:
             if isinstance(row, BadRow):
                 raise row
+            extra_names = columns.extra_columns(tuple(row))
+            extras = values.extra_cells(((name, row[name]) for name in extra_names), decimal_comma)
             cells = columns.cells(where, row)
             utterance = _utterance(where, cells, decimal_comma)
-            found.append(utterance._replace(path=survey.find(utterance.path, folders)))
+            found.append(
+                utterance._replace(path=survey.find(utterance.path, folders), extras=extras)
+            )
         except BadRow as fault:
-            found.append(_salvaged(where, cells, str(fault)))
+            found.append(_salvaged(where, cells, str(fault))._replace(extras=extras))
         durations.append(cells.get("duration"))
     if found and all(each.problem for each in found):
         raise UserError(f"{found[0].where}: {found[0].problem}. No row of the file can be read.")

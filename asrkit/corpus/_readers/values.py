@@ -3,6 +3,9 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
+
+_WITH_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
 class BadRow(Exception):
@@ -27,6 +30,20 @@ def channel(value: object) -> int:
     if not re.fullmatch(r"[0-9]{1,4}", text := str(value).strip()):
         raise BadRow(f"its channel, {text[:40]!r}, is not a number from 0 up")
     return int(text)
+
+
+def extra_cells(
+    cells: Iterable[tuple[str, object]], decimal_comma: bool = False
+) -> list[tuple[str, str]]:
+    """Returns the cells of extra columns as strings. Lists and objects are left out."""
+    found = []
+    for name, value in cells:
+        if isinstance(value, str):  # JSON's numbers are strings too.
+            is_decimal = decimal_comma and _WITH_DECIMAL_COMMA.fullmatch(value)
+            found.append((name, value.replace(",", ".") if is_decimal else value))
+        elif value is None or isinstance(value, bool):
+            found.append((name, "" if value is None else str(value).lower()))
+    return found
 
 
 def string(value: object, name: str) -> str:
