@@ -3,7 +3,7 @@
 from asrkit.core._assets import Assets
 from asrkit.core._features import FeatureExtractor, FeatureStream
 from asrkit.core._input import Batch, Feed, HostShare, Input, Step
-from asrkit.core._layer import Layer, StreamingLayer, named_weights, weight
+from asrkit.core._layer import Layer, StagedLayer, StreamingLayer, stages_of
 from asrkit.core._memory import MemoryEstimator, memory_of
 from asrkit.core._padded import Padded
 from asrkit.core._portable import Prediction, Stepper
@@ -13,6 +13,7 @@ from asrkit.core._task import ExportableTask, Metric, Task, TranscribingTask, Un
 from asrkit.core._train_params import TrainParams
 from asrkit.core._transcriber import GreedyTranscriber, OpenTranscript, Transcriber
 from asrkit.core._vocabulary import SpecialIds, Vocabulary
+from asrkit.core._weights import named_weights, weight
 
 __all__ = [
     "AdaptiveRecipe",
@@ -34,6 +35,7 @@ __all__ = [
     "Recipe",
     "Seed",
     "SpecialIds",
+    "StagedLayer",
     "Step",
     "Stepper",
     "StreamingLayer",
@@ -46,5 +48,6 @@ __all__ = [
     "fold",
     "memory_of",
     "named_weights",
+    "stages_of",
     "weight",
 ]

@@ -1,4 +1,4 @@
-"""How asrkit's functions become graphs."""
+"""Tracing functions into graphs that take any batch shape."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ import tensorflow as tf
 
 
 def compiled(function: Any, *signature: Any) -> Any:
-    """One graph for all batch shapes. AutoGraph is off: it doubles the time to trace."""
+    """Returns a tf.function with this signature. AutoGraph is off: it doubles the time to trace."""
     return tf.function(function, input_signature=signature, autograph=False)
 
 
 def of_any_size(tensors: Any) -> Any:
-    """The signature of a structure of tensors whose ranks and last axes alone are fixed."""
+    """Returns the signature of a structure of tensors that fixes only ranks and last axes."""
 
     def spec(x: tf.Tensor) -> tf.TensorSpec:
         return tf.TensorSpec([*[None] * (x.shape.rank - 1), x.shape[-1]], x.dtype)

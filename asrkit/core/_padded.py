@@ -15,11 +15,11 @@ class Padded(NamedTuple):
     lengths: tf.Tensor  # [batch], int32
 
     def mask(self) -> tf.Tensor:
-        """[batch, time], True where valid."""
+        """Returns [batch, time], True at the valid frames and False in the padding."""
         return tf.range(tf.shape(self.values)[1]) < tf.expand_dims(self.lengths, 1)
 
     def zeroed(self) -> tf.Tensor:
-        """The values, with zeros in the padding."""
+        """Returns the values, with zeros in the padding."""
         mask = self.mask()
         for _ in range(len(self.values.shape) - 2):
             mask = tf.expand_dims(mask, -1)
@@ -52,6 +52,7 @@ class _Columns(dict[str, tf.Tensor]):
 
 
 def one_row(sequence: tf.Tensor) -> Padded:
+    """Returns one sequence, [time, ...], as a batch of one row with no padding."""
     return Padded(tf.expand_dims(sequence, 0), tf.shape(sequence)[:1])
 
 
@@ -63,24 +64,24 @@ def with_shape(value: tf.Tensor, name: str, axes: Sequence[int | str]) -> tf.Ten
     """
     value, rank = tf.convert_to_tensor(value), len(axes)
     expected = tf.TensorShape([axis if isinstance(axis, int) else None for axis in axes])
-    complaint = f"{name} must have shape [{', '.join(map(str, axes))}], but has shape"
+    message = f"{name} must have shape [{', '.join(map(str, axes))}], but has shape"
     if value.shape.rank is None:
         shape = tf.shape(value)
         fits = (tf.size(shape) == rank) | (
             (tf.size(shape) == rank + 1) & tf.reduce_all(shape[rank:] == 1)
         )
-        with tf.control_dependencies([tf.debugging.Assert(fits, [complaint, shape], summarize=9)]):
+        with tf.control_dependencies([tf.debugging.Assert(fits, [message, shape], summarize=9)]):
             return tf.ensure_shape(tf.reshape(value, tf.identity(shape)[:rank]), expected)
     if value.shape.is_compatible_with(expected.concatenate([1])):
         value = tf.squeeze(value, -1)
     if not value.shape.is_compatible_with(expected):
         actual = ", ".join("?" if size is None else str(size) for size in value.shape)
-        raise ValueError(f"{complaint} [{actual}]")
+        raise ValueError(f"{message} [{actual}]")
     return value if value.shape.is_subtype_of(expected) else tf.ensure_shape(value, expected)
 
 
 def checked(x: Padded, name: str, *inner_axes: int | str) -> Padded:
-    """`with_shape` for values of shape [batch, time, *inner_axes] and their lengths."""
+    """Returns `x` once its values are [batch, time, *inner_axes] and its lengths [batch], int32."""
     values = with_shape(x.values, name, ["batch", "time", *inner_axes])
     batch = "batch" if values.shape[0] is None else values.shape[0]
     lengths = with_shape(x.lengths, f"the lengths of {name}", [batch])
@@ -88,15 +89,16 @@ def checked(x: Padded, name: str, *inner_axes: int | str) -> Padded:
 
 
 def within_bounds(x: Padded) -> Padded:
+    """Returns `x` behind an assertion that each length is from 0 to the padded length."""
     time = tf.shape(x.values)[1]
     fits = tf.reduce_all((x.lengths >= 0) & (x.lengths <= time))
-    complaint = ["the lengths", x.lengths, "must be between 0 and the padded length", time]
-    with tf.control_dependencies([tf.debugging.Assert(fits, complaint)]):
+    message = ["the lengths", x.lengths, "must be between 0 and the padded length", time]
+    with tf.control_dependencies([tf.debugging.Assert(fits, message)]):
         return Padded(x.values, tf.identity(x.lengths))
 
 
 def to_int32(value: tf.Tensor, name: str) -> tf.Tensor:
-    """Saturates, so that a huge value stays wrong rather than wrapping round to a right one."""
+    """Casts integers to int32. It saturates, so a huge value cannot wrap round to a valid one."""
     if not value.dtype.is_integer and value.shape.num_elements() != 0:
         raise ValueError(f"{name} must be integers, but are {value.dtype.name}")
     return value if value.dtype == tf.int32 else tf.saturate_cast(value, tf.int32)

@@ -1,17 +1,44 @@
-"""The encoders, and the small parts that models are built from."""
+"""The encoders, and the parts that encoders and decoders are built from. See docs/layers.md."""
 
-from asrkit.layers._basic import LayerNorm, Linear, dropout
-from asrkit.layers._conformer import Chunks, Conformer
-from asrkit.layers._lstm import BiLstm
+from asrkit.layers._attention import (
+    CausalSelfAttention,
+    CrossAttention,
+    SelfAttention,
+    add_positions,
+)
+from asrkit.layers._basic import FeedForward, LayerNorm, Linear, dropout, gelu, residual, swish
+from asrkit.layers._conformer import Conformer
+from asrkit.layers._convolution import ConvolutionModule, DepthwiseConvolution
+from asrkit.layers._e_branchformer import EBranchformer
+from asrkit.layers._lstm import BiLstm, lstm_step
+from asrkit.layers._streaming import Chunks, attention_span, prepend_past
+from asrkit.layers._subsampling import Subsampling
 from asrkit.layers._wav2vec2 import Wav2Vec2, Wav2Vec2Layout
+from asrkit.ops._plain_layers import AttentionSpan
 
 __all__ = [
+    "AttentionSpan",
     "BiLstm",
+    "CausalSelfAttention",
     "Chunks",
     "Conformer",
+    "ConvolutionModule",
+    "CrossAttention",
+    "DepthwiseConvolution",
+    "EBranchformer",
+    "FeedForward",
     "LayerNorm",
     "Linear",
+    "SelfAttention",
+    "Subsampling",
     "Wav2Vec2",
     "Wav2Vec2Layout",
+    "add_positions",
+    "attention_span",
     "dropout",
+    "gelu",
+    "lstm_step",
+    "prepend_past",
+    "residual",
+    "swish",
 ]

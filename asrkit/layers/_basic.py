@@ -10,8 +10,18 @@ from asrkit.ops import _fused
 Activation = Callable[[tf.Tensor], tf.Tensor]
 
 
+def swish(x: tf.Tensor) -> tf.Tensor:
+    """Returns x * sigmoid(x), which is also called SiLU."""
+    return _fused.swish(x)
+
+
+def gelu(x: tf.Tensor) -> tf.Tensor:
+    """Returns the Gaussian error linear unit of `x`, in its exact form with erf."""
+    return _fused.gelu(x)
+
+
 class Linear(tf.Module):
-    """x @ kernel + bias, over the last axis."""
+    """A dense layer: x @ kernel + bias, from [..., input_dim] to [..., output_dim]."""
 
     def __init__(self, input_dim: int, output_dim: int) -> None:
         super().__init__()
@@ -35,7 +45,9 @@ class LayerNorm(tf.Module):
 
 
 class FeedForward(tf.Module):
-    def __init__(self, dim: int, hidden_dim: int, activation: Activation = _fused.swish) -> None:
+    """A layer norm, and two dense layers with an activation between them, on [..., dim]."""
+
+    def __init__(self, dim: int, hidden_dim: int, activation: Activation = swish) -> None:
         super().__init__()
         self._activation = activation
         self.norm = LayerNorm(dim)
@@ -46,6 +58,7 @@ class FeedForward(tf.Module):
         return self.without_norm(self.norm(x))
 
     def without_norm(self, x: tf.Tensor) -> tf.Tensor:
+        """Applies the dense layers alone, for a block that normalises after its residual."""
         return self.output(self._activation(self.hidden(x)))
 
 
@@ -57,9 +70,9 @@ def dropout(x: tf.Tensor, rate: float, seed: Seed | None) -> tf.Tensor:
 
 
 def residual(
-    x: tf.Tensor, y: tf.Tensor, rate: float, seed: Seed | None, share: float = 1
+    x: tf.Tensor, y: tf.Tensor, rate: float, seed: Seed | None, scale: float = 1
 ) -> tf.Tensor:
-    """x + share * dropout(y), of [B, T, D], in one pass."""
+    """Returns x + scale * dropout(y, rate, seed) in one pass, for [batch, time, dim]."""
     if seed is None or rate == 0:
-        return x + (y if share == 1 else share * y)
-    return _fused.add_dropped(y, seed.tensor, x, int(rate * 2**32), share / (1 - rate))
+        return x + (y if scale == 1 else scale * y)
+    return _fused.add_dropped(y, seed.tensor, x, int(rate * 2**32), scale / (1 - rate))

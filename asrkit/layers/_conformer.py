@@ -5,36 +5,29 @@ from typing import Any, Literal, NamedTuple
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StreamingLayer, fold
-from asrkit.core._padded import checked, within_bounds
-from asrkit.hyperparams import Configurable, Define
-from asrkit.layers._attention import SelfAttention
+from asrkit.core import (
+    Layer,
+    MemoryEstimator,
+    Padded,
+    Seed,
+    StagedLayer,
+    StreamingLayer,
+    fold,
+    stages_of,
+)
+from asrkit.hyperparams import Define
+from asrkit.layers._attention import AttentionCache, SelfAttention
 from asrkit.layers._basic import FeedForward, LayerNorm, dropout, residual
-from asrkit.layers._convolution import ConvolutionModule, Subsampling
+from asrkit.layers._convolution import ConvolutionModule
+from asrkit.layers._streaming import Chunks, attention_span
+from asrkit.layers._subsampling import Subsampling
 from asrkit.ops._plain_layers import AttentionSpan
 
 
-class Chunks(Configurable):
-    """Makes a Conformer stream: it looks no further than the end of the current chunk."""
-
-    class Params(Configurable.Params):
-        size: int = Define(
-            8,
-            "Encoded frames in a chunk, outside training.",
-            at_least=1,
-            at_most=10**6,
-            role="search",
-        )
-        training_sizes: tuple[int, ...] = Define(
-            (4, 8, 16, 32), "Each batch is trained with one of these.", at_least=1, at_most=10**6
-        )
-        history: int = Define(
-            64, "Frames before its chunk that attention sees.", at_least=0, at_most=10**6
-        )
-
-
 class _Past(NamedTuple):
-    attention: tf.Tensor | None = None
+    """A block's streaming state. Without chunks, both parts are None."""
+
+    attention: AttentionCache | None = None
     convolution: tf.Tensor | None = None
 
 
@@ -43,29 +36,39 @@ class _State(NamedTuple):
     blocks: list[_Past]
 
 
-class Conformer(StreamingLayer, MemoryEstimator):
-    """Subsamples features, then applies Conformer blocks."""
+class Conformer(StreamingLayer, StagedLayer, MemoryEstimator):
+    """An encoder that subsamples features, then applies Conformer blocks."""
 
     class Params(Layer.Params):
         dim: int = Define(256, "The width of the blocks.", at_least=2)
-        num_blocks: int = Define(16, "The depth.", at_least=0)
-        num_heads: int = Define(4, "Attention heads. Each gets an even share of dim.", at_least=1)
+        num_blocks: int = Define(16, "The number of blocks.", at_least=0)
+        num_heads: int = Define(4, "Attention heads. dim / num_heads must be even.", at_least=1)
         attention_reach: int | None = Define(
-            None, "Frames that attention sees on each side. None is all.", at_least=0
+            None, "Encoded frames that attention sees on each side. None is all.", at_least=0
         )
-        kernel_size: int = Define(31, "Frames that a block's convolution sees.", at_least=1)
-        feed_forward_ratio: int = Define(4, "Feed-forward width, over dim.", at_least=1)
-        subsampling: Literal[4, 8] = Define(4, "Feature frames in an encoded one.")
-        depthwise_subsampling: bool = Define(False, "Cheaper convolutions, after the first.")
-        subsampling_channels: int | None = Define(None, "None means dim.", at_least=1)
+        kernel_size: int = Define(31, "Encoded frames that a block's convolution sees.", at_least=1)
+        feed_forward_ratio: int = Define(
+            4, "The width of the feed-forward modules, as a multiple of dim.", at_least=1
+        )
+        subsampling: Literal[4, 8] = Define(4, "Feature frames in one encoded frame.")
+        depthwise_subsampling: bool = Define(
+            False, "Make the subsampling's convolutions after the first depthwise, and so cheaper."
+        )
+        subsampling_channels: int | None = Define(
+            None, "Channels of the subsampling's convolutions. None means dim.", at_least=1
+        )
         residual_convolutions: int = Define(
             0,
             "More 3x3 convolutions after the subsampling's. They suit a small corpus.",
             at_least=0,
         )
         convolution_first: bool = Define(False, "Put convolution before attention in each block.")
-        chunks: Chunks.Params | None = Define(None, "None sees all the frames, and cannot stream.")
-        dropout: float = Define(0.1, "On each module's output.", at_least=0, at_most=0.99)
+        chunks: Chunks.Params | None = Define(
+            None, "The chunks to stream in. With None it sees all the frames, and cannot stream."
+        )
+        dropout: float = Define(
+            0.1, "The dropout rate on each module's output.", at_least=0, at_most=0.99
+        )
         recompute: bool = Define(
             False,
             "Save memory: run each block again for its gradient, and keep only its input.",
@@ -98,51 +101,47 @@ class Conformer(StreamingLayer, MemoryEstimator):
     def output_lengths(self, lengths: Any) -> Any:
         return self.subsampling.output_lengths(lengths)
 
-    def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
-        return self._stages(x, None, seed)[0][-1]
+    @property
+    def stage_count(self) -> int:
+        return len(self.blocks)
 
     @property
     def step_frames(self) -> int | None:
         return self.p.chunks.size * self.p.subsampling if self.p.chunks else None
 
-    def initial_state(self, batch: tf.Tensor | int, dtype: tf.DType = tf.float32) -> _State:
+    @classmethod
+    def set_chunk_frames(cls, p: Params, frames: int) -> int:
+        if not p.chunks:
+            raise UserError("chunk_ms is for a model that was trained with task.encoder.chunks")
+        p.chunks.size = max(round(frames / p.subsampling), 1)
+        return p.chunks.size * p.subsampling
+
+    def initial_state(self, batch: tf.Tensor | int) -> Any:
         if not self.p.chunks:
             return _State(None, [_Past()] * len(self.blocks))
+        history = self.p.chunks.history
         blocks = [
-            _Past(each.attention.no_past(batch, dtype), each.convolution.no_past(batch, dtype))
+            _Past(
+                each.attention.initial_state(batch, history), each.convolution.initial_state(batch)
+            )
             for each in self.blocks
         ]
-        return _State(self.subsampling.no_past(batch, dtype), blocks)
+        return _State(self.subsampling.initial_state(batch), blocks)
 
-    def step(self, x: Padded, state: _State, seed: Seed | None = None) -> tuple[Padded, _State]:
-        stages, state = self._stages(x, state, seed)
-        return stages[-1], state
-
-    def _stages(
-        self, x: Padded, state: _State | None, seed: Seed | None
-    ) -> tuple[list[Padded], _State]:
-        """The frames after the subsampling and after each block."""
-        x = within_bounds(checked(x, "features", self.input_dim))
-        state = state or self.initial_state(tf.shape(x.values)[0], x.values.dtype)
-        x, last_frames = self.subsampling(x, state.subsampling)
-        stages = [Padded(dropout(x.values, self.p.dropout, fold(seed, "input")), x.lengths)]
-        sight, pasts = self._sight(fold(seed, "chunk")), []
+    def step(self, x: Padded, state: Any, seed: Seed | None = None) -> tuple[Padded, Any]:
+        x, subsampling_state = self.subsampling(x, state.subsampling)
+        x = Padded(dropout(x.values, self.p.dropout, fold(seed, "input")), x.lengths)
+        span = attention_span(self.p.chunks, fold(seed, "chunk"), self.p.attention_reach)
+        pasts = []
         for number, block in enumerate(self.blocks):
-            values, past = block(stages[-1], sight, state.blocks[number], fold(seed, number))
-            stages.append(Padded(values, x.lengths))
+            values, past = block(x, span, state.blocks[number], fold(seed, number))
+            x = Padded(values, x.lengths)
+            self.report_stage(x)
             pasts.append(past)
-        return stages, _State(last_frames, pasts)
+        return x, _State(subsampling_state, pasts)
 
-    def _sight(self, seed: Seed | None) -> AttentionSpan:
-        chunks, reach = self.p.chunks, self.p.attention_reach
-        if not chunks:
-            return AttentionSpan(reach)
-        size = chunks.size
-        if seed:
-            sizes = chunks.training_sizes
-            pick = tf.random.stateless_uniform([], seed.tensor, 0, len(sizes), tf.int32)
-            size = tf.gather(sizes, pick)
-        return AttentionSpan(reach, size, chunks.history)
+    def _stages(self, x: Padded, state: None, seed: Seed | None) -> tuple[list[Padded], None]:
+        return stages_of(self, x, seed), None
 
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p, time = self.p, self.output_lengths(frames)
@@ -153,6 +152,8 @@ class Conformer(StreamingLayer, MemoryEstimator):
 
 
 class _Block(tf.Module):
+    """Self-attention and a convolution module, between two feed-forward modules of half weight."""
+
     def __init__(self, p: Conformer.Params) -> None:
         super().__init__()
         self.p = p
@@ -163,28 +164,29 @@ class _Block(tf.Module):
         self.norm = LayerNorm(p.dim)
 
     def __call__(
-        self, x: Padded, sight: AttentionSpan, past: _Past, seed: Seed | None
+        self, x: Padded, span: AttentionSpan, past: _Past, seed: Seed | None
     ) -> tuple[tf.Tensor, _Past]:
-        def apply(values: tf.Tensor) -> tuple[tf.Tensor, _Past]:
-            return self._apply(values, x.lengths, sight, past, seed)
+        next_pasts = []
 
-        if self.p.recompute and seed:  # Training has no use for the next past.
-            return tf.recompute_grad(lambda values: apply(values)[0])(x.values), past
-        return apply(x.values)
+        def apply(values: tf.Tensor) -> tf.Tensor:
+            values, next_past = self._apply(values, x.lengths, span, past, seed)
+            next_pasts.append(next_past)
+            return values
+
+        y = (tf.recompute_grad(apply) if self.p.recompute and seed else apply)(x.values)
+        return y, next_pasts[0]
 
     def _apply(
-        self, x: tf.Tensor, lengths: tf.Tensor, sight: AttentionSpan, past: _Past, seed: Seed | None
+        self, x: tf.Tensor, lengths: tf.Tensor, span: AttentionSpan, past: _Past, seed: Seed | None
     ) -> tuple[tf.Tensor, _Past]:
         rate = self.p.dropout
-        keys, frames = past
+        cache, frames = past
         x = residual(x, self.feed_forward_in(x), rate, fold(seed, 0), 0.5)
         for number in (1, 2):
             if self.p.convolution_first == (number == 1):
                 y, frames = self.convolution(Padded(x, lengths), frames)
             else:
-                y, keys = self.attention(Padded(x, lengths), sight, keys)
+                y, cache = self.attention(Padded(x, lengths), span, cache)
             x = residual(x, y, rate, fold(seed, number))
         x = residual(x, self.feed_forward_out(x), rate, fold(seed, 3), 0.5)
-        if self.p.chunks and keys is not None:
-            keys = keys[:, tf.maximum(tf.shape(keys)[1] - self.p.chunks.history, 0) :]
-        return self.norm(x), _Past(keys, frames)
+        return self.norm(x), _Past(cache, frames)

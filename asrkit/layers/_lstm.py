@@ -4,28 +4,35 @@ from typing import Any
 
 import tensorflow as tf
 
-from asrkit.core import Layer, MemoryEstimator, Padded, Seed, fold, weight
-from asrkit.core._padded import checked, within_bounds
+from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StagedLayer, fold, weight
 from asrkit.hyperparams import Define
 from asrkit.layers._basic import LayerNorm, Linear, residual
-from asrkit.layers._convolution import Subsampling
+from asrkit.layers._subsampling import Subsampling
 
 
 def lstm_step(gates: tf.Tensor, cell: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The output and the next cell. The forget gate leans towards remembering."""
-    write, forget, value, read = tf.split(gates, 4, -1)
-    cell = tf.sigmoid(forget + 1) * cell + tf.sigmoid(write) * tf.tanh(value)
-    return tf.sigmoid(read) * tf.tanh(cell), cell
+    """Returns an LSTM's output and next cell, [..., dim] each, for one step.
+
+    `gates` is [..., 4 * dim], before any activation: input, forget, candidate and output. The
+    forget gate gets a bias of 1, so that a new LSTM leans towards remembering.
+    """
+    input_gate, forget_gate, candidate, output_gate = tf.split(gates, 4, -1)
+    cell = tf.sigmoid(forget_gate + 1) * cell + tf.sigmoid(input_gate) * tf.tanh(candidate)
+    return tf.sigmoid(output_gate) * tf.tanh(cell), cell
 
 
-class BiLstm(Layer, MemoryEstimator):
-    """Subsamples features four times, then applies LSTMs that read in both directions."""
+class BiLstm(StagedLayer, MemoryEstimator):
+    """An encoder that subsamples features by 4, then applies bidirectional LSTMs."""
 
     class Params(Layer.Params):
         dim: int = Define(1024, "The width of each direction, and of the output.", at_least=1)
-        num_blocks: int = Define(4, "The depth.", at_least=0)
-        subsampling_channels: int = Define(32, "The width of the convolutions.", at_least=1)
-        dropout: float = Define(0.1, "On each block's output.", at_least=0, at_most=0.99)
+        num_blocks: int = Define(4, "The number of bidirectional LSTMs.", at_least=0)
+        subsampling_channels: int = Define(
+            32, "Channels of the subsampling's convolutions.", at_least=1
+        )
+        dropout: float = Define(
+            0.1, "The dropout rate on each block's output.", at_least=0, at_most=0.99
+        )
 
     p: Params
 
@@ -35,14 +42,19 @@ class BiLstm(Layer, MemoryEstimator):
         self.subsampling = Subsampling(input_dim, p.subsampling_channels, p.dim, 4)
         self.blocks = [_Block(p.dim) for _ in range(p.num_blocks)]
 
+    @property
+    def stage_count(self) -> int:
+        return len(self.blocks)
+
     def output_lengths(self, lengths: Any) -> Any:
         return self.subsampling.output_lengths(lengths)
 
     def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
-        x, _ = self.subsampling(within_bounds(checked(x, "features", self.input_dim)))
+        x, _ = self.subsampling(x)
         for number, block in enumerate(self.blocks):
             added = residual(x.values, block(x), self.p.dropout, fold(seed, number))
             x = Padded(block.norm(added), x.lengths)
+            self.report_stage(x)
         return x
 
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
@@ -52,6 +64,8 @@ class BiLstm(Layer, MemoryEstimator):
 
 
 class _Block(tf.Module):
+    """A bidirectional LSTM on [batch, time, dim], projected back to `dim`."""
+
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.from_input = Linear(dim, 2 * 4 * dim)

@@ -1,4 +1,7 @@
-"""The layers' arithmetic: a kernel of `fused/` where one can run, and else its plain form."""
+"""The layers' arithmetic: a kernel of `fused/` where one can run, and else its plain form.
+
+Each function computes what its namesake in `_plain_layers` does, where the shapes are given.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +42,7 @@ def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tenso
 def add_dropped(
     x: tf.Tensor, seed: tf.Tensor, onto: tf.Tensor, least: int, scale: float
 ) -> tf.Tensor:
-    """Of [B, T, D]."""
+    """Returns onto + dropout(x), for [B, T, D] only."""
     if not _is_native(x):
         return plain.add_dropped(x, seed, onto, least, scale)
     return kernels().asrkit_add_dropped(x, seed, onto, least=least, scale=scale, threads=threads())
@@ -49,6 +52,15 @@ def gated_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tensor:
     if not _is_native(x.values):
         return plain.gated_convolution(x, kernel, before)
     return kernels().asrkit_gated_convolution(*x, kernel, before=before, threads=threads())
+
+
+def depthwise_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tensor:
+    if not _is_native(x.values):
+        return plain.depthwise_convolution(x, kernel, before)
+    open_gate = tf.fill(tf.shape(x.values), 30.0)  # Its sigmoid is 1 in float32.
+    y = gated_convolution(Padded(tf.concat([x.values, open_gate], 2), x.lengths), kernel, before)
+    y.set_shape(x.values.shape)
+    return y
 
 
 def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: plain.Window) -> tf.Tensor:
@@ -67,9 +79,9 @@ def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride
 
 
 def row_by_row(work: Callable[[Padded], tf.Tensor], x: Padded, dim: int) -> tf.Tensor:
-    """`work` makes [B, T, dim]. On a CPU it is given one row at a time, without the padding.
+    """Returns `work(x)`, [B, T, dim], computed on a CPU a row at a time to save memory.
 
-    Its padding may then come out shorter, and as zeros.
+    Each row comes without its padding, so the result's padding may be shorter, and is zeros.
     """
     if not _is_native(x.values):
         return work(x)
@@ -86,15 +98,20 @@ def self_attention(
     x: Padded,
     num_heads: int,
     past: tf.Tensor | int,
-    sight: plain.AttentionSpan,
+    span: plain.AttentionSpan,
     rotary: bool = True,
+    past_lengths: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    if not _is_native(x.values):
-        return plain.self_attention(x, num_heads, past, sight, rotary)
+    # The kernel takes one length of the past for the whole batch.
+    if not _is_native(x.values) or (past_lengths is not None and x.values.shape[0] != 1):
+        return plain.self_attention(x, num_heads, past, span, rotary, past_lengths)
+    if past_lengths is not None:
+        unused, past = past - past_lengths[0], past_lengths[0]
+        x = Padded(x.values[:, unused:], x.lengths - unused)
     dim = x.values.shape[2] // 3
     angles = plain.angles(0, tf.shape(x.values)[1], plain.rotary_speeds(dim // num_heads))
     angles = angles if rotary else tf.zeros_like(angles)
-    bounds = tf.stack([past, *(tf.int32.max if each is None else each for each in sight)])
+    bounds = tf.stack([past, *(tf.int32.max if each is None else each for each in span)])
     y = kernels().asrkit_attention(
         *x, bounds, tf.cos(angles), tf.sin(angles), heads=num_heads, threads=threads()
     )
@@ -103,14 +120,14 @@ def self_attention(
 
 
 def _is_native(x: Any) -> bool:
-    """Beside a GPU, a kernel would send each tensor to the host and back."""
+    """Returns whether a kernel should compute on `x`. Beside a GPU, it would copy every tensor."""
     if not tf.is_tensor(x) or x.dtype != tf.float32 or not x.shape.rank or needs_plain_forms():
         return False
     return not tf.config.get_visible_devices("GPU")
 
 
 def _at_any_rank(op: Callable[..., tf.Tensor], x: tf.Tensor, *rest: Any, **attrs: Any) -> tf.Tensor:
-    """For an op that takes [B, T, D], and treats each position alone."""
+    """Applies to [..., D] an op that takes [B, T, D] and treats each position alone."""
     if x.shape.rank == 3:
         return op(x, *rest, **attrs, threads=threads())
     shape = tf.shape(x)
@@ -126,55 +143,57 @@ def _attrs(op: tf.Operation, *names: str) -> dict[str, Any]:
 
 
 @tf.RegisterGradient("AsrkitLinear")
-def _linear_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    return kernels().asrkit_linear_gradient(*op.inputs, up, **_attrs(op))
+def _linear_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    return kernels().asrkit_linear_gradient(*op.inputs, upstream, **_attrs(op))
 
 
 @tf.RegisterGradient("AsrkitLayerNorm")
-def _layer_norm_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    return kernels().asrkit_layer_norm_gradient(*op.inputs, up, **_attrs(op))
+def _layer_norm_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    return kernels().asrkit_layer_norm_gradient(*op.inputs, upstream, **_attrs(op))
 
 
 @tf.RegisterGradient("AsrkitSwish")
-def _swish_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    return kernels().asrkit_swish_gradient(*op.inputs, up, **_attrs(op))
+def _swish_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    return kernels().asrkit_swish_gradient(*op.inputs, upstream, **_attrs(op))
 
 
 @tf.RegisterGradient("AsrkitGelu")
-def _gelu_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    return kernels().asrkit_gelu_gradient(*op.inputs, up, **_attrs(op))
+def _gelu_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    return kernels().asrkit_gelu_gradient(*op.inputs, upstream, **_attrs(op))
 
 
 @tf.RegisterGradient("AsrkitStridedConvolution")
-def _strided_convolution_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    return kernels().asrkit_strided_convolution_gradient(*op.inputs, up, **_attrs(op, "stride"))
+def _strided_convolution_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    return kernels().asrkit_strided_convolution_gradient(
+        *op.inputs, upstream, **_attrs(op, "stride")
+    )
 
 
 @tf.RegisterGradient("AsrkitDropout")
-def _dropout_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    return kernels().asrkit_dropout(up, op.inputs[1], **_attrs(op, "least", "scale")), None
+def _dropout_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    return kernels().asrkit_dropout(upstream, op.inputs[1], **_attrs(op, "least", "scale")), None
 
 
 @tf.RegisterGradient("AsrkitAddDropped")
-def _add_dropped_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    return *_dropout_gradient(op, up), up
+def _add_dropped_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    return *_dropout_gradient(op, upstream), upstream
 
 
 @tf.RegisterGradient("AsrkitGatedConvolution")
-def _gated_convolution_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
+def _gated_convolution_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
     attrs = _attrs(op, "before")
-    by_x, by_kernel = kernels().asrkit_gated_convolution_gradient(*op.inputs, up, **attrs)
+    by_x, by_kernel = kernels().asrkit_gated_convolution_gradient(*op.inputs, upstream, **attrs)
     return by_x, None, by_kernel
 
 
 @tf.RegisterGradient("AsrkitConvolution")
-def _convolution_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    tensors, attrs = (*op.inputs, *op.outputs, up), _attrs(op, *plain.Window._fields)
+def _convolution_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    tensors, attrs = (*op.inputs, *op.outputs, upstream), _attrs(op, *plain.Window._fields)
     by_x = kernels().asrkit_convolution_input_gradient(*tensors, **attrs)
     return by_x, None, *kernels().asrkit_convolution_weight_gradient(*tensors, **attrs)
 
 
 @tf.RegisterGradient("AsrkitAttention")
-def _attention_gradient(op: tf.Operation, up: tf.Tensor) -> Any:
-    by_x = kernels().asrkit_attention_gradient(*op.inputs, up, **_attrs(op, "heads"))
+def _attention_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    by_x = kernels().asrkit_attention_gradient(*op.inputs, upstream, **_attrs(op, "heads"))
     return by_x, None, None, None, None

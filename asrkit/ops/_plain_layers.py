@@ -12,10 +12,10 @@ from asrkit.core._padded import Padded
 
 
 class AttentionSpan(NamedTuple):
-    """Which keys a query sees.
+    """The keys that a query sees in self-attention, in frames. None is no bound.
 
-    The valid ones within `reach`, as far as the end of its own chunk, and as far as `history`
-    frames before the start of it. None is no bound.
+    They are the valid ones within `reach` on either side, up to the end of the query's own
+    `chunk`, and back to `history` frames before the start of that chunk.
     """
 
     reach: int | None = None
@@ -24,18 +24,20 @@ class AttentionSpan(NamedTuple):
 
 
 class Window(NamedTuple):
-    """A 3x3 convolution's stride over both axes, and its frames of zeros."""
+    """A 3x3 convolution's stride over both axes, and its frames of zero padding in time."""
 
     stride: int
     before: int
     after: int
 
     def padding(self) -> list[list[int]]:
+        """Returns the paddings of [B, T, F, channels], as `tf.pad` takes them."""
         # "SAME" would shift the frames, depending on whether the padded length is even.
         return [[0, 0], [self.before, self.after], [1, 1], [0, 0]]
 
 
 def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Returns x @ kernel + bias over the last axis, in the type of `x`."""
     # One large product: a broadcast one has a far slower gradient.
     input_dim, output_dim = kernel.shape
     kernel, bias = tf.cast(kernel, x.dtype), tf.cast(bias, x.dtype)
@@ -44,6 +46,7 @@ def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
 
 
 def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Normalises the last axis in float32, and returns the type of `x`."""
     wide = tf.cast(x, tf.float32)
     centred = wide - tf.reduce_mean(wide, -1, keepdims=True)
     variance = tf.reduce_mean(tf.square(centred), -1, keepdims=True)
@@ -59,11 +62,11 @@ def gelu(x: tf.Tensor) -> tf.Tensor:
 
 
 def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tensor:
-    """Keeps and scales the values for which a hash of the place and the seed is `least` or more."""
+    """Scales each value whose hash of index and seed is at least `least`, and zeroes the rest."""
     low, high = (tf.cast(tf.bitwise.right_shift(seed, bits), tf.uint32) for bits in (0, 32))
     first, key = tf.unstack(_hash(_hash(low) + high), 2)
-    places = tf.cast(tf.reshape(tf.range(tf.size(x)), tf.shape(x)), tf.uint32)
-    kept = _hash(tf.bitwise.bitwise_xor(_hash(first + places), key)) >= tf.constant(
+    indices = tf.cast(tf.reshape(tf.range(tf.size(x)), tf.shape(x)), tf.uint32)
+    kept = _hash(tf.bitwise.bitwise_xor(_hash(first + indices), key)) >= tf.constant(
         least, tf.uint32
     )
     return x * (tf.cast(kept, x.dtype) * scale)
@@ -72,58 +75,76 @@ def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tenso
 def add_dropped(
     x: tf.Tensor, seed: tf.Tensor, onto: tf.Tensor, least: int, scale: float
 ) -> tf.Tensor:
+    """Returns onto + dropout(x)."""
     return onto + dropout(x, seed, least, scale)
 
 
 def _hash(x: tf.Tensor) -> tf.Tensor:
-    """Of uint32. The factors are from Chris Wellons's hash prospector."""
+    """Mixes the bits of each uint32. The factors are from Chris Wellons's hash prospector."""
     for bits, factor in ((16, 0x21F0AAAD), (15, 0x735A2D97)):
         x = tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, bits)) * factor
     return x
 
 
 def gated_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tensor:
-    """Gates [B, T, 2 dim] by its second half. Then each frame mixes a window from `before` it."""
+    """Applies a gated linear unit to [B, T, 2 dim], and then `depthwise_convolution`."""
     value, gate = tf.split(x.values, 2, -1)
-    frames = Padded(value * tf.sigmoid(gate), x.lengths).zeroed()
-    frames = tf.pad(frames, [[0, 0], [before, kernel.shape[1] - 1 - before], [0, 0]])
+    return depthwise_convolution(Padded(value * tf.sigmoid(gate), x.lengths), kernel, before)
+
+
+def depthwise_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tensor:
+    """Convolves each channel of [B, T, dim] over time, by a kernel of [1, width, dim, 1].
+
+    A frame's window starts `before` frames before it, and reads the padding as zeros.
+    """
+    frames = tf.pad(x.zeroed(), [[0, 0], [before, kernel.shape[1] - 1 - before], [0, 0]])
     kernel = tf.cast(kernel, frames.dtype)
     y = tf.nn.depthwise_conv2d(tf.expand_dims(frames, 1), kernel, [1, 1, 1, 1], "VALID")
     return tf.squeeze(y, 1)
 
 
 def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: Window) -> tf.Tensor:
-    """3x3 on [B, T, F, channels], and a ReLU."""
+    """Applies a 3x3 convolution and a ReLU to [B, T, F, channels]."""
     kernel, bias = tf.cast(kernel, x.values.dtype), tf.cast(bias, x.values.dtype)
     y = tf.nn.conv2d(x.zeroed(), kernel, window.stride, window.padding())
     return tf.nn.relu(tf.nn.bias_add(y, bias))
 
 
 def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int) -> tf.Tensor:
-    """Over time, by a kernel of [width, in, out], with no padding."""
+    """Convolves [B, T, in] over time by a kernel of [width, in, out], with no padding."""
     x = tf.reshape(x, [*tf.unstack(tf.shape(x)[:2]), kernel.shape[1]])  # TFLite must see this size.
     y = tf.nn.conv1d(x, tf.cast(kernel, x.dtype), stride, "VALID")
     return tf.nn.bias_add(y, tf.cast(bias, x.dtype))
 
 
 def hidden(constant: tf.Tensor, any_input: tf.Tensor) -> tf.Tensor:
-    """The same values, which a converter no longer takes for a constant, and so does not round."""
+    """Returns `constant` as if it depended on an input, so that no converter quantises it."""
     return tf.cast(tf.size(any_input) < 0, tf.float32) + constant
 
 
 def self_attention(
-    x: Padded, num_heads: int, past: tf.Tensor | int, sight: AttentionSpan, rotary: bool = True
+    x: Padded,
+    num_heads: int,
+    past: tf.Tensor | int,
+    span: AttentionSpan,
+    rotary: bool = True,
+    past_lengths: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """`x` is [B, past + T, 3 dim]: queries, keys and values. Gives [B, T, dim]."""
+    """Returns multi-head attention, [B, T, dim], over queries, keys and values side by side.
+
+    `x` is [B, past + T, 3 dim], and its first `past` frames are only attended to. Of those, each
+    row has only its last `past_lengths`, [B], if that is given.
+    """
     query, key, value = split_heads(x.zeroed(), 3, num_heads)
     if rotary:  # Positions count from the oldest key, so that they stay small in an endless stream.
         query, key = rotate(query), rotate(key)
-    mixed, _ = attend(query[:, :, past:], key, value, attention_bias(x, past, sight))
+    bias = attention_bias(x, past, span, past_lengths)
+    mixed, _ = attend(query[:, :, past:], key, value, bias)
     return Padded(mixed, x.lengths - past).zeroed()
 
 
 def split_heads(x: tf.Tensor, parts: int, num_heads: int) -> list[tf.Tensor]:
-    """[B, T, parts * dim] to that many of [B, H, T, dim / H]."""
+    """Splits [B, T, parts * dim] into `parts` tensors of [B, H, T, dim / H]."""
     batch, time, _ = tf.unstack(tf.shape(x))
     x = tf.reshape(x, [batch, time, parts, num_heads, x.shape[-1] // (parts * num_heads)])
     return tf.unstack(tf.transpose(x, [2, 0, 3, 1, 4]))
@@ -132,42 +153,46 @@ def split_heads(x: tf.Tensor, parts: int, num_heads: int) -> list[tf.Tensor]:
 def attend(
     query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mixed values [B, T, dim], and each head's shares [B, H, T, keys]."""
+    """Returns scaled dot-product attention, [B, T, dim], and its weights, [B, H, T, keys]."""
     _, num_heads, _, head_dim = query.shape
     scores = tf.matmul(query * head_dim**-0.5, key, transpose_b=True)
-    shares = tf.nn.softmax(tf.cast(scores, tf.float32) + bias)
-    mixed = tf.transpose(tf.matmul(tf.cast(shares, value.dtype), value), [0, 2, 1, 3])
+    weights = tf.nn.softmax(tf.cast(scores, tf.float32) + bias)
+    mixed = tf.transpose(tf.matmul(tf.cast(weights, value.dtype), value), [0, 2, 1, 3])
     batch, time, _, _ = tf.unstack(tf.shape(mixed))
-    return tf.reshape(mixed, [batch, time, num_heads * head_dim]), shares
+    return tf.reshape(mixed, [batch, time, num_heads * head_dim]), weights
 
 
-def attention_bias(keys: Padded, past: tf.Tensor | int, sight: AttentionSpan) -> tf.Tensor:
-    """Is added to the scores, to hide some keys. The first `past` keys have no query."""
+def attention_bias(
+    keys: Padded, past: tf.Tensor | int, span: AttentionSpan, past_lengths: tf.Tensor | None = None
+) -> tf.Tensor:
+    """Returns what masks the scores when added to them: 0 or -1e9, [B, 1, 1 or T, past + T]."""
     time = tf.shape(keys.values)[1] - past
-    places, queries = tf.range(-past, time), tf.expand_dims(tf.range(time), 1)
-    visible = places < tf.reshape(keys.lengths - past, [-1, 1, 1, 1])
-    if sight.reach is not None:
-        visible &= tf.abs(places - queries) <= sight.reach
-    if sight.chunk is not None:
-        starts = queries // sight.chunk * sight.chunk
-        visible &= places - starts < sight.chunk
-        if sight.history is not None:
-            visible &= starts - places <= sight.history
+    positions, queries = tf.range(-past, time), tf.expand_dims(tf.range(time), 1)
+    visible = positions < tf.reshape(keys.lengths - past, [-1, 1, 1, 1])
+    if past_lengths is not None:
+        visible &= positions >= -tf.reshape(past_lengths, [-1, 1, 1, 1])
+    if span.reach is not None:
+        visible &= tf.abs(positions - queries) <= span.reach
+    if span.chunk is not None:
+        starts = queries // span.chunk * span.chunk
+        visible &= positions - starts < span.chunk
+        if span.history is not None:
+            visible &= starts - positions <= span.history
     return tf.where(visible, 0.0, -1e9)
 
 
 def rotary_speeds(dim: int) -> tf.Tensor:
-    """[dim / 2], in radians for each frame."""
+    """Returns the frequencies of rotary positions, [dim / 2], in radians for each frame."""
     return tf.constant(10000.0 ** -(np.arange(dim // 2) / (dim // 2)), tf.float32)
 
 
 def angles(first: tf.Tensor | int, time: tf.Tensor, speeds: tf.Tensor) -> tf.Tensor:
-    """[time, speeds], as time goes on from `first`."""
+    """Returns position times frequency, [time, speeds], for positions from `first`."""
     return tf.expand_dims(tf.cast(first + tf.range(time), tf.float32), 1) * speeds
 
 
 def rotate(x: tf.Tensor, speeds: tf.Tensor | None = None) -> tf.Tensor:
-    """Turns each pair (i, i + D / 2) of [..., T, D] by an angle in proportion to its time."""
+    """Applies rotary positions to [..., T, D]: turns each pair (i, i + D / 2) by its angle."""
     turns = angles(0, tf.shape(x)[-2], rotary_speeds(x.shape[-1]) if speeds is None else speeds)
     cos, sin = tf.cast(tf.cos(turns), x.dtype), tf.cast(tf.sin(turns), x.dtype)
     first, second = tf.split(x, 2, -1)

@@ -66,7 +66,7 @@ def test_steps_equal_the_whole_and_their_state_is_bounded(changes, chunks_at_onc
         part = x.values[:, first : first + size]
         y, state = encoder.step(Padded(part, tf.shape(part)[1:2]), state)
         steps.append(y.values)
-        assert state.blocks[0].attention.shape[1] <= encoder.p.chunks.history
+        assert state.blocks[0].attention.frames.shape[1] == encoder.p.chunks.history
     np.testing.assert_allclose(np.concatenate(steps, 1), encoder(x).values, atol=1e-4)
 
 

@@ -1,37 +1,49 @@
-"""A streaming Conformer and its head, with a state of fixed size."""
+"""A streaming encoder and its head, in the form that an exported graph steps through."""
 
+import numpy as np
 import tensorflow as tf
 
-from asrkit.core import Padded, Prediction, Stepper
-from asrkit.core._layer import step_frames_of
-from asrkit.layers import Conformer
+from asrkit.core import Layer, Padded, Prediction, Stepper
+from asrkit.core._layer import require_streaming
 from asrkit.tasks.asr._head import FrameHead
 
 
-class ConformerStepper(Stepper):
-    """Attention's past starts empty and grows. It is padded to its full size, and counted."""
+class EncoderStepper(Stepper):
+    """Keeps the state of any StreamingLayer, and of a greedy search, as float32 tensors.
 
-    def __init__(self, encoder: Conformer, head: FrameHead) -> None:
-        assert encoder.p.chunks
-        self._encoder, self._head, self._history = encoder, head, encoder.p.chunks.history
-        self._initial, self.chunk = encoder.initial_state(1), step_frames_of(encoder) or 1
-        shapes = [each.shape.as_list() for each in tf.nest.flatten(self._initial)]
-        keys = [id(block.attention) for block in self._initial.blocks]
-        self._growing = [id(each) in keys for each in tf.nest.flatten(self._initial)]
-        for shape, grows in zip(shapes, self._growing, strict=True):
-            shape[1] = self._history if grows else shape[1]
-        self.shapes = [[], [head._context], *shapes]
+    They are a flag that the stream has begun, the head's context, and the encoder's state. Until
+    the flag is set, the encoder's `initial_state` stands in for the zeros that a caller gives.
+    """
+
+    def __init__(self, encoder: Layer, head: FrameHead) -> None:
+        self._encoder, self._head = require_streaming(encoder), head
+        self.chunk = self._encoder.step_frames or 1
+        with tf.init_scope():
+            self._structure = self._encoder.initial_state(1)
+            self._initial = [np.asarray(each) for each in _tensors(self._structure)]
+        self.shapes = [[], [head._context], *(list(each.shape) for each in self._initial)]
 
     def step(self, features: Padded, state: list[tf.Tensor]) -> tuple[Prediction, list[tf.Tensor]]:
-        count, context = (tf.cast(each, tf.int32) for each in state[:2])
-        pairs = zip(state[2:], self._growing, strict=True)
-        pasts = [past[:, :count] if grows else past for past, grows in pairs]
-        encoded, new = self._encoder.step(features, tf.nest.pack_sequence_as(self._initial, pasts))
-        prediction, context = self._head._greedily(encoded, context)
-        count = tf.minimum(count + encoded.lengths[0], self._history)
-        pairs = zip(tf.nest.flatten(new), self._growing, strict=True)
-        pasts = [self._full_size(past) if grows else past for past, grows in pairs]
-        return prediction, [tf.cast(count, tf.float32), tf.cast(context, tf.float32), *pasts]
+        has_begun, context, *stored = state
+        restored = (
+            tf.cast(
+                tf.where(has_begun > 0, each, initial.astype(np.float32))
+                if initial.any()
+                else each,
+                initial.dtype,
+            )
+            for each, initial in zip(stored, self._initial, strict=True)
+        )
+        old = tf.nest.map_structure(lambda x: x if x is None else next(restored), self._structure)
+        encoded, new = self._encoder.step(features, old, None)
+        prediction, context = self._head._greedily(encoded, tf.cast(context, tf.int32))
+        parts = [tf.ones([]), context, *_tensors(new)]
+        return prediction, [tf.cast(each, tf.float32) for each in parts]
 
-    def _full_size(self, past: tf.Tensor) -> tf.Tensor:
-        return tf.pad(past, [[0, 0], [0, self._history - tf.shape(past)[1]], [0, 0]])
+
+def _tensors(state: object) -> list[tf.Tensor]:
+    """Returns the leaves of a state in order, without those that are None."""
+    return [each for each in tf.nest.flatten(state) if each is not None]
+
+
+ConformerStepper = EncoderStepper

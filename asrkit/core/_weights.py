@@ -1,0 +1,84 @@
+"""Making a model's weights, and finding them by name."""
+
+import inspect
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from asrkit._base.errors import UserError
+
+
+def weight(shape: Sequence[int], fan_in: int | None = None, fill: float = 0.0) -> tf.Variable:
+    """Returns a trainable variable: uniform within 1 / sqrt(fan_in), or else all `fill`."""
+    if fan_in is None:
+        return tf.Variable(tf.fill(shape, float(fill)))
+    return tf.Variable(tf.random.uniform(shape, -(fan_in**-0.5), fan_in**-0.5))
+
+
+def named_weights(module: tf.Module) -> dict[str, tf.Variable]:
+    """Returns each variable of a module once, under its path of attribute names.
+
+    These are the weights that a run trains and saves. The search goes through modules, lists,
+    tuples and dicts. It refuses a Keras layer whose weights would be left out.
+    """
+    leaves = list(_leaves(module, "", set()))
+    weights = {path: leaf for path, leaf in leaves if isinstance(leaf, tf.Variable)}
+    listed = {id(each) for each in weights.values()}
+    for path, leaf in leaves:
+        members = leaf if isinstance(leaf, set | frozenset) else [leaf]
+        for member in (each for each in members if _hides_keras_weights(each, listed)):
+            raise UserError(
+                f"{path} is a Keras {type(member).__name__}, whose weights would be neither "
+                "trained nor saved (and no earlier run has saved them). Use asrkit.layers and "
+                "asrkit.core.weight instead, or build it in __init__ and list its variables: "
+                "self.variables_of_it = [w.value for w in it.weights]."
+            )
+    return weights
+
+
+def _leaves(node: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Yields, with its path, each object below `node` that is no module, list, tuple or dict."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    children: Mapping[Any, Any] = {}
+    if isinstance(node, tf.Module):
+        children = {k: v for k, v in vars(node).items() if not k.startswith("_self_")}
+    elif isinstance(node, Mapping):
+        children = {key: node[key] for key in sorted(node, key=str)}
+    elif isinstance(node, list | tuple):
+        children = dict(enumerate(node))
+    else:
+        yield path, node
+    for name, child in children.items():
+        yield from _leaves(child, f"{path}.{name}" if path else str(name), seen)
+
+
+def _hides_keras_weights(node: Any, listed: set[int]) -> bool:
+    """Returns whether `node` is from Keras, and has or will make a weight that is not listed."""
+    keras = sys.modules.get("keras")  # Nothing is from Keras unless somebody has imported it.
+    if not hasattr(keras, "Variable") or keras is None:
+        return False
+    if isinstance(node, keras.Variable):
+        return id(node.value) not in listed
+    if not isinstance(node, keras.layers.Layer):
+        return False
+    if not node.built and _build_makes_weights(type(node)):
+        return True
+    inner = [leaf for _, leaf in _leaves(vars(node), "", {id(node)})]
+    sublayers = [each for each in inner if isinstance(each, keras.layers.Layer)]
+    return any(
+        _hides_keras_weights(each, listed)
+        for each in [*node.weights, *(each for each in sublayers if not each.built)]
+    )
+
+
+def _build_makes_weights(keras_class: Any) -> bool:
+    """Returns whether a Keras layer's `build` adds weights, or builds other layers that may.
+
+    A layer such as Reshape does neither, and is welcome. The trainer catches what this misses.
+    """
+    names = inspect.unwrap(keras_class.build).__code__.co_names
+    return not {"add_weight", "add_variable", "build"}.isdisjoint(names)
