@@ -22,7 +22,7 @@ def run(**inputs: Any) -> Any:
 
 for path in sys.argv[2:]:
     with wave.open(path) as file:
-        rate, is_plain = file.getframerate(), (file.getnchannels(), file.getsampwidth()) == (1, 2)
+        rate, is_mono_16 = file.getframerate(), (file.getnchannels(), file.getsampwidth()) == (1, 2)
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(32768)
     if "state" in shapes:  # It streams. Here it gets a tenth of a second at a time.
         state, text, size = np.zeros(shapes["state"], np.float32), b"", rate // 10
@@ -33,6 +33,6 @@ for path in sys.argv[2:]:
     else:
         outputs = run(samples=samples)
         text = bytes(outputs["text"][:-1])
-    if not is_plain or rate != json.loads(bytes(outputs["about"]))["sample_rate"]:
+    if not is_mono_16 or rate != json.loads(bytes(outputs["about"]))["sample_rate"]:
         sys.exit(f"{path} must be 16-bit mono, at the model's sample rate")
-    print(" ".join(text.decode().split()))
+    print(" ".join(text.decode(errors="replace").split()))

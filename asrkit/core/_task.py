@@ -1,6 +1,7 @@
 """The task: a model with its loss, its search and its measure of success."""
 
 import abc
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,12 +11,15 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit.core._features import FeatureExtractor
+from asrkit.core._method_order import is_overridden_without
 from asrkit.core._padded import Padded
 from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._seed import Seed
 from asrkit.core._transcriber import GreedyTranscriber, Transcriber
 from asrkit.core._vocabulary import Vocabulary
 from asrkit.hyperparams import Configurable
+
+_log = logging.getLogger(__name__)
 
 
 class Metric(NamedTuple):
@@ -130,9 +134,28 @@ def transcriber_of(
 
 def prediction_of(task: Task, features: Padded) -> Prediction:
     """Returns what an exported graph computes for a batch of one row."""
-    if isinstance(task, ExportableTask):
+    if isinstance(task, ExportableTask) and not is_overridden_without(
+        task, "decode", "predict_for_export"
+    ):
         return task.predict_for_export(features)
     return Prediction(task.decode(features).zeroed()[0])
+
+
+def stepper_of(task: Task) -> Stepper | None:
+    """Returns the task's stepper, unless it has none or that would skip a subclass's method."""
+    if not isinstance(task, ExportableTask):
+        return None
+    stepper = task.make_stepper()
+    for method in ("decode", "predict_for_export"):
+        if stepper and is_overridden_without(task, method, "make_stepper"):
+            warn_of_no_stream(f"{type(task).__name__} overrides {method}")
+            return None
+    return stepper
+
+
+def warn_of_no_stream(cause: str) -> None:
+    """Warns that the graph of a model that was trained in chunks will not stream."""
+    _log.warning("%s, so the graph takes whole utterances, and cannot stream", cause)
 
 
 def _refuse_search_options(cls: type, options: Mapping[str, Any]) -> None:

@@ -35,10 +35,10 @@ class OpenTranscript(abc.ABC):
 class Transcriber(abc.ABC):
     """Turns features into transcripts, with the task's weights as they are at each call."""
 
-    gives_words = False  # Whether it has word times, and can align.
+    gives_words = False  # Whether it gives word times, and can align.
     is_greedy = True  # Whether its text is that of `Task.decode`.
-    expects_utterances = False  # Whether it does worse on several in a row, so pauses part them.
-    window_seconds = LONGEST_SECONDS  # The length into which long audio is cut.
+    expects_utterances = False  # Whether long audio must be cut at pauses, into utterances.
+    window_seconds = LONGEST_SECONDS  # The length of the windows that long audio is cut into.
 
     @abc.abstractmethod
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:

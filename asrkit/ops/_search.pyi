@@ -1,3 +1,5 @@
+# The searches in search/. Text is UTF-8. NaN or infinity in an array raises OverflowError.
+
 from collections.abc import Mapping, Sequence
 
 from numpy.typing import ArrayLike
@@ -5,33 +7,38 @@ from numpy.typing import ArrayLike
 from asrkit.ops._found import Result as _Result
 from asrkit.ops._found import Token as _Token
 
-class Ngram:
-    words: list[str]  # The first is no word.
+class Ngram:  # An n-gram language model of words.
+    words: list[str]  # By id. The first entry is a placeholder.
+    # The log10 probability of each word of a sentence, and then of its end.
     def scores(self, words: Sequence[str], /) -> list[float]: ...
 
-class ArpaReader:
+class ArpaReader:  # Parses an ARPA file that comes in pieces of any size.
     def read(self, text: str, /) -> None: ...
     def finish(self) -> Ngram: ...
 
-class WordScores:
+class WordScores:  # A language model that scores text while it is being spelled.
     def __init__(
         self,
         model: Ngram,
-        spellings: Sequence[str],
-        extra: Sequence[str],
+        spellings: Sequence[str | bytes],  # Of each of the model's words, or empty.
+        extra: Sequence[str | bytes],  # More words, each as likely as the model's rarest.
         weight: float,
         word_bonus: float,
         /,
     ) -> None: ...
 
-class Fusion:
+class Fusion:  # What a language model and hotwords add to a hypothesis's score.
     is_empty: bool
     def __init__(
-        self, spellings: Sequence[str], words: WordScores | None, bonuses: Mapping[str, float], /
+        self,
+        spellings: Sequence[str | bytes],  # Of each token, with spaces between words.
+        words: WordScores | None,
+        bonuses: Mapping[str, float] | Mapping[bytes, float],  # Nats for each hotword.
+        /,
     ) -> None: ...
     def score(self, ids: Sequence[int], /) -> float: ...
 
-class FrameSearch:
+class FrameSearch:  # See asrkit.tasks.asr.FrameSearch.
     settled: int
     def advance(self, frames: ArrayLike, /) -> None: ...
     def results(self) -> list[_Result]: ...
@@ -40,15 +47,20 @@ class FrameSearch:
 class CtcSearch(FrameSearch):
     def __init__(self, fusion: Fusion, size: int, horizon: int, /) -> None: ...
 
-class Joint:
+class Joint:  # A transducer's stateless predictor and its joint network.
     def __init__(
-        self, predictions: ArrayLike, kernel: ArrayLike, bias: ArrayLike, most_per_frame: int, /
+        self,
+        predictions: ArrayLike,  # [context, vocabulary, dim]
+        kernel: ArrayLike,  # [vocabulary, dim]
+        bias: ArrayLike,  # [vocabulary]
+        most_per_frame: int,
+        /,
     ) -> None: ...
 
 class TransducerSearch(FrameSearch):
     def __init__(self, fusion: Fusion, size: int, horizon: int, joint: Joint, /) -> None: ...
 
-class AttentionSearch:
+class AttentionSearch:  # A beam search that is given the decoder's output a step at a time.
     def __init__(
         self,
         fusion: Fusion,
@@ -56,11 +68,13 @@ class AttentionSearch:
         results: int,
         max_tokens: int,
         ctc_weight: float,
-        ctc: ArrayLike,
+        ctc: ArrayLike,  # Log probabilities, [frames, vocabulary].
         /,
     ) -> None: ...
+    # Takes [hypotheses, vocabulary], and returns the parent and the token of each that goes on.
     def step(self, log_probs: ArrayLike, /) -> tuple[list[int], list[int]]: ...
     def results(self) -> list[_Result]: ...
 
+# The likeliest alignment of these ids, or None if the frames are too few.
 def align_ctc(log_probs: ArrayLike, ids: Sequence[int], /) -> _Result | None: ...
 def align_transducer(joint: Joint, frames: ArrayLike, ids: Sequence[int], /) -> _Result | None: ...

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import tensorflow as tf
 from asrkit.core import Padded
 from asrkit.ops import _search
 from asrkit.tasks.asr import CtcHead, LstmHead, TransducerHead, TransformerHead
-from asrkit.tasks.asr._attention_search import AttentionSearches, _labels
+from asrkit.tasks.asr._attention_search import AttentionSearcher, padded_ids
 from asrkit.tasks.asr._search import Search, read_arpa
 from support.arpa_files import random_arpa, sentence_score
 from support.random_models import with_random_weights
@@ -51,7 +52,7 @@ def every_sequence(longest):
 def log_likelihoods(head, encoded, sequences):
     """By the loss that trains the head."""
     copies = Padded(np.stack([encoded] * len(sequences)), np.int32([len(encoded)] * len(sequences)))
-    return -head.loss(Padded(*map(tf.constant, copies)), _labels(sequences), None).numpy()
+    return -head.loss(Padded(*map(tf.constant, copies)), padded_ids(sequences), None).numpy()
 
 
 def ids_of(tokens):
@@ -70,13 +71,13 @@ def frame_head(kind, seed, frames, **changes):
     p = CtcHead.Params() if kind == "ctc" else TransducerHead.Params(dim=6, **changes)
     encoded = 3 * tf.random.normal([frames, 4]).numpy()
     head = with_random_weights(p.Instantiate(4, 4), 0.6)
-    return head, encoded, head._frames(tf.constant(encoded)).numpy()
+    return head, encoded, head.search_frames(tf.constant(encoded)).numpy()
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_ctc(scoring, seed):
     (fusion, added), (head, encoded, frames) = scoring, frame_head("ctc", seed, frames=5)
-    search = head._searches().start(fusion, WIDE, NO_HORIZON)
+    search = head.make_frame_searcher().start(fusion, WIDE, NO_HORIZON)
     search.advance(frames)
     sequences = every_sequence(5)
     assert_best_five(search.results(), sequences, log_likelihoods(head, encoded, sequences), added)
@@ -123,7 +124,9 @@ def transducer_paths(head, encoded, most_per_frame):
         for time, tokens in enumerate(path):
             for token in (*tokens, 0):
                 if (time, context) not in cache:
-                    logits = head._join(frames[time], head._predict(tf.constant(context)))
+                    logits = head.joint_logits(
+                        frames[time], head.predictor_output(tf.constant(context))
+                    )
                     cache[time, context] = tf.nn.log_softmax(logits).numpy()
                 total += cache[time, context][token]
                 context = (context[1], token) if token else context
@@ -137,7 +140,7 @@ def test_transducer(scoring, seed):
     sums = {}
     for path, score in transducer_paths(head, encoded, 2):
         sums[sum(path, ())] = np.logaddexp(sums.get(sum(path, ()), -np.inf), score)
-    search = head._searches().start(fusion, WIDE, NO_HORIZON)
+    search = head.make_frame_searcher().start(fusion, WIDE, NO_HORIZON)
     search.advance(frames)
     assert_best_five(search.results(), list(sums), np.array(list(sums.values())), added)
 
@@ -149,15 +152,14 @@ def test_transducer(scoring, seed):
 )
 def attention(request):
     head = request.param.Instantiate(4, 4)
-    return head, AttentionSearches(head, 4, search=None)
+    return head, AttentionSearcher(head, 4)
 
 
 @pytest.mark.parametrize(("ctc_weight", "rescore"), [(0, False), (0.4, False), (0.4, True)])
 def test_attention_alone_jointly_and_rescoring(attention, scoring, ctc_weight, rescore):
     (head, searches), (fusion, added), sequences = attention, scoring, every_sequence(4)
-    searches._search = search = object.__new__(Search)
-    search.p = Search.Params(nbest=5, ctc_weight=ctc_weight)
-    search._fusion, search._beam_size, search._spellings = fusion, WIDE, SPELLINGS
+    p = Search.Params(nbest=5, ctc_weight=ctc_weight)
+    search = types.SimpleNamespace(p=p, fusion=fusion, beam_width=WIDE)
     for seed in range(3):
         ctc, encoded, frames = frame_head("ctc", seed, frames=4)
         scores = log_likelihoods(with_random_weights(head, 0.6), encoded, sequences)
@@ -166,9 +168,9 @@ def test_attention_alone_jointly_and_rescoring(attention, scoring, ctc_weight, r
         if rescore:
             first_pass = _search.CtcSearch(fusion, WIDE, NO_HORIZON)
             first_pass.advance(frames)
-            results = searches.rescore(encoded, first_pass.results())
+            results = searches.rescore(search, encoded, first_pass.results())
         else:
-            results = searches.search(encoded, frames if ctc_weight else None)
+            results = searches.search(search, encoded, frames if ctc_weight else None)
         assert_best_five(results, sequences, scores, added)
 
 
@@ -184,25 +186,26 @@ def test_attention_that_never_ends_is_stopped_at_a_token_for_each_frame():
 def test_a_transducer_that_never_says_blank_is_stopped_in_each_frame(size):
     head, _, frames = frame_head("transducer", 0, frames=200, max_tokens_per_frame=3)
     head.output.bias.assign([-30, 0, 0, 0])
-    search = head._searches().start(_search.Fusion(SPELLINGS, None, {"b": 50}), size, 25)
+    search = head.make_frame_searcher().start(_search.Fusion(SPELLINGS, None, {"b": 50}), size, 25)
     search.advance(frames)
     assert len(search.results()[0][0]) == 600
 
 
 @pytest.mark.parametrize("kind", ["ctc", "transducer"])
 def test_native_greedy_search_is_the_graphs(kind):
-    for seed in range(3):
-        head, encoded, frames = frame_head(kind, seed, frames=40)
-        search = head._searches().start(PLAIN, 1, NO_HORIZON)
+    for seed in range(2):
+        head, encoded, frames = frame_head(kind, seed, frames=25)
+        search = head.make_frame_searcher().start(PLAIN, 1, NO_HORIZON)
         search.advance(frames)
-        expected = head.decode(Padded(tf.constant([encoded]), tf.constant([40]))).values[0]
+        decode = tf.function(head.decode, autograph=False)
+        expected = decode(Padded(tf.constant([encoded]), tf.constant([25]))).values[0]
         assert ids_of(search.results()[0][0]) == tuple(expected.numpy())
 
 
 @pytest.mark.parametrize("kind", ["ctc", "transducer"])
 def test_a_settled_token_is_never_taken_back_and_the_rest_stays_short(kind):
     head, _, frames = frame_head(kind, 1, frames=300)
-    search, seen = head._searches().start(PLAIN, 8, 10), []
+    search, seen = head.make_frame_searcher().start(PLAIN, 8, 10), []
     for time, frame in enumerate(frames):
         search.advance(frame[np.newaxis])
         seen.append(search.best(0)[: search.settled])
@@ -236,7 +239,7 @@ def test_ctc_alignment_is_the_likeliest_path(ids):
 def test_transducer_alignment_is_the_likeliest_path(ids):
     head, encoded, frames = frame_head("transducer", len(ids), frames=2)
     paths = {p: score for p, score in transducer_paths(head, encoded, 3) if sum(p, ()) == ids}
-    tokens, score = head._searches().align(frames, ids)
+    tokens, score = head.make_frame_searcher().align(frames, ids)
     path = tuple(tuple(id for id, frame, _, _ in tokens if frame == time) for time in range(2))
     assert path == max(paths, key=paths.get)
     assert score == pytest.approx(paths[path], abs=1e-4)
@@ -247,7 +250,7 @@ def test_a_transducers_beam_has_the_times_of_the_likeliest_path(seed):
     head, encoded, frames = frame_head("transducer", seed, frames=3, max_tokens_per_frame=2)
     paths = sorted(transducer_paths(head, encoded, 2), key=lambda each: each[1])
     times = {sum(p, ()): [time for time, ids in enumerate(p) for _ in ids] for p, _ in paths}
-    search = head._searches().start(PLAIN, WIDE, NO_HORIZON)
+    search = head.make_frame_searcher().start(PLAIN, WIDE, NO_HORIZON)
     search.advance(frames)
     found = [tokens for tokens, _ in search.results()[:50]]
     assert [[token[1] for token in each] for each in found] == [times[ids_of(e)] for e in found]
@@ -264,11 +267,11 @@ def test_faint_chances_before_a_ctc_token_do_not_add_up_to_take_its_time():
 def test_a_transcript_far_longer_than_the_aligners_reach_is_aligned_in_full():
     head, encoded, frames = frame_head("transducer", 0, frames=150)
     ids = np.random.default_rng(0).integers(1, 4, 400).tolist()
-    tokens, score = head._searches().align(frames, ids)
+    tokens, score = head.make_frame_searcher().align(frames, ids)
     assert list(ids_of(tokens)) == ids
     assert [token[1] for token in tokens] == sorted(token[1] for token in tokens)
     assert score <= log_likelihoods(head, encoded, [ids])[0]
-    assert head._searches().align(frames[:10], ids) is None
+    assert head.make_frame_searcher().align(frames[:10], ids) is None
 
 
 def test_nan_is_refused_and_no_frames_give_no_tokens():

@@ -15,6 +15,7 @@ from asrkit.tasks.asr import (
     TransformerHead,
     _pruning,
 )
+from asrkit.tasks.asr._attention import started, teacher_forced
 from support.random_models import rows_of, with_random_weights
 
 SEED = Seed(tf.constant([1, 2]))
@@ -71,20 +72,20 @@ def test_the_simple_loss_is_the_full_loss_of_added_logits(monkeypatch):
     monkeypatch.setattr(_pruning, "_PREDICTOR_SHARE", 0)
     frames, predictions = testing.random_padded([9, 5, 7, 1, 0], 5), tf.random.normal([5, 7, 5])
     added = Padded(frames.values[:, :, None] + predictions[:, None], frames.lengths)
-    losses, shares = _pruning.simple_loss(frames, predictions, LABELS)
+    losses, posteriors = _pruning.simple_loss(frames, predictions, LABELS)
     np.testing.assert_allclose(losses, ops.transducer_loss(added, LABELS), atol=1e-4)
     moves = np.stack([frames.lengths, LABELS.lengths], 1)
-    np.testing.assert_allclose(np.sum(shares, (1, 2)), moves, atol=1e-4)
+    np.testing.assert_allclose(np.sum(posteriors, (1, 2)), moves, atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [2, 3, 5])
-def test_whatever_the_shares_a_path_leads_through_the_windows(size):
+def test_whatever_the_posteriors_a_path_leads_through_the_windows(size):
     head = TransducerHead.Params(dim=2, window=size).Instantiate(2, 2)
     labels = np.tile(np.arange(13, dtype=np.int32), 8)
     needed = head.min_frames(tf.RaggedTensor.from_row_lengths(np.ones(labels.sum()), labels))
     frames = np.int32(needed + np.arange(len(labels)) // 13)
-    shares = Padded(tf.random.uniform([len(labels), frames.max(), 13, 2]), tf.constant(frames))
-    windows = _pruning.windows(shares, tf.constant(labels), size).numpy()
+    posteriors = Padded(tf.random.uniform([len(labels), frames.max(), 13, 2]), tf.constant(frames))
+    windows = _pruning.windows(posteriors, tf.constant(labels), size).numpy()
     for places, count, last in zip(windows, frames, labels, strict=True):
         assert places[0, 0] == 0
         assert last in places[count - 1]
@@ -92,11 +93,11 @@ def test_whatever_the_shares_a_path_leads_through_the_windows(size):
 
 
 def test_the_windows_hold_an_alignment_that_is_certain():
-    shares, reached = np.zeros([1, 6, 9, 2], np.float32), [0, 2, 2, 3, 5, 6, 8]
+    posteriors, reached = np.zeros([1, 6, 9, 2], np.float32), [0, 2, 2, 3, 5, 6, 8]
     for time in range(6):
-        shares[0, time, reached[time] : reached[time + 1], 1] = 1
-        shares[0, time, reached[time + 1], 0] = 1
-    (places,) = _pruning.windows(Padded(tf.constant(shares), [6]), tf.constant([8]), 3).numpy()
+        posteriors[0, time, reached[time] : reached[time + 1], 1] = 1
+        posteriors[0, time, reached[time + 1], 0] = 1
+    (places,) = _pruning.windows(Padded(tf.constant(posteriors), [6]), tf.constant([8]), 3).numpy()
     assert all({reached[t], reached[t + 1]} <= set(places[t]) for t in range(6))
 
 
@@ -110,13 +111,13 @@ def test_cached_steps_equal_the_whole_and_padding_is_invisible(p):
     for row, ids in enumerate(rows_of(LABELS)):
         frames = int(ENCODED.lengths[row])
         alone = Padded(ENCODED.values[row : row + 1, :frames], tf.constant([frames]))
-        (memory, state), total = head._start(alone), 0
+        (memory, state), total = started(head, alone), 0
         for token, following in zip([0, *ids], [*ids, 0], strict=True):
-            logits, _, state = head._write(memory, state, tf.constant([[token]]), None)
+            logits, _, state = head.run_decoder(memory, state, tf.constant([[token]]), None)
             total -= tf.nn.log_softmax(logits)[0, 0, following]
         np.testing.assert_allclose(losses[row], total, atol=1e-4)
 
-        whole = head._write(*head._start(alone), tf.constant([[0, *found[row]]]), None)
+        whole = head.run_decoder(*started(head, alone), tf.constant([[0, *found[row]]]), None)
         assert [*found[row], 0][:frames] == whole.logits[0].numpy().argmax(1).tolist()[:frames]
 
 
@@ -124,7 +125,7 @@ def test_label_smoothing_is_keras():
     p = ATTENTION[0].Copy().Set(dropout=0, label_smoothing=0.2)
     head = with_random_weights(p.Instantiate(4, 5))
     targets = tf.one_hot([*LABELS.values[0].numpy(), 0], 5)
-    logits = head._forced(ENCODED, LABELS, None)[1].logits[0]
+    logits = teacher_forced(head, ENCODED, LABELS, None).logits[0]
     expected = tf.keras.losses.categorical_crossentropy(targets, logits, True, 0.2)
     np.testing.assert_allclose(head.loss(ENCODED, LABELS, SEED)[0], np.sum(expected), rtol=1e-5)
 
@@ -151,7 +152,7 @@ def test_intermediate_ctc_is_the_loss_of_a_shallower_model_and_only_in_training(
 
 def test_consistency_is_the_symmetric_divergence_of_two_masked_copies():
     task = small_task("consistency:Consistency;consistency.freq_mask_max_bins:2")
-    copies = task._consistency._copies(FEATURES, SEED.fold("consistency"))
+    copies = task._consistency.masked_copies(FEATURES, SEED.fold("consistency"))
     encoded = task.encoder(copies)
     a, b = np.split(tf.nn.softmax(task.heads["ctc"].output(encoded.values)).numpy(), 2)
     divergence = (np.sum((a - b) * np.log(a / b), 2) * encoded.mask()[:5].numpy()).sum(1) / 2
@@ -164,7 +165,9 @@ def test_consistency_is_the_symmetric_divergence_of_two_masked_copies():
 def test_the_copies_masks_stay_within_their_limits():
     p = Consistency.Params(freq_mask_count=1, freq_mask_max_bins=3, time_mask_count=1)
     ones = Padded(tf.ones([200, 150, 8]), tf.fill([200], 100))
-    masked = p.Set(time_mask_max_ratio=0.05).Instantiate()._copies(ones, SEED).values.numpy() == 0
+    masked = (
+        p.Set(time_mask_max_ratio=0.05).Instantiate().masked_copies(ones, SEED).values.numpy() == 0
+    )
     assert set(masked.all(2).sum(1)) == set(range(6))
     assert set(masked.all(1).sum(1)) == set(range(4))
     assert not masked.all(2)[:, 100:].any()

@@ -27,19 +27,21 @@ from asrkit.inference._runtimes import Runtime
 
 Samples = NDArray[np.float32]
 
-_TOLERANCE, _INT8_TOLERANCE = 0.005, 0.2  # The size of the scores' errors, over their spread.
-_INT8_SHARE, _INT8_WORDS = 0.1, 3  # In the user's audio, this share may change, or this many.
+_TOLERANCE, _INT8_TOLERANCE = 0.005, 0.2  # The scores' RMS error, over their standard deviation.
+_INT8_SHARE, _INT8_WORDS = 0.1, 3  # The share, or else the number, of words that may change.
 _MOST_SECONDS = 30
 
 
 class Clip(NamedTuple):
+    """Audio to check an export on, at the model's sample rate."""
+
     name: str
     samples: Samples
-    is_given: bool
+    is_given: bool  # Whether it came from the user, by --check.
 
 
 def clips(corpora: Sequence[Index], rate: int) -> list[Clip]:
-    """Synthetic speech of several lengths, and then the start of each utterance that was given."""
+    """Returns synthetic speech of several lengths, and the start of each of these utterances."""
 
     def clip(name: str, samples: Samples, own_rate: int, is_given: bool) -> Clip:
         audio = one_row(tf.constant(samples[: _MOST_SECONDS * own_rate], tf.float32))
@@ -59,7 +61,8 @@ def clips(corpora: Sequence[Index], rate: int) -> list[Clip]:
 
 
 def of_bundle(model: Model, loaded: Model, clips: Sequence[Clip]) -> str:
-    for clip in _shown(clips):
+    """Returns a verdict, or raises RunError unless both models give the same transcripts."""
+    for clip in _with_progress(clips):
         rate = model.input.sample_rate
         recording = Recording(lambda clip=clip: [clip.samples], len(clip.samples), rate)  # type: ignore[misc]
         ours, theirs = (each.audio_decoder.transcribe(recording, True) for each in (model, loaded))
@@ -69,14 +72,14 @@ def of_bundle(model: Model, loaded: Model, clips: Sequence[Clip]) -> str:
 
 
 def of_graph(model: Model, runtime: Runtime, clips: Sequence[Clip], int8: bool) -> str:
-    """The model runs its native kernels, and its own greedy search."""
+    """Returns a verdict, or raises RunError if the graph differs from the task's `decode`."""
     greedy = GreedyTranscriber(model.task.decode, model.vocabulary, model.input.feature_dim)
     predict = compiled(
         lambda x: prediction_of(model.task, x).scores, batch_spec(model.input).features
     )
     error = spread = 0.0
     given: list[tuple[str, str]] = []
-    for clip in _shown(clips):
+    for clip in _with_progress(clips):
         features = model.extractor(one_row(tf.constant(clip.samples)))
         expected, scores = greedy.transcribe(features, False)[0].text, predict(features)
         try:
@@ -106,7 +109,7 @@ def of_graph(model: Model, runtime: Runtime, clips: Sequence[Clip], int8: bool) 
 
 
 def _run(runtime: Runtime, samples: Samples) -> tuple[str, NDArray[np.float32]]:
-    """A graph that streams gets pieces, both shorter and longer than a chunk."""
+    """Returns a graph's text and scores. One that streams gets the audio in uneven pieces."""
     ends = itertools.accumulate(itertools.cycle([1, 700, 12_345, 3000]))
     cuts = list(itertools.takewhile(lambda end: end < len(samples), ends)) * runtime.streams
     state, outputs = None, []
@@ -117,7 +120,7 @@ def _run(runtime: Runtime, samples: Samples) -> tuple[str, NDArray[np.float32]]:
     return text_of(b"".join(bytes(each["text"]) for each in outputs)), scores
 
 
-def _shown(clips: Sequence[Clip]) -> Iterator[Clip]:
+def _with_progress(clips: Sequence[Clip]) -> Iterator[Clip]:
     return tqdm(clips, "Checking", leave=False, unit="clip", disable=None, delay=1)
 
 

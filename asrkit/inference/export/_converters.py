@@ -12,19 +12,21 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from asrkit.inference._runtimes import require
 from asrkit.inference.export._graph import Graph
 
-_LEAST_TO_ROUND = 1024  # Values in a weight. TFLite's converter has the same bound.
+_LEAST_TO_ROUND = 1024  # The fewest values in a matrix that is rounded. TFLite has the same bound.
 
 
 def saved_model(graph: Graph, path: Path, int8: bool) -> None:
+    """Writes a TensorFlow SavedModel folder."""
     root = tf.Module()
     if int8:
-        root.function = tf.function(_Skeleton(graph).in_int8, graph.signature, autograph=False)
+        root.function = tf.function(_FrozenGraph(graph).in_int8, graph.signature, autograph=False)
     else:
         root.weights, root.function = graph.variables, graph.function
     tf.saved_model.save(root, str(path), root.function.get_concrete_function())
 
 
 def tflite(graph: Graph, path: Path, int8: bool) -> None:
+    """Writes a TFLite file of built-in ops."""
     with tempfile.TemporaryDirectory() as scratch:
         saved_model(graph, Path(scratch), int8=False)
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch)
@@ -33,22 +35,23 @@ def tflite(graph: Graph, path: Path, int8: bool) -> None:
 
 
 def onnx(graph: Graph, path: Path, int8: bool) -> None:
-    """The weights go in last, because tf2onnx copies the graph in each of its many passes.
+    """Writes an ONNX file.
 
-    Only they are rounded. ONNX's integer product has one scale for all of an utterance's
+    The weights go in last, because tf2onnx copies the graph in each of its many passes. With
+    `int8` only they are rounded: ONNX's integer product has one scale for all of an utterance's
     activations, which is too coarse for wav2vec2.
     """
-    skeleton, onnx = _Skeleton(graph), require("onnx")
+    frozen, onnx = _FrozenGraph(graph), require("onnx")
     model, _ = require("tf2onnx").convert.from_graph_def(
-        skeleton.definition,
-        input_names=[*skeleton.inputs, *skeleton.weights],
-        output_names=list(skeleton.outputs),
-        tensors_to_rename=skeleton.inputs | skeleton.outputs,
+        frozen.definition,
+        input_names=[*frozen.inputs, *frozen.weights],
+        output_names=list(frozen.outputs),
+        tensors_to_rename=frozen.inputs | frozen.outputs,
         opset=17,
     )
-    for each in [each for each in model.graph.input if each.name in skeleton.weights]:
+    for each in [each for each in model.graph.input if each.name in frozen.weights]:
         model.graph.input.remove(each)
-        arrays: dict[str, NDArray[Any]] = {each.name: skeleton.weights[each.name]}
+        arrays: dict[str, NDArray[Any]] = {each.name: frozen.weights[each.name]}
         if int8:
             values, scales = _rounded(arrays[each.name])
             arrays = {f"{each.name}/int8": values, f"{each.name}/scales": scales}
@@ -60,7 +63,7 @@ def onnx(graph: Graph, path: Path, int8: bool) -> None:
     path.write_bytes(model.SerializeToString())
 
 
-class _Skeleton:
+class _FrozenGraph:
     """The graph with no variables: the large matrices are inputs, and the rest constants."""
 
     def __init__(self, graph: Graph) -> None:
@@ -83,6 +86,7 @@ class _Skeleton:
                 del node.attr["value"]
 
     def in_int8(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Runs the graph with its large matrices stored in 8 bits."""
         given = dict(zip(self.inputs, inputs, strict=True))
         for name, matrix in self.weights.items():
             values, scales = _rounded(matrix)
@@ -92,6 +96,6 @@ class _Skeleton:
 
 
 def _rounded(matrix: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """With a scale for each column."""
+    """Returns a matrix in 8 bits, and the scale of each of its columns."""
     scales = np.maximum(np.abs(matrix).max(axis=0), 1e-30) / np.float32(127)
     return np.rint(matrix / scales).astype(np.int8), scales

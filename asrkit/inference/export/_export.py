@@ -27,7 +27,7 @@ _MOST_BYTES = 2e9  # In a protocol buffer or a FlatBuffer.
 def export(
     source: Source, p: RunParams, format: str, out: Path, int8: bool, corpora: list[Index]
 ) -> str:
-    """Checks it on these corpora too. Returns a summary."""
+    """Writes the model to `out`, checks it on synthetic clips and `corpora`, and sums that up."""
     if int8 and format == "bundle":
         raise UserError("a bundle holds the weights exactly. --int8 is for the other formats.")
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
@@ -63,6 +63,7 @@ def export(
 
 
 def _convert(model: Model, format: str, path: Path, int8: bool) -> None:
+    """Writes the model as a graph in this format, or says why it cannot be one."""
     if 4 * count_parameters(model.weights) > _MOST_BYTES and (int8 or format != "saved_model"):
         raise UserError("weights of over 2 GB fit only a bundle, or a saved_model without --int8")
     graph = Graph(model, hides_kernels=int8 and format == "tflite")
@@ -88,7 +89,7 @@ def _convert(model: Model, format: str, path: Path, int8: bool) -> None:
 
 
 def _foreign_ops(graph: Graph) -> list[str]:
-    """Those that call Python, or that came from a library which was loaded into TensorFlow."""
+    """Returns the graph's ops that call Python, or that came from a custom op library."""
     traced, known = graph.traced.graph, set(dir(tf.raw_ops))
     functions = [each.cached_definition for each in traced._functions.values()]
     used = {op.type for op in traced.get_operations()}

@@ -1,9 +1,12 @@
 """Speech recognition."""
 
+from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
 from asrkit.tasks.asr._consistency import Consistency
-from asrkit.tasks.asr._ctc import CtcHead
-from asrkit.tasks.asr._head import Head
+from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
+from asrkit.tasks.asr._head import FrameHead, Head
+from asrkit.tasks.asr._logit_filters import LogitFilter, SuppressTokens
 from asrkit.tasks.asr._search import Search
+from asrkit.tasks.asr._searchers import CtcSearcher, FrameSearch, FrameSearcher, TransducerSearcher
 from asrkit.tasks.asr._speller import LstmHead
 from asrkit.tasks.asr._task import AsrTask
 from asrkit.tasks.asr._transducer import TransducerHead
@@ -11,11 +14,21 @@ from asrkit.tasks.asr._transformer import TransformerHead
 
 __all__ = [
     "AsrTask",
+    "AttentionHead",
     "Consistency",
     "CtcHead",
+    "CtcScorer",
+    "CtcSearcher",
+    "DecoderOutput",
+    "FrameHead",
+    "FrameSearch",
+    "FrameSearcher",
     "Head",
+    "LogitFilter",
     "LstmHead",
     "Search",
+    "SuppressTokens",
     "TransducerHead",
+    "TransducerSearcher",
     "TransformerHead",
 ]

@@ -1,81 +1,113 @@
-"""What sits on the encoder."""
+"""The base classes of heads: the losses and searches that sit on an encoder."""
 
 import abc
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit.core import Padded, Prediction, Seed
+from asrkit.core._vocabulary import BLANK
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers import Linear
-from asrkit.ops._found import Result
-from asrkit.ops._search import FrameSearch, Fusion
+from asrkit.tasks.asr._searchers import FrameSearcher
 
-BLANK = 0
+_LOWEST_LOGIT = -1e4
 
 
 class Head(Configurable, tf.Module):
-    """A loss and a search over encoded frames."""
+    """A loss and a search over an encoder's frames."""
 
     class Params(Configurable.Params):
-        weight: float = Define(1.0, "Multiplies this head's loss.", at_least=0)
+        weight: float = Define(1.0, "Multiplies this head's loss. 0 leaves it out.", at_least=0)
 
     def __init__(self, p: Any, input_dim: int, vocab_size: int) -> None:
         tf.Module.__init__(self)
-        self.p, self._vocab_size = p, vocab_size
+        self.p = p
 
     @abc.abstractmethod
     def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
-        """Each utterance's negative log likelihood."""
+        """Returns each utterance's negative log likelihood, [batch].
+
+        `encoded` is [batch, time, input_dim], and `labels` are token ids, [batch, tokens].
+        """
 
     @abc.abstractmethod
     def decode(self, encoded: Padded) -> Padded:
-        """Each utterance's token ids."""
+        """Returns the token ids of a greedy search, [batch, tokens]."""
 
     def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
-        """The fewest encoded frames that can carry each utterance's labels."""
+        """Returns the fewest encoded frames that can carry each utterance's labels, [batch]."""
         return np.ones(int(labels.nrows()), np.int64)
 
 
-class NativeSearches(NamedTuple):
-    start: Callable[[Fusion, int, int], FrameSearch]  # Takes the beam's size and horizon too.
-    align: Callable[[NDArray[np.float32], Sequence[int]], Result | None]
-
-
 class FrameHead(Head):
-    """Is searched a frame at a time, so it can stream."""
-
-    _context: int  # The tokens that a greedy search must remember.
+    """A head that is searched a frame at a time, so it has beams, word times and streams."""
 
     @abc.abstractmethod
+    def search_frames(self, encoded: tf.Tensor) -> tf.Tensor:
+        """Maps [batch, time, input_dim] to what its searcher reads, each frame on its own."""
+
+    @abc.abstractmethod
+    def make_frame_searcher(self) -> FrameSearcher:
+        """Returns its searcher, for the weights as they are now."""
+
+    @abc.abstractmethod
+    def greedy_for_export(
+        self, encoded: Padded, context: tf.Tensor
+    ) -> tuple[Prediction, tf.Tensor]:
+        """Returns `decode`'s tokens for a chunk, [1, time, input_dim], and the next context.
+
+        `context` is `greedy_context_size()` integers, which are zeros before the first chunk.
+        """
+
+    def greedy_context_size(self) -> int:
+        """Returns how many integers a greedy search carries from one chunk to the next."""
+        return 1
+
+    def logits_for_search(self, logits: tf.Tensor) -> tf.Tensor:
+        """Returns the logits, [..., vocabulary], as every search sees them. The loss does not.
+
+        Override it for a blank penalty or a temperature. Minus infinity forbids a token.
+        """
+        return logits
+
+    @property
+    def _context(self) -> int:
+        return self.greedy_context_size()
+
     def _greedily(self, encoded: Padded, context: tf.Tensor) -> tuple[Prediction, tf.Tensor]:
-        """`decode` for an export: of one row, going on from `context`. Also gives the next one."""
-
-    @abc.abstractmethod
-    def _frames(self, encoded: tf.Tensor) -> tf.Tensor:
-        """What its searches read."""
-
-    @abc.abstractmethod
-    def _searches(self) -> NativeSearches:
-        """With the weights as they are now."""
+        return self.greedy_for_export(encoded, context)
 
 
 def output_layer(input_dim: int, vocab_size: int) -> Linear:
-    """Starts out saying blank most of the time, so that the encoder need not be bent to do so."""
+    """Returns a layer of logits that favours the blank, so the encoder need not learn to."""
     layer = Linear(input_dim, vocab_size)
     layer.bias.assign(tf.one_hot(BLANK, vocab_size) * math.log(5 * vocab_size))
     return layer
 
 
 def log_softmax(logits: tf.Tensor) -> tf.Tensor:
+    """Returns log probabilities over the last axis, in float32."""
     return tf.nn.log_softmax(tf.cast(logits, tf.float32))
 
 
-def select(tokens: tf.Tensor, keep: tf.Tensor) -> Padded:
-    """Moves the tokens to keep to the front of each row."""
-    kept = tf.ragged.boolean_mask(tokens, keep)
-    return Padded(kept.to_tensor(), tf.cast(kept.row_lengths(), tf.int32))
+def floored(logits: tf.Tensor) -> tf.Tensor:
+    """Replaces minus infinity, which the native searches refuse, with a very low logit."""
+    return tf.maximum(logits, _LOWEST_LOGIT)
+
+
+def compacted(tokens: tf.Tensor, keep: tf.Tensor) -> Padded:
+    """Returns the tokens to keep at the front of each row of [batch, places], and then zeros.
+
+    It uses only ops that every export has, and no tensor is empty, which LiteRT cannot take.
+    """
+    lengths = tf.reduce_sum(tf.cast(keep, tf.int32), 1)
+    flat_tokens, flat_keep = tf.reshape(tokens, [-1]), tf.reshape(keep, [-1])
+    kept = tf.boolean_mask(tf.concat([[BLANK], flat_tokens], 0), tf.concat([[True], flat_keep], 0))
+    places = tf.range(tf.maximum(tf.reduce_max(lengths), 1))
+    starts = tf.expand_dims(tf.cumsum(lengths) - lengths + 1, 1)
+    indices = tf.where(places < tf.expand_dims(lengths, 1), starts + places, 0)
+    return Padded(tf.gather(kept, indices), lengths)

@@ -8,7 +8,6 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._text.writing_systems import part_words
 from asrkit.core import Vocabulary
-from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
 from asrkit.ops._search import ArpaReader, Fusion, Ngram, WordScores
@@ -17,34 +16,52 @@ _log = logging.getLogger(__name__)
 
 _USUAL_BEAM = 8
 _MOST_BONUS = 100
+_SPLIT_BYTE = re.compile("[\udc80-\udcff]")  # As `Vocabulary.spellings` writes it.
+_CJK_FIRST_BYTE = re.compile(rb"[\xe3-\xe9\xef]")  # Of kana, Han, and their punctuation.
 
 
 class Search(Configurable):
-    """By default greedy, unless a setting or the head calls for a beam."""
+    """The settings of a speech recogniser's search. It is greedy, unless a setting or an attention
+    head calls for a beam.
+    """
 
     class Params(Configurable.Params):
         beam_size: int | None = Define(
-            None, "Hypotheses to keep. None is 1, or 8 if needed.", at_least=1, at_most=10_000
+            None,
+            "How many hypotheses to keep. None is 1, or 8 where the head or another setting needs "
+            "a beam.",
+            at_least=1,
+            at_most=10_000,
         )
         nbest: int = Define(1, "The most transcripts to give.", at_least=1, at_most=10_000)
-        lm: str | None = Define(None, "An ARPA file of words, plain or gzipped.", role="file")
-        lm_weight: float = Define(0.5, "Multiplies its log probability.", at_least=0, at_most=100)
+        lm: str | None = Define(
+            None, "A language model of words: an ARPA file, plain or gzipped.", role="file"
+        )
+        lm_weight: float = Define(
+            0.5, "Multiplies the language model's log probability.", at_least=0, at_most=100
+        )
         word_bonus: float = Define(
-            1.0, "Nats for each word, to offset what it costs there.", at_least=-100, at_most=100
+            1.0,
+            "Nats added for each word, to offset what the language model takes for it.",
+            at_least=-100,
+            at_most=100,
         )
         hotwords: str | None = Define(
-            None, "A file with a word or phrase on each line.", role="file"
+            None, "A file of words or phrases to favour, one on each line.", role="file"
         )
         hotword_bonus: float = Define(
-            1.0, "Nats for each token of a hotword.", at_least=0, at_most=_MOST_BONUS
+            1.0, "Nats added for each token of a hotword.", at_least=0, at_most=_MOST_BONUS
         )
         ctc_weight: float = Define(
             0.5, "The CTC head's share of an attention head's score.", at_least=0, at_most=1
         )
-        rescore: bool = Define(False, "The attention head only chooses among CTC's hypotheses.")
+        rescore: bool = Define(
+            False, "Search with the CTC head, and let the attention head choose from its beam."
+        )
         window_seconds: float | None = Define(
             None,
-            "Audio of over twice this length is cut into windows. None goes by the training set.",
+            "Audio of over twice this length is cut into windows of at most this length. None "
+            "goes by the longest training utterance.",
             at_least=1,
             at_most=LONGEST_SECONDS,
         )
@@ -52,58 +69,83 @@ class Search(Configurable):
     p: Params
 
     def __init__(self, p: Params, vocabulary: Vocabulary, attends: bool) -> None:
+        """`attends` says that the head is an attention head, which has a beam by default."""
         self.p = p
-        self._spellings = [part_words(each) for each in vocabulary.spellings()]
-        bonuses = self._read_hotwords(as_path(p.hotwords), vocabulary) if p.hotwords else {}
+        speller = _Speller(vocabulary)
+        bonuses = _read_hotwords(p.hotwords, p.hotword_bonus, speller) if p.hotwords else {}
         words = None
         if p.lm and p.lm_weight:
             model = read_arpa(as_path(p.lm))
             extra = [word for phrase in bonuses for word in phrase.split()]
-            words = WordScores(
-                model, self._spell(model, vocabulary), extra, p.lm_weight, p.word_bonus
-            )
-        self._fusion = Fusion(self._spellings, words, bonuses)
-        needs_beam = attends or p.nbest > 1 or not self._fusion.is_empty
-        self._beam_size = p.beam_size or max(p.nbest, _USUAL_BEAM if needs_beam else 1)
-        if self._beam_size < p.nbest:
+            spellings = _spell_words(model, p.lm, speller)
+            words = WordScores(model, spellings, extra, p.lm_weight, p.word_bonus)
+        self.fusion = Fusion(speller.tokens, words, bonuses)
+        needs_beam = attends or p.nbest > 1 or not self.fusion.is_empty
+        self.beam_width = p.beam_size or max(p.nbest, _USUAL_BEAM if needs_beam else 1)
+        if self.beam_width < p.nbest:
             raise UserError(f"nbest is {p.nbest}, but beam_size is only {p.beam_size}")
 
-    def _spell(self, model: Ngram, vocabulary: Vocabulary) -> list[str]:
-        """The model's words as the recogniser would write them, or "" where it cannot."""
-        alphabet = set("".join(self._spellings[UNKNOWN + 1 :])) - {" "}
-        written = (part_words(vocabulary.normalize(word)).strip() for word in model.words)
-        spellings = [word if alphabet.issuperset(word) else "" for word in written]
-        words = [n for n, word in enumerate(model.words) if word and not re.match("<.+>$", word)]
-        lost = [model.words[n] for n in words if not spellings[n]]
-        if len(lost) == len(words):
-            raise UserError(
-                f"{self.p.lm}: none of its words can be written in the model's alphabet"
-            )
-        if 2 * len(lost) > len(words):
-            some = ", ".join(lost[:3])
-            _log.warning(
-                "%s: the model cannot write most of its words, such as %s", self.p.lm, some
-            )
-        return spellings
 
-    def _read_hotwords(self, path: AnyPath, vocabulary: Vocabulary) -> dict[str, float]:
-        bonuses: dict[str, float] = {}
-        lines = list(text_files.read_lines(path))
-        if not lines:
-            raise UserError(f"{path} has no hotwords. Write a word or phrase on each line.")
-        for where, line in lines:
-            phrase, bonus = _parse_hotword(where, line, self.p.hotword_bonus)
-            ids = vocabulary.encode(written := vocabulary.normalize(phrase))
-            if not ids or UNKNOWN in ids:
-                _log.warning(
-                    "%s: the model's tokens cannot spell %r, so it is unused", where, phrase
-                )
-            elif bonus:
-                bonuses[" ".join(part_words(written).split())] = bonus * len(ids)
-        return bonuses
+class _Speller:
+    """Spells tokens, words and hotwords as the fusion reads them: UTF-8, with spaces between words.
+
+    Each Chinese or Japanese character is a word. Where tokens split characters, no token can tell
+    that it ends one, so the space goes before each byte that may begin one.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary, spellings = vocabulary, vocabulary.spellings()
+        self._splits_characters = bool(_SPLIT_BYTE.search("".join(spellings)))
+        self.tokens = [self.spell(each) for each in spellings]
+        special = set(vocabulary.special_ids)
+        self._alphabet = {c for id, each in enumerate(spellings) if id not in special for c in each}
+
+    def spell(self, text: str) -> bytes:
+        data = re.sub(r"\s", " ", part_words(text)).encode(errors="surrogateescape")
+        return _CJK_FIRST_BYTE.sub(rb" \g<0>", data) if self._splits_characters else data
+
+    def can_spell(self, word: str) -> bool:
+        """Returns whether the tokens have each of its characters, whole or as single bytes."""
+        return self._alphabet.issuperset(word) or all(
+            self._alphabet.issuperset(each.encode().decode("ascii", "surrogateescape"))
+            for each in set(word) - self._alphabet
+        )
+
+
+def _spell_words(model: Ngram, name: str, speller: _Speller) -> list[bytes]:
+    """Returns the model's words as the recogniser would write them, or empty where it cannot."""
+    known, spellings = model.words, []
+    for word in map(speller.vocabulary.normalize, known):
+        spelled = speller.spell(word).strip()
+        spellings.append(spelled if b" " not in spelled and speller.can_spell(word) else b"")
+    words = [n for n, word in enumerate(known) if word and not re.match("<.+>$", word)]
+    lost = [known[n] for n in words if not spellings[n]]
+    if len(lost) == len(words):
+        raise UserError(f"{name}: none of its words can be written in the model's alphabet")
+    if 2 * len(lost) > len(words):
+        some = ", ".join(lost[:3])
+        _log.warning("%s: the model cannot write most of its words, such as %s", name, some)
+    return spellings
+
+
+def _read_hotwords(name: str, default_bonus: float, speller: _Speller) -> dict[bytes, float]:
+    """Returns the spelling of each phrase in a file of hotwords, with its whole bonus."""
+    bonuses: dict[bytes, float] = {}
+    vocabulary, lines = speller.vocabulary, list(text_files.read_lines(path := as_path(name)))
+    if not lines:
+        raise UserError(f"{path} has no hotwords. Write a word or phrase on each line.")
+    for where, line in lines:
+        phrase, bonus = _parse_hotword(where, line, default_bonus)
+        ids = vocabulary.encode(written := vocabulary.normalize(phrase))
+        if not ids or vocabulary.special_ids.unknown in ids:
+            _log.warning("%s: the model's tokens cannot spell %r, so it is unused", where, phrase)
+        elif bonus:
+            bonuses[b" ".join(speller.spell(written).split())] = bonus * len(ids)
+    return bonuses
 
 
 def _parse_hotword(where: str, line: str, default: float) -> tuple[str, float]:
+    """Returns the phrase on a line of a hotword file, and its bonus for each token."""
     phrase, *rest = re.split(r"\s*\t\s*:?|(?:^|\s+):", line)
     if not phrase or len(phrase) > 1000:
         raise UserError(f"{where}: a line needs a word or phrase of 1 to 1,000 characters")
@@ -120,6 +162,7 @@ def _parse_hotword(where: str, line: str, default: float) -> tuple[str, float]:
 
 
 def read_arpa(path: AnyPath) -> Ngram:
+    """Returns the language model in an ARPA file, plain or gzipped."""
     if text_files.beginning(path).startswith("mmap lm "):
         raise UserError(f"{path}:1: this is KenLM's binary format. Use the ARPA file it came from.")
     reader = ArpaReader()

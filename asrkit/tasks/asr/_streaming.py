@@ -1,6 +1,7 @@
-"""Encodes and searches features a chunk at a time."""
+"""Encodes and searches a stream's features a chunk at a time."""
 
 import array
+import codecs
 
 import numpy as np
 import tensorflow as tf
@@ -9,78 +10,97 @@ from numpy.typing import NDArray
 from asrkit._text.transcripts import Transcript
 from asrkit.core import FeatureExtractor, OpenTranscript, StreamingLayer, Vocabulary
 from asrkit.core._graphs import compiled, of_any_size
-from asrkit.core._layer import step_frames_of
 from asrkit.core._padded import one_row
+from asrkit.core._spelling import find_respelling
 from asrkit.ops._found import ids_of
-from asrkit.ops._search import FrameSearch
 from asrkit.tasks.asr._head import FrameHead
+from asrkit.tasks.asr._searchers import FrameSearch
 from asrkit.tasks.asr._words import WordTimer
 
-_MOST_FRAMES = 512  # In one step, when more than a chunk has come.
+_MOST_FRAMES = 512  # Feature frames in one step, when more than a chunk has come.
 
 
-class ChunkEncoder:
-    """Has no state, so all of a model's streams share its graph."""
+class StreamingModel:
+    """What all of a model's streams share: the graph of a step, and how its tokens are spelled."""
 
-    def __init__(self, encoder: StreamingLayer, head: FrameHead) -> None:
-        def step(features: tf.Tensor, state: object) -> tuple[tf.Tensor, object]:
-            encoded, state = encoder.step(one_row(features), state)
-            return head._frames(encoded.values)[0], state
-
-        self.chunk = step_frames_of(encoder) or 1
-        self.initial_state = encoder.initial_state(1)
-        features = tf.TensorSpec([None, encoder.input_dim])
-        self.step = compiled(step, features, of_any_size(self.initial_state))
-
-
-class StreamingTranscript(OpenTranscript):
     def __init__(
         self,
-        encoder: ChunkEncoder,
-        search: FrameSearch,
+        encoder: StreamingLayer,
+        head: FrameHead,
         vocabulary: Vocabulary,
         extractor: FeatureExtractor,
         timer: WordTimer,
     ) -> None:
-        self._encoder, self._search, self._timer = encoder, search, timer
-        self._vocabulary, self._extractor = vocabulary, extractor
-        self._spellings, self._state = vocabulary.spellings(), encoder.initial_state
-        self._waiting = np.zeros([0, extractor.feature_dim], np.float32)
+        def step(features: tf.Tensor, state: object) -> tuple[tf.Tensor, object]:
+            encoded, state = encoder.step(one_row(features), state)
+            return head.search_frames(encoded.values)[0, : encoded.lengths[0]], state
+
+        self.chunk = encoder.step_frames or 1
+        self.initial_state = encoder.initial_state(1)
+        features = tf.TensorSpec([None, encoder.input_dim])
+        self.step = compiled(step, features, of_any_size(self.initial_state))
+        self.vocabulary, self.extractor, self.timer = vocabulary, extractor, timer
+        self.token_bytes = vocabulary.token_bytes()
+        self.respells = find_respelling(vocabulary) is not None
+
+
+class StreamingTranscript(OpenTranscript):
+    """One stream of an AsrTask.
+
+    If the vocabulary's `decode` rewrites what the tokens spell, a later token may change any of the
+    text. Then all of it is pending until the end.
+    """
+
+    def __init__(self, model: StreamingModel, search: FrameSearch) -> None:
+        self._model, self._search, self._state = model, search, model.initial_state
+        self._waiting = np.zeros([0, model.extractor.feature_dim], np.float32)
         self._loudness = array.array("f")
         self._settled_tokens, self._ends_in_space = 0, False
+        self._split_character = b""  # The settled bytes that are not yet a whole character.
         self.settled = self.pending = ""
 
     def add(self, features: NDArray[np.float32]) -> None:
         if len(features):
             self._waiting = np.concatenate([self._waiting, features])
-            self._advance(len(self._waiting) - len(self._waiting) % self._encoder.chunk)
+            self._advance(len(self._waiting) - len(self._waiting) % self._model.chunk)
 
     def finish(self) -> Transcript:
         self._advance(len(self._waiting))
         tokens, score = best = self._search.results()[0]
-        words = self._timer.words(tokens, np.frombuffer(self._loudness, np.float32))
-        return Transcript(self._vocabulary.decode(ids_of(best)), words, score)
+        text = self._model.vocabulary.decode(ids_of(best))
+        words = self._model.timer.words(tokens, np.frombuffer(self._loudness, np.float32), text)
+        return Transcript(text, words, score)
 
     def _advance(self, count: int) -> None:
+        """Encodes and searches this many of the waiting frames, and updates the text."""
         if not count:
             return
+        model = self._model
         ready, self._waiting = self._waiting[:count], self._waiting[count:]
-        self._loudness.extend(self._extractor.loudness(ready).tolist())
-        stride = max(_MOST_FRAMES // self._encoder.chunk, 1) * self._encoder.chunk
+        self._loudness.extend(model.extractor.loudness(ready).tolist())
+        stride = max(_MOST_FRAMES // model.chunk, 1) * model.chunk
         for first in range(0, count, stride):
-            frames, self._state = self._encoder.step(ready[first : first + stride], self._state)
+            frames, self._state = model.step(ready[first : first + stride], self._state)
             self._search.advance(frames.numpy())
 
-        spelled = [self._spellings[token[0]] for token in self._search.best(self._settled_tokens)]
+        ids = [token[0] for token in self._search.best(self._settled_tokens)]
+        if model.respells:
+            self.pending = model.vocabulary.decode(ids)
+            return
         new = self._search.settled - self._settled_tokens
         self._settled_tokens += new
-        more, self._ends_in_space = self._continuation("".join(spelled[:new]))
+        more, self._split_character, self._ends_in_space = self._continuation(ids[:new])
         self.settled += more
-        self.pending, _ = self._continuation("".join(spelled[new:]))
+        self.pending, _, _ = self._continuation(ids[new:])
 
-    def _continuation(self, letters: str) -> tuple[str, bool]:
-        """What they add to the settled text, and whether a space is owed after that."""
+    def _continuation(self, ids: list[int]) -> tuple[str, bytes, bool]:
+        """Returns what these tokens add to the settled text, and what they leave over.
+
+        That is the bytes of an unfinished character, and whether a space must come next.
+        """
+        data = self._split_character + b"".join(self._model.token_bytes[id] for id in ids)
+        letters, used = codecs.utf_8_decode(data, "replace", False)
         letters = " " * self._ends_in_space + letters
         words = " ".join(letters.split())
-        joint = " " if words and self.settled and letters.startswith(" ") else ""
-        return joint + words, letters.endswith(" ")
+        joint = " " if words and self.settled and letters[0].isspace() else ""
+        return joint + words, data[used:], letters[-1:].isspace()

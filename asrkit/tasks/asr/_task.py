@@ -1,4 +1,4 @@
-"""An encoder under weighted heads."""
+"""The speech recognition task: an encoder under weighted heads."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -19,41 +19,62 @@ from asrkit.core import (
     Prediction,
     Seed,
     Stepper,
+    Transcriber,
     TranscribingTask,
     Vocabulary,
     fold,
     memory_of,
 )
+from asrkit.core._method_order import is_overridden, is_overridden_without
+from asrkit.core._task import warn_of_no_stream
 from asrkit.hyperparams import Define
 from asrkit.layers import Conformer
+from asrkit.tasks._capture import offer
+from asrkit.tasks._row_weights import WEIGHT_COLUMN_DOC, weighted
+from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._consistency import Consistency, twice
-from asrkit.tasks.asr._ctc import CtcHead
-from asrkit.tasks.asr._head import BLANK, FrameHead, Head
+from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
+from asrkit.tasks.asr._head import FrameHead, Head, log_softmax
+from asrkit.tasks.asr._overrides import override_of_head, override_of_task
 from asrkit.tasks.asr._search import Search
 from asrkit.tasks.asr._stepper import ConformerStepper
-from asrkit.tasks.asr._transcriber import AsrTranscriber
+from asrkit.tasks.asr._transcriber import AsrParts, AsrTranscriber
 
 
 class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
-    """Speech to text. The loss is in nats per token."""
+    """Speech recognition: an encoder under one or more heads. The loss is in nats per token."""
 
     class Params(TranscribingTask.Params):
-        encoder: Layer.Params = Define(Conformer.Params(), "From features to frames.")
-        heads: dict[str, Head.Params] = Define({"ctc": CtcHead.Params()}, "Trained together.")
+        encoder: Layer.Params = Define(Conformer.Params(), "The layer that encodes the features.")
+        heads: dict[str, Head.Params] = Define(
+            {"ctc": CtcHead.Params()}, "The heads by name. Their losses are weighted and added."
+        )
         decode_with: str | None = Define(
-            None, "A head's name. None means the heaviest.", role="search"
+            None,
+            "The name of the head that decodes. None is the one with the largest weight.",
+            role="search",
         )
         search: Search.Params = Define(
-            Search.Params(), "How that head finds its words.", role="search"
+            Search.Params(), "The settings of that head's search.", role="search"
         )
         intermediate_blocks: tuple[int, ...] = Define(
-            (), "The CTC head also trains on the frames after this many blocks.", at_least=1
+            (),
+            "Intermediate CTC: in training, the CTC head also has a loss on the encoder's frames "
+            "after each of these numbers of blocks.",
+            at_least=1,
         )
         intermediate_weight: float = Define(
-            0.3, "The share of the CTC loss that they take.", at_least=0, at_most=1
+            0.3, "The share of the CTC head's weight that goes to them.", at_least=0, at_most=1
         )
-        consistency: Consistency.Params | None = Define(None, "None is off.")
-        metric: Literal["wer", "cer"] = Define("wer", "Is shown, and picks the best checkpoint.")
+        consistency: Consistency.Params | None = Define(
+            None, "Consistency-regularised CTC. None trains without it."
+        )
+        metric: Literal["wer", "cer"] = Define(
+            "wer",
+            "The error rate that is shown and picks the best checkpoint, unless a subclass has "
+            "another `headline`.",
+        )
+        weight_column: str | None = Define(None, WEIGHT_COLUMN_DOC)
 
     p: Params
     headline = "wer"
@@ -61,6 +82,7 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
 
     def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
         super().__init__(p, input_dim, vocab_size)
+        self._vocab_size = vocab_size
         names = sorted(name for name, head in p.heads.items() if head.weight > 0)
         if not names:
             raise UserError("task.heads needs at least one head with a weight above 0")
@@ -74,10 +96,13 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
         self.heads: dict[str, Head] = {
             name: p.heads[name].Instantiate(self.encoder.output_dim, vocab_size) for name in names
         }
-        self._ctc = next((name for name in names if isinstance(self.heads[name], CtcHead)), "")
+        self._ctc = next((name for name in names if isinstance(self.heads[name], CtcScorer)), "")
         self._consistency = p.consistency and p.consistency.Instantiate()
         if (p.consistency or p.intermediate_blocks) and not self._ctc:
-            raise UserError("task.consistency and task.intermediate_blocks need a CtcHead")
+            raise UserError(
+                "task.consistency and task.intermediate_blocks need a CtcHead, or another head "
+                "that is a CtcScorer"
+            )
         if p.intermediate_blocks and not (
             isinstance(self.encoder, Conformer)
             and max(p.intermediate_blocks) < len(self.encoder.blocks)
@@ -89,7 +114,7 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
 
     @classmethod
     def headline_for(cls, p: Params) -> str:
-        return p.metric
+        return p.metric if cls.headline == AsrTask.headline else cls.headline
 
     @classmethod
     def apply_search_options(
@@ -109,22 +134,29 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
 
     def make_transcriber(
         self, vocabulary: Vocabulary, extractor: FeatureExtractor, longest_seconds: float
-    ) -> AsrTranscriber:
-        return AsrTranscriber(self, vocabulary, extractor, longest_seconds)
+    ) -> Transcriber:
+        head = self.heads[self._decode_with]
+        override = override_of_head(head)
+        if is_overridden(self, "decode", AsrTask):
+            override = override_of_task(self, head)
+        ctc: Any = head if isinstance(head, CtcScorer) else self.heads.get(self._ctc)
+        parts = AsrParts(self.encoder, head, ctc, self.p.search, self.decode, override)
+        return AsrTranscriber(parts, vocabulary, extractor, longest_seconds)
 
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
         # An empty transcript counts as one token, so that the weight is never zero.
         tokens = tf.cast(tf.maximum(labels.lengths, 1), tf.float32)
         if seed and self._consistency:
-            copies = self._consistency._copies(features, seed.fold("consistency"))
+            copies = self._consistency.masked_copies(features, seed.fold("consistency"))
             both = self._losses(copies, twice(labels), seed)
             totals = {name: tf.add_n(tf.split(each, 2)) / 2 for name, each in both.items()}
         else:
             totals = self._losses(features, labels, seed)
-        return {name: Metric(total, tokens) for name, total in totals.items()}
+        metrics = {name: Metric(total, tokens) for name, total in totals.items()}
+        return weighted(metrics, labels, self.p.weight_column)
 
     def _losses(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, tf.Tensor]:
-        """The aids to training are left out of an evaluation's loss."""
+        """Returns the total loss and its parts, [batch] each. Evaluation has only the heads'."""
         p, stages = self.p, self._stages(features, fold(seed, "encoder"))
         weights = {name: p.heads[name].weight for name in self.heads}
         parts = {
@@ -138,8 +170,8 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
             weights["ctc.intermediate"] = p.intermediate_weight * weights[self._ctc]
             weights[self._ctc] *= 1 - p.intermediate_weight
         if seed and self._consistency:
-            log_probs = Padded(ctc._frames(stages[-1].zeroed()), stages[-1].lengths)
-            parts["ctc.consistency"] = self._consistency._divergence(log_probs)
+            log_probs = Padded(log_softmax(ctc.ctc_logits(stages[-1].zeroed())), stages[-1].lengths)
+            parts["ctc.consistency"] = self._consistency.divergence_of_copies(log_probs)
             weights["ctc.consistency"] = self._consistency.p.weight * p.heads[self._ctc].weight
         total = tf.add_n([weights[name] * parts[name] for name in parts])
         return {"loss": total} | {f"loss_{name}": parts[name] for name in parts if len(parts) > 1}
@@ -150,22 +182,32 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
         return [self.encoder(features, seed)]
 
     def decode(self, features: Padded) -> Padded:
-        return self.heads[self._decode_with].decode(self.encoder(features))
+        offer(encoded := self.encoder(features))
+        return self.heads[self._decode_with].decode(encoded)
 
     def predict_for_export(self, features: Padded) -> Prediction:
-        head = self._exported_head()
-        return head._greedily(self.encoder(features), tf.fill([head._context], BLANK))[0]
+        head, encoded = self.heads[self._decode_with], self.encoder(features)
+        if isinstance(head, AttentionHead):
+            other = f"Choose --decode_with={self._ctc}, or" if self._ctc else "Choose"
+            raise UserError(f"an attention head cannot become a graph. {other} --format=bundle.")
+        if not isinstance(head, FrameHead):
+            return Prediction(head.decode(encoded).zeroed()[0])
+        context = tf.zeros([head.greedy_context_size()], tf.int32)
+        prediction, _ = head.greedy_for_export(encoded, context)
+        if is_overridden_without(head, "decode", "greedy_for_export"):
+            return Prediction(head.decode(encoded).zeroed()[0], prediction.scores)
+        return prediction
 
     def make_stepper(self) -> Stepper | None:
-        if isinstance(self.encoder, Conformer) and self.encoder.p.chunks:
-            return ConformerStepper(self.encoder, self._exported_head())
-        return None
-
-    def _exported_head(self) -> FrameHead:
-        if isinstance(head := self.heads[self._decode_with], FrameHead):
-            return head
-        other = f"Choose --decode_with={self._ctc}, or" if self._ctc else "Choose"
-        raise UserError(f"only CTC and transducer heads become a graph. {other} --format=bundle.")
+        head = self.heads[self._decode_with]
+        if not (isinstance(self.encoder, Conformer) and self.encoder.p.chunks):
+            return None
+        if not isinstance(head, FrameHead):
+            return None
+        if is_overridden_without(head, "decode", "greedy_for_export"):
+            warn_of_no_stream(f"{type(head).__name__} overrides decode")
+            return None
+        return ConformerStepper(self.encoder, head)
 
     def score(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
         return error_rates(references, hypotheses)
@@ -177,7 +219,7 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         encoded = self.encoder.output_lengths(frames)
         heads = sum(
-            memory_of(head, encoded, tokens, 2 * head._vocab_size) for head in self.heads.values()
+            memory_of(head, encoded, tokens, 2 * self._vocab_size) for head in self.heads.values()
         )
         return (memory_of(self.encoder, frames, tokens, self.encoder.output_dim) + heads) * (
             2 if self._consistency else 1

@@ -1,12 +1,14 @@
-"""An AsrTask's transcripts: it encodes a batch, and then searches each utterance alone."""
+"""An AsrTask's transcriber: it encodes a batch, and then searches each utterance alone."""
 
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asrkit._base.errors import RunError, UserError
 from asrkit._base.parallel import in_parallel
@@ -15,6 +17,7 @@ from asrkit._text.writing_systems import clean, part_words
 from asrkit.core import (
     FeatureExtractor,
     GreedyTranscriber,
+    Layer,
     OpenTranscript,
     Padded,
     StreamingLayer,
@@ -24,17 +27,19 @@ from asrkit.core import (
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
 from asrkit.core._layer import step_frames_of
-from asrkit.ops._found import Result, ids_of
-from asrkit.ops._search import align_ctc
+from asrkit.core._method_order import is_overridden_without
+from asrkit.core._vocabulary import BLANK
+from asrkit.ops._found import Result, Token, ids_of
+from asrkit.tasks._capture import decode_and_capture
 from asrkit.tasks.asr._attention import AttentionHead
-from asrkit.tasks.asr._attention_search import AttentionSearches, Frames
-from asrkit.tasks.asr._head import FrameHead, NativeSearches
+from asrkit.tasks.asr._attention_search import AttentionSearcher
+from asrkit.tasks.asr._ctc import CtcScorer, ctc_log_probs
+from asrkit.tasks.asr._head import FrameHead, Head
+from asrkit.tasks.asr._overrides import DecodeOverride
 from asrkit.tasks.asr._search import Search
-from asrkit.tasks.asr._streaming import ChunkEncoder, StreamingTranscript
+from asrkit.tasks.asr._searchers import CtcSearcher, Frames, FrameSearch, FrameSearcher
+from asrkit.tasks.asr._streaming import StreamingModel, StreamingTranscript
 from asrkit.tasks.asr._words import WordTimer
-
-if TYPE_CHECKING:
-    from asrkit.tasks.asr._task import AsrTask
 
 _Answer = TypeVar("_Answer")
 
@@ -42,169 +47,274 @@ _HORIZON_SECONDS = 4  # After this long, the beam must agree with its best hypot
 _NO_HORIZON = 2**31 - 1
 
 
+class AsrParts(NamedTuple):
+    """What a transcriber needs of an AsrTask."""
+
+    encoder: Layer
+    head: Head  # The one that decodes.
+    ctc: CtcScorer | None  # Any head with CTC logits.
+    search: Search.Params
+    decode: Callable[[Padded], Padded]  # The task's.
+    override: DecodeOverride | None
+
+
 class _Utterance(NamedTuple):
+    """One row of a batch, without its padding. What the model lacks or does not need is None."""
+
     features: Frames
-    encoded: Frames
-    frames: Any = None  # For the frame head's searches.
-    ctc: Frames | None = None  # Log probabilities.
+    encoded: Frames | None = None
+    frames: Frames | None = None  # The `search_frames` of a FrameHead.
+    ctc: Frames | None = None  # CTC log probabilities.
+    ids: NDArray[np.int32] | None = None  # From `decode`, where that takes a search's place.
 
 
 class AsrTranscriber(Transcriber):
+    """Gives an AsrTask its beams, word times, alignment and streams.
+
+    If a subclass overrides `decode`, the text is always that method's. Its ids are aligned to give
+    word times, and whatever needs another search is refused.
+    """
+
     def __init__(
         self,
-        task: "AsrTask",
+        parts: AsrParts,
         vocabulary: Vocabulary,
         extractor: FeatureExtractor,
         longest_seconds: float,
     ) -> None:
-        self._vocabulary, self._extractor = vocabulary, extractor
-        self._greedy = GreedyTranscriber(task.decode, vocabulary, extractor.feature_dim)
-        self._encoder, head = task.encoder, task.heads[task._decode_with]
-        attends = isinstance(head, AttentionHead)
-        self._search: Search = task.p.search.Instantiate(vocabulary, attends)
-        self._ctc: Any = task.heads.get(task._ctc)
-        self._frame_head: Any = self._ctc if attends else head
+        self._parts, self._vocabulary, self._extractor = parts, vocabulary, extractor
+        encoder, head = parts.encoder, parts.head
+        self._greedy = GreedyTranscriber(parts.decode, vocabulary, extractor.feature_dim)
+        self._frame_head = head if isinstance(head, FrameHead) else None
         self._attention = None
         if isinstance(head, AttentionHead):
-            self._attention = AttentionSearches(head, self._encoder.output_dim, self._search)
-        self.gives_words = attends or isinstance(head, FrameHead)
-        self.is_greedy = not attends and self._search._beam_size == 1
-        self.is_greedy &= self._search._fusion.is_empty
-        if not self.gives_words and not self.is_greedy:
-            raise UserError(f"a {type(head).__name__} has no beam search")
-        if self._search.p.rescore and not (attends and self._ctc):
-            raise UserError("rescore needs a CTC head, and an attention head to decode with")
+            self._attention = AttentionSearcher(head, encoder.output_dim)
+        has_beam = bool(self._attention and not parts.override)
+        self._search: Search = parts.search.Instantiate(vocabulary, has_beam)
+        is_ctc = head is parts.ctc
+        self.gives_words = bool(self._attention or self._frame_head or is_ctc)
+        self.is_greedy = not (has_beam or self._search_beyond_greedy())
+        self._refuse_impossible_search()
+        if self._frame_head and not parts.override:
+            self.is_greedy &= not is_overridden_without(head, "make_frame_searcher", "decode")
 
-        # A model does best on the lengths that it knows. One that streams knows no lengths.
-        streams = step_frames_of(self._encoder) and not attends
+        # A model does best on the lengths that it was trained on. One that streams takes any.
+        streams = step_frames_of(encoder) and not self._attention
         usual = self.window_seconds if streams else min(max(longest_seconds, 4), 20)
-        self.window_seconds = self._search.p.window_seconds or usual
-        self.expects_utterances = not (streams or head is self._ctc)  # They know the words before.
+        self.window_seconds = parts.search.window_seconds or usual
+        self.expects_utterances = not (streams or is_ctc)  # Other heads learn where a text ends.
 
-        many = 2**10 * 3**4 * 5**2
-        stride = many / int(self._encoder.output_lengths(np.array(many)))
-        frame_seconds = extractor.frame_seconds
-        self._timer = WordTimer(self._search._spellings, frame_seconds, stride)
-        self._horizon = round(_HORIZON_SECONDS / (stride * frame_seconds))
-        if self._search.p.nbest > 1 or self._search.p.rescore:
+        many = 2**10 * 3**4 * 5**2  # Frames that any likely subsampling divides.
+        stride = many / int(encoder.output_lengths(np.array(many)))
+        self._timer = WordTimer(vocabulary.token_bytes(), extractor.frame_seconds, stride)
+        self._horizon = round(_HORIZON_SECONDS / (stride * extractor.frame_seconds))
+        if parts.search.nbest > 1 or parts.search.rescore:
             self._horizon = _NO_HORIZON
+        self._encode = functools.cache(self._compile_encoding)
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
         if self.is_greedy and not (with_words and self.gives_words):
             return self._greedy.transcribe(features, with_words)
+        searcher = self._frame_searcher(required=not self.is_greedy)
+        by_decode = bool(self._parts.override or not (searcher or self._attention))
 
-        def transcript(_: int, each: _Utterance, searches: NativeSearches) -> Transcript:
-            results = self._distinct(self._results(each, searches))
-            if with_words and self._attention:
-                timed = (
-                    self._align(each, searches, ids_of(result)) or result for result in results
-                )
-                results = [(new[0], old[1]) for new, old in zip(timed, results, strict=True)]
-            return self._transcript(results, self._extractor.loudness(each.features), with_words)
+        def transcript(_: int, each: _Utterance) -> Transcript:
+            loudness = self._extractor.loudness(each.features)
+            if each.ids is not None:
+                ids = each.ids.tolist()
+                tokens, score = self._timed(each, searcher, [id for id in ids if id != BLANK])
+                text = self._vocabulary.decode(ids)
+                return Transcript(text, self._timer.words(tokens, loudness, text), score)
+            found = []
+            for text, (tokens, score) in self._distinct(self._hypotheses(each, searcher)):
+                if with_words and self._attention:
+                    aligned = self._align(each, searcher, [token[0] for token in tokens])
+                    tokens = aligned[0] if aligned else tokens
+                words = self._timer.words(tokens, loudness, text) if with_words else ()
+                found.append(Transcript(text, words, score))
+            return dataclasses.replace(found[0], alternatives=tuple(found[1:]))
 
-        return self._for_each(features, transcript)
+        return self._for_each(features, by_decode, transcript)
 
     def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
         self.require_words()
+        searcher = self._frame_searcher(required=not self._parts.ctc)
 
-        def transcript(row: int, each: _Utterance, searches: NativeSearches) -> Transcript | None:
+        def transcript(row: int, each: _Utterance) -> Transcript | None:
+            if each.encoded is None and self._parts.override:
+                self._parts.override.refuse("an alignment")
             text = self._vocabulary.normalize(given := clean(texts[row]))
-            if not (found := self._align(each, searches, self._vocabulary.encode(text))):
+            if not (found := self._align(each, searcher, self._vocabulary.encode(text))):
                 return None
             words = self._timer.words(found[0], self._extractor.loudness(each.features))
-            # As they were given, where they pair up: not with <unk>, or without their punctuation.
+            # Where they pair up, show the words as given: not as <unk>, and with punctuation.
             for names in (part_words(version).split() for version in (text, given)):
                 if len(names) == len(words):
                     pairs = zip(words, names, strict=True)
                     words = tuple(dataclasses.replace(word, word=name) for word, name in pairs)
             return Transcript(given, words, found[1])
 
-        return self._for_each(features, transcript)
+        return self._for_each(features, bool(self._parts.override), transcript)
 
     def open(self) -> OpenTranscript:
-        if not step_frames_of(self._encoder):
+        if not step_frames_of(self._parts.encoder):
             raise UserError(
                 "this model cannot stream: its encoder looks at the whole utterance. Train with "
                 "task.encoder.chunks:Chunks, as the ConformerStreaming recipes do."
             )
-        if self._attention or not self.gives_words:
+        if not self._frame_head:
             raise UserError("only a CTC or transducer head can stream: choose one with decode_with")
+        if self._parts.override:
+            self._parts.override.refuse("a stream")
         if self._search.p.nbest > 1:
             raise UserError("a stream has one transcript, so nbest must be 1")
-        with _finite():
-            searches = self._frame_head._searches()
-        search = searches.start(self._search._fusion, self._search._beam_size, self._horizon)
-        return StreamingTranscript(
-            self._chunk_encoder, search, self._vocabulary, self._extractor, self._timer
-        )
+        with _refusing_nan():
+            search = self._start(self._frame_head.make_frame_searcher())
+        return StreamingTranscript(self._streaming_model, search)
+
+    def _search_beyond_greedy(self) -> str | None:
+        """Returns the name of a setting in use that greedy search cannot serve, if there is one."""
+        p = self._search.p
+        settings = {
+            "a language model (lm)": p.lm and p.lm_weight,
+            "hotwords": not self._search.fusion.is_empty,
+            "an n-best list (nbest)": p.nbest > 1,
+            "rescoring (rescore)": p.rescore,
+            "a beam search (beam_size)": self._search.beam_width > 1,
+        }
+        return next((name for name, is_used in settings.items() if is_used), None)
+
+    def _refuse_impossible_search(self) -> None:
+        parts, setting = self._parts, self._search_beyond_greedy()
+        if parts.search.rescore and not (self._attention and parts.ctc):
+            raise UserError("rescore needs a CTC head, and an attention head to decode with")
+        if not setting:
+            return
+        if not (self._attention or self._frame_head):
+            raise UserError(
+                f"a {type(parts.head).__name__} has no beam search, so it cannot give {setting}. "
+                "For that, make it a FrameHead or an AttentionHead."
+            )
+        if parts.override:
+            parts.override.refuse(setting)
+        self._frame_searcher(required=True)
+
+    def _frame_searcher(self, required: bool) -> FrameSearcher | None:
+        """Returns the searcher of a FrameHead. Unless it is required, the head may decline."""
+        try:
+            with _refusing_nan():
+                return self._frame_head.make_frame_searcher() if self._frame_head else None
+        except UserError:
+            if required:
+                raise
+            return None
+
+    def _start(self, searcher: FrameSearcher) -> FrameSearch:
+        return searcher.start(self._search.fusion, self._search.beam_width, self._horizon)
 
     def _for_each(
-        self, features: Padded, work: Callable[[int, _Utterance, Any], _Answer]
+        self, features: Padded, with_ids: bool, work: Callable[[int, _Utterance], _Answer]
     ) -> list[_Answer]:
+        """Encodes a batch, and returns `work`'s answer for each row, from several threads."""
+
         def rows(x: Padded) -> list[Any]:
             return [row[:size] for row, size in zip(*(each.numpy() for each in x), strict=True)]
 
-        parts = {name: rows(x) for name, x in self._encode(features).items()}
+        own = rows(features)
+        computed = {name: rows(x) for name, x in self._encode(with_ids)(features).items()}
+        # An override may have encoded another number of rows, which then belong to none of these.
+        usable = {name: each for name, each in computed.items() if len(each) == len(own)}
         utterances = [
-            _Utterance(own, **{name: each[row] for name, each in parts.items()})
-            for row, own in enumerate(rows(features))
+            _Utterance(own[row], **{name: each[row] for name, each in usable.items()})
+            for row in range(len(own))
         ]
-        with _finite():
-            searches = self._frame_head and self._frame_head._searches()
-            return list(in_parallel(lambda row: work(*row, searches), enumerate(utterances)))
+        with _refusing_nan():
+            return list(in_parallel(lambda row: work(*row), enumerate(utterances)))
 
-    def _results(self, each: _Utterance, searches: NativeSearches) -> list[Result]:
+    def _compile_encoding(self, with_ids: bool) -> Any:
+        """Returns a graph from features to the other fields of `_Utterance`, as batches."""
+        parts, feature_dim = self._parts, self._extractor.feature_dim
+
+        def encode(features: Padded) -> dict[str, Padded]:
+            found, encoded = {}, None
+            if with_ids:
+                found["ids"], encoded = decode_and_capture(parts.decode, features)
+            if encoded is None:
+                if with_ids and parts.encoder.input_dim != feature_dim:
+                    return found
+                encoded = parts.encoder(features)
+            found["encoded"] = values, lengths = encoded
+            if self._frame_head:
+                found["frames"] = Padded(self._frame_head.search_frames(values), lengths)
+            if parts.ctc:
+                found["ctc"] = Padded(ctc_log_probs(parts.ctc, values), lengths)
+            return found
+
+        return compiled(encode, features_spec(feature_dim))
+
+    def _hypotheses(self, each: _Utterance, searcher: FrameSearcher | None) -> list[Result]:
+        """Searches one utterance, and returns its hypotheses, best first."""
+        assert each.encoded is not None
         if self._attention and not self._search.p.rescore:
-            return self._attention.search(each.encoded, each.ctc)
-        search = searches.start(self._search._fusion, self._search._beam_size, self._horizon)
-        search.advance(each.frames)
-        results = search.results()
-        return self._attention.rescore(each.encoded, results) if self._attention else results
-
-    def _align(self, each: _Utterance, searches: NativeSearches, ids: list[int]) -> Result | None:
+            return self._attention.search(self._search, each.encoded, each.ctc)
+        search, frames = self._start(searcher or CtcSearcher()), each.frames
+        frames = each.ctc if frames is None else frames
+        assert frames is not None
+        search.advance(frames)
         if self._attention:
-            return self._attention.align(each.encoded, each.ctc, ids)
-        # CTC first: a transducer that doubts a word tends to put it right after the one before.
-        by_ctc = None if each.ctc is None else align_ctc(each.ctc, ids)
-        return by_ctc or searches.align(each.frames, ids)
+            return self._attention.rescore(self._search, each.encoded, search.results())
+        return search.results()
 
-    def _distinct(self, results: Sequence[Result]) -> list[Result]:
+    def _distinct(self, results: Sequence[Result]) -> list[tuple[str, Result]]:
+        """Returns the `nbest` best texts, each with its best hypothesis."""
         by_text: dict[str, Result] = {}
         for result in results:
             by_text.setdefault(self._vocabulary.decode(ids_of(result)), result)
-        return list(by_text.values())[: self._search.p.nbest]
+        return list(by_text.items())[: self._search.p.nbest]
 
-    def _transcript(self, results: list[Result], loudness: Frames, with_words: bool) -> Transcript:
-        best, *rest = (
-            Transcript(
-                self._vocabulary.decode(ids_of(result)),
-                self._timer.words(result[0], loudness) if with_words else (),
-                result[1],
-            )
-            for result in results
-        )
-        return dataclasses.replace(best, alternatives=tuple(rest))
+    def _align(
+        self, each: _Utterance, searcher: FrameSearcher | None, ids: list[int]
+    ) -> Result | None:
+        """Returns the likeliest alignment of these ids, or None if there is none."""
+        if each.encoded is None:
+            return None
+        if self._attention:
+            found = self._attention.align(self._search, each.encoded, each.ctc, ids)
+        else:
+            # CTC first: a transducer that doubts a word tends to put it right after the one before.
+            found = None if each.ctc is None else CtcSearcher().align(each.ctc, ids)
+            if not found and searcher and each.frames is not None:
+                found = searcher.align(each.frames, ids)
+        if not found or not self._parts.override:
+            return found
+        # The override may have changed the number of features, and so the length of a frame.
+        scale = self._encoded_frames(each) / max(len(each.encoded), 1)
+        return [(id, int(a * scale), int(b * scale), p) for id, a, b, p in found[0]], found[1]
+
+    def _timed(
+        self, each: _Utterance, searcher: FrameSearcher | None, ids: list[int]
+    ) -> tuple[list[Token], float | None]:
+        """Aligns `decode`'s ids. Failing that, spreads them evenly, with no confidence or score."""
+        if found := self._align(each, searcher, ids):
+            return found
+        frames = ((np.arange(len(ids)) + 0.5) * self._encoded_frames(each)) // max(len(ids), 1)
+        pairs = zip(ids, frames.astype(int).tolist(), strict=True)
+        return [(id, frame, frame, -math.inf) for id, frame in pairs], None
+
+    def _encoded_frames(self, each: _Utterance) -> int:
+        return int(self._parts.encoder.output_lengths(np.array(len(each.features))))
 
     @functools.cached_property
-    def _encode(self) -> Any:
-        def encode(features: Padded) -> dict[str, Padded]:
-            encoded, heads = self._encoder(features), {"frames": self._frame_head, "ctc": self._ctc}
-            return {"encoded": encoded} | {
-                name: Padded(head._frames(encoded.values), encoded.lengths)
-                for name, head in heads.items()
-                if head
-            }
-
-        return compiled(encode, features_spec(self._extractor.feature_dim))
-
-    @functools.cached_property
-    def _chunk_encoder(self) -> ChunkEncoder:
-        assert isinstance(self._encoder, StreamingLayer)
-        return ChunkEncoder(self._encoder, self._frame_head)
+    def _streaming_model(self) -> StreamingModel:
+        encoder, head = self._parts.encoder, self._frame_head
+        assert isinstance(encoder, StreamingLayer)
+        assert head
+        return StreamingModel(encoder, head, self._vocabulary, self._extractor, self._timer)
 
 
 @contextlib.contextmanager
-def _finite() -> Iterator[None]:
+def _refusing_nan() -> Iterator[None]:
+    """Turns a native search's complaint about NaN or infinity into a RunError."""
     try:
         yield
     except OverflowError as fault:

@@ -1,73 +1,87 @@
-"""From tokens at their frames to words with times and confidence."""
+"""Turns tokens at their frames into words with times and confidence."""
 
+import codecs
 import dataclasses
+import difflib
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrkit._text.transcripts import Word
+from asrkit._text.writing_systems import part_words
 from asrkit.ops._found import Token
 
 _REACH_SECONDS = 0.6  # How far a word may stretch from the frames of its tokens.
 _PAUSE_SECONDS = 0.12  # Longer than the silence within a word, before a p, t or k.
 _QUIET_DECIBELS = 30  # Below the word's peak.
+_WHITESPACE = re.compile(r"\s")
 
 
 @dataclasses.dataclass
-class _Spike:
-    word: str
-    first: int  # Frames of features.
+class _Span:
+    """Some text, the feature frames in which its tokens were emitted, and their log probability."""
+
+    text: str
+    first: int
     end: int
     log_prob: float
 
 
 class WordTimer:
-    """A model emits a token in a frame or two, anywhere in its word. Loudness finds the edges."""
+    """Times words. A model emits a token in a frame or two, so loudness finds the word's edges."""
 
-    def __init__(self, spellings: Sequence[str], frame_seconds: float, stride: float) -> None:
-        """`stride` is the frames of features in an encoded one."""
-        self._spellings, self._frame_seconds, self._stride = spellings, frame_seconds, stride
+    def __init__(self, token_bytes: Sequence[bytes], frame_seconds: float, stride: float) -> None:
+        """`stride` is the number of feature frames in an encoded one."""
+        self._token_bytes, self._frame_seconds, self._stride = token_bytes, frame_seconds, stride
         self._reach = math.ceil(_REACH_SECONDS / frame_seconds)
         self._pause = _PAUSE_SECONDS / frame_seconds
 
-    def words(self, tokens: Sequence[Token], loudness: NDArray[np.float32]) -> tuple[Word, ...]:
-        spikes = list(self._spikes(tokens, len(loudness)))
-        cuts = [
-            0,
-            *(_quietest(loudness, a, b) for a, b in itertools.pairwise(spikes)),
-            len(loudness),
-        ]
+    def words(
+        self, tokens: Sequence[Token], loudness: NDArray[np.float32], text: str | None = None
+    ) -> tuple[Word, ...]:
+        """Returns the words that the tokens spell, given each feature frame's loudness.
+
+        With the `text` that the vocabulary made of the tokens, the words are that text's.
+        """
+        spans = list(_joined_into_words(self._characters(tokens, len(loudness))))
+        if text is not None:
+            spans = _respelled(spans, part_words(text).split(), len(loudness))
+        between = (_quietest(loudness, a, b) for a, b in itertools.pairwise(spans))
+        cuts = [0, *between, len(loudness)]
         words, reached = [], 0.0
-        for spike, before, after in zip(spikes, cuts, cuts[1:], strict=False):
-            first, end = self._edges(loudness, spike, before, after)
+        for span, before, after in zip(spans, cuts, cuts[1:], strict=False):
+            first, end = self._edges(loudness, span, before, after)
             # Words that share a frame follow each other, each with some length.
             start = max(round(first * self._frame_seconds, 3), reached)
             reached = round(max(end * self._frame_seconds, start + 0.001), 3)
-            words.append(Word(spike.word, start, reached, round(math.exp(spike.log_prob), 4)))
+            words.append(Word(span.text, start, reached, round(math.exp(span.log_prob), 4)))
         return tuple(words)
 
-    def _spikes(self, tokens: Sequence[Token], frames: int) -> Iterator[_Spike]:
-        spike = None
+    def _characters(self, tokens: Sequence[Token], frames: int) -> Iterator[_Span]:
+        """Yields each token's text. Tokens that split a character yield it together."""
+        utf8, span = codecs.getincrementaldecoder("utf-8")("replace"), None
         for id, first, last, log_prob in tokens:
+            if not self._token_bytes[id]:
+                continue
             first, end = (min(int(each * self._stride), frames) for each in (first, last + 1))
-            for number, letters in enumerate(self._spellings[id].split(" ")):
-                if number and spike:
-                    yield spike
-                    spike = None
-                if letters:
-                    spike = spike or _Spike("", min(first, frames - 1), end, 0.0)
-                    spike.word, spike.end = spike.word + letters, end
-                    spike.log_prob += min(log_prob, 0)
-        if spike:
-            yield spike
+            span = span or _Span("", min(first, frames - 1), end, 0.0)
+            span.text, span.end = utf8.decode(self._token_bytes[id]), end
+            span.log_prob += min(log_prob, 0)
+            if span.text:
+                yield span
+                span = None
+        if rest := utf8.decode(b"", final=True):
+            yield dataclasses.replace(span or _Span("", end - 1, end, 0.0), text=rest)
 
     def _edges(
-        self, loudness: NDArray[np.float32], spike: _Spike, before: int, after: int
+        self, loudness: NDArray[np.float32], span: _Span, before: int, after: int
     ) -> tuple[int, int]:
-        low, high = max(spike.first - self._reach, 0), spike.end + self._reach
+        """Returns the first and the end frame of the loud stretch around a word's tokens."""
+        low, high = max(span.first - self._reach, 0), span.end + self._reach
         own = loudness[(first := max(low, before)) : min(high, after)]
         if not len(own):
             return before, after
@@ -75,11 +89,52 @@ class WordTimer:
         loud = np.flatnonzero(own >= max(peak - _QUIET_DECIBELS, floor + (peak - floor) / 4))
         # What lies beyond a pause is a noise or a missed word, unless the tokens are there too.
         runs = np.split(first + loud, np.flatnonzero(np.diff(loud) > self._pause) + 1)
-        gaps = [max(run[0] - spike.end, spike.first - run[-1], 0) for run in runs]
+        gaps = [max(run[0] - span.end, span.first - run[-1], 0) for run in runs]
         nearest = [run for run, gap in zip(runs, gaps, strict=True) if gap == min(gaps)]
         return int(nearest[0][0]), int(nearest[-1][-1]) + 1
 
 
-def _quietest(loudness: NDArray[np.float32], a: _Spike, b: _Spike) -> int:
-    """Where one word gives way to the next."""
+def _joined_into_words(pieces: Iterator[_Span]) -> Iterator[_Span]:
+    """Yields a span for each word that these pieces of text spell."""
+    word = None
+    for piece in pieces:
+        for number, letters in enumerate(_WHITESPACE.split(part_words(piece.text))):
+            if number and word:
+                yield word
+                word = None
+            if letters:
+                word = word or _Span("", piece.first, piece.end, 0.0)
+                word.text, word.end = word.text + letters, piece.end
+                word.log_prob += piece.log_prob
+    if word:
+        yield word
+
+
+def _respelled(spans: list[_Span], words: list[str], frames: int) -> list[_Span]:
+    """Returns a span for each of `words`, for a vocabulary whose `decode` rewrites the text.
+
+    New words share the frames of those that they replace, or else lie where they were put in.
+    """
+    spelled = [span.text for span in spans]
+    if spelled == words:
+        return spans
+    if len(spelled) == len(words):
+        return [dataclasses.replace(s, text=word) for s, word in zip(spans, words, strict=True)]
+    found = []
+    for kind, a, b, c, d in difflib.SequenceMatcher(None, spelled, words).get_opcodes():
+        if kind == "equal":
+            found += spans[a:b]
+        elif c < d:
+            if a < b:
+                first, end = spans[a].first, spans[b - 1].end
+            else:
+                first = end = min(spans[a - 1].end, frames - 1) if a else 0
+            edges = np.linspace(first, end, d - c + 1).astype(int).tolist()
+            log_prob = sum(span.log_prob for span in spans[a:b])
+            found += [_Span(w, edges[n], edges[n + 1], log_prob) for n, w in enumerate(words[c:d])]
+    return found
+
+
+def _quietest(loudness: NDArray[np.float32], a: _Span, b: _Span) -> int:
+    """Returns the frame at which one word gives way to the next."""
     return a.end + int(loudness[a.end : b.first].argmin()) if a.end < b.first else b.first

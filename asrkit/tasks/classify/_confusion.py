@@ -1,4 +1,4 @@
-"""How often each label was taken for each other."""
+"""A classifier's confusion matrix, and the scores that follow from it."""
 
 import collections
 from collections.abc import Sequence
@@ -7,33 +7,37 @@ _NONE = "(none)"  # For a clip that could not be read.
 
 
 class Confusion:
+    """Counts how often each true label was given each predicted label."""
+
     def __init__(self, references: Sequence[str], hypotheses: Sequence[str]) -> None:
-        said, heard = ([text or _NONE for text in each] for each in (references, hypotheses))
-        self._pairs = collections.Counter(zip(said, heard, strict=True))
-        self._said, self._heard = collections.Counter(said), collections.Counter(heard)
-        self.labels = sorted(self._said | self._heard)
+        true, predicted = ([text or _NONE for text in each] for each in (references, hypotheses))
+        self._pairs = collections.Counter(zip(true, predicted, strict=True))
+        self._true, self._predicted = collections.Counter(true), collections.Counter(predicted)
+        self.labels = sorted(self._true | self._predicted)
 
     def figures(self) -> dict[str, float]:
-        """Of the matrix, only the cells that are not 0."""
+        """Returns the accuracy, each label's scores, and the matrix's cells that are not 0."""
         right = sum(self._pairs[label, label] for label in self.labels if label != _NONE)
-        figures = {"accuracy": right / max(self._said.total(), 1)}
+        figures = {"accuracy": right / max(self._true.total(), 1)}
         for label in self.labels:
-            figures |= {f"{name}/{label}": value for name, value in self._of(label).items()}
+            figures |= {f"{name}/{label}": value for name, value in self._scores(label).items()}
         return figures | {f"confusion/{a}/{b}": n for (a, b), n in sorted(self._pairs.items())}
 
     def table(self) -> str:
+        """Returns the matrix as text, with a row for each true label."""
         rows = [["true \\ heard", *self.labels, "precision", "recall", "f1"]]
         for label in self.labels:
             counts = (str(self._pairs[label, other] or ".") for other in self.labels)
-            rows.append([label, *counts, *(f"{each:.1%}" for each in self._of(label).values())])
+            rows.append([label, *counts, *(f"{each:.1%}" for each in self._scores(label).values())])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
 
-    def _of(self, label: str) -> dict[str, float]:
-        """A share of nothing is 0."""
-        right, said, heard = self._pairs[label, label], self._said[label], self._heard[label]
+    def _scores(self, label: str) -> dict[str, float]:
+        """Returns a label's precision, recall and F1. Each is 0 where it is undefined."""
+        right = self._pairs[label, label]
+        true, predicted = self._true[label], self._predicted[label]
         return {
-            "precision": right / max(heard, 1),
-            "recall": right / max(said, 1),
-            "f1": 2 * right / (said + heard),
+            "precision": right / max(predicted, 1),
+            "recall": right / max(true, 1),
+            "f1": 2 * right / (true + predicted),
         }

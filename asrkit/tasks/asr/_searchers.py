@@ -1,0 +1,74 @@
+"""The searches that go through an utterance's frames in order, and so can stream."""
+
+import abc
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from asrkit.ops import _search
+from asrkit.ops._found import Result, Token
+
+Frames = NDArray[np.float32]
+"""One utterance's frames, [time, dim]."""
+
+
+class FrameSearch(Protocol):
+    """One utterance's search, while its frames arrive."""
+
+    settled: int  # How many tokens of the best hypothesis can no longer change.
+
+    def advance(self, frames: Frames, /) -> None:
+        """Takes the next of the head's `search_frames`, [time, dim]."""
+
+    def best(self, first: int, /) -> list[Token]:
+        """Returns the tokens of the best hypothesis so far, from number `first` on."""
+
+    def results(self) -> list[Result]:
+        """Returns the hypotheses, best first, as if the audio ended here."""
+
+
+class FrameSearcher(abc.ABC):
+    """Starts searches and aligns known tokens, for one head. Several threads call it at once."""
+
+    @abc.abstractmethod
+    def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
+        """Returns a new search, which is greedy if `beam_size` is 1 and `fusion.is_empty`.
+
+        `fusion.score(ids)` is what the language model and hotwords add to a finished hypothesis.
+        Hypotheses that differ from the best one more than `horizon` frames back may be dropped.
+        """
+
+    @abc.abstractmethod
+    def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
+        """Returns the likeliest alignment of these ids, or None if the frames are too few."""
+
+
+class CtcSearcher(FrameSearcher):
+    """The native CTC prefix beam search, whose frames are log probabilities, [time, vocabulary]."""
+
+    def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
+        return _search.CtcSearch(fusion, beam_size, horizon)
+
+    def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
+        return _search.align_ctc(frames, ids)
+
+
+class TransducerSearcher(FrameSearcher):
+    """The native search of a transducer whose logits are `kernel @ tanh(frame + rows) + bias`."""
+
+    def __init__(
+        self, predictions: ArrayLike, kernel: ArrayLike, bias: ArrayLike, max_tokens_per_frame: int
+    ) -> None:
+        """Takes [context, vocabulary, dim], [vocabulary, dim] and [vocabulary].
+
+        `rows` is the sum of `predictions[place, id]` over the last few tokens, oldest first.
+        """
+        self._joint = _search.Joint(predictions, kernel, bias, max_tokens_per_frame)
+
+    def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
+        return _search.TransducerSearch(fusion, beam_size, horizon, self._joint)
+
+    def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
+        return _search.align_transducer(self._joint, frames, ids)
