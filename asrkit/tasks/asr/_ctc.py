@@ -40,7 +40,7 @@ class CtcHead(FrameHead, CtcScorer):
         return self.output(encoded)
 
     def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
-        return ops.ctc_loss(Padded(self.ctc_logits(encoded.values), encoded.lengths), labels)
+        return ops.ctc_loss(Padded(self.ctc_logits(encoded.zeroed()), encoded.lengths), labels)
 
     def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
         ids, rows = labels.values.numpy(), labels.value_rowids().numpy()
