@@ -70,7 +70,9 @@ def check_task(
             raise AssertionError(f'loss must have an entry "loss", but has {sorted(metrics)}')
         return metrics["loss"].total
 
-    _check_loss(task, loss, features, labels, {k: tf.constant(v) for k, v in (columns or {}).items()})
+    _check_loss(
+        task, loss, features, labels, {k: tf.constant(v) for k, v in (columns or {}).items()}
+    )
     if has_labels:
         _check_decode(task.decode, features, vocab_size)
         if (headline := headline_of(p)) not in task.score(["a", "b"], ["a", "a"]):

@@ -12,7 +12,6 @@ from asrkit.core._task import headline_of, prediction_of, stepper_of
 from asrkit.layers import Linear
 from asrkit.tasks.asr import (
     AsrTask,
-    Consistency,
     CtcHead,
     CtcScorer,
     CtcSearcher,
@@ -133,7 +132,11 @@ def test_such_a_run_stops_before_its_first_step(trainer, tmp_path):
         f"task:{__name__}.ShortTask;task.encoder.num_blocks:0;task.search.beam_size:2;"
         "train.data.strings_per_voice:1;dev.strings_per_voice:1;test:None"
     )
-    flags = ["--model=demo.Conformer", f"--logdir={tmp_path}", f"--model_params_override={settings}"]
+    flags = [
+        "--model=demo.Conformer",
+        f"--logdir={tmp_path}",
+        f"--model_params_override={settings}",
+    ]
     assert "ShortTask overrides decode" in trainer(*flags, status=2).err
     assert not list(tmp_path.glob("train/ckpt*"))
 
@@ -208,7 +211,9 @@ def test_logits_for_search_reaches_every_search_and_not_the_loss(head, base):
     assert found == texts(task, with_words=False)
     assert found[0] == graph_text(task) == streamed(transcriber_of(task), FIRST.values[0])[0].text
     assert "b" not in "".join(found + texts(task_with(head, "search.beam_size:4")))
-    np.testing.assert_array_equal(*(x.loss(FEATURES, LABELS, None)["loss"][0] for x in (task, plain)))
+    np.testing.assert_array_equal(
+        *(x.loss(FEATURES, LABELS, None)["loss"][0] for x in (task, plain))
+    )
 
 
 class Sharper(CtcHead):
@@ -217,10 +222,15 @@ class Sharper(CtcHead):
 
 
 def test_ctc_logits_reaches_the_loss_too():
-    task, doubled = task_with(Sharper, "search.beam_size:3"), task_with(CtcHead, "search.beam_size:3")
+    task, doubled = (
+        task_with(Sharper, "search.beam_size:3"),
+        task_with(CtcHead, "search.beam_size:3"),
+    )
     for variable in doubled.trainable_variables:
         variable.assign(2 * variable)
-    np.testing.assert_allclose(*(x.loss(FEATURES, LABELS, None)["loss"][0] for x in (task, doubled)))
+    np.testing.assert_allclose(
+        *(x.loss(FEATURES, LABELS, None)["loss"][0] for x in (task, doubled))
+    )
     ours, theirs = (transcriber_of(x).transcribe(FIRST, True)[0] for x in (task, doubled))
     assert (ours.text, ours.score) == (theirs.text, pytest.approx(theirs.score))
 

@@ -66,7 +66,10 @@ def test_hotwords_and_language_models_match_split_characters(tmp_path, key, said
         "lm": f"\\data\\\nngram 1={len(words) + 2}\n\\1-grams:\n{unigrams}\\end\\\n",
     }
     (tmp_path / key).write_text(files[key])
-    for settings, text in [("search.beam_size:8", said), (f"search.{key}:{tmp_path / key}", wanted)]:
+    for settings, text in [
+        ("search.beam_size:8", said),
+        (f"search.{key}:{tmp_path / key}", wanted),
+    ]:
         transcriber, features = saying(BYTES.encode(said), BYTES, settings, BYTES.encode(wanted))
         assert transcriber.transcribe(features, False)[0].text == text
 

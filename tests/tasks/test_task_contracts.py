@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from asrkit import UserError
 from asrkit.core import Padded, Seed, weight
-from asrkit.tasks.asr import AsrTask, CtcHead, LstmHead, TransducerHead, TransformerHead
+from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead, TransformerHead
 from asrkit.tasks.classify import ClassifierTask
 from asrkit.testing._tasks import check_head, check_task
 from support.tiny_tasks import FEATURES, Unchanged, random_task
