@@ -155,7 +155,7 @@ def stepper_of(task: Task) -> Stepper | None:
 
 def warn_of_no_stream(cause: str) -> None:
     """Warns that the graph of a model that was trained in chunks will not stream."""
-    _log.warning("%s, so the graph takes whole utterances, and cannot stream", cause)
+    _log.warning("the graph takes whole utterances, and cannot stream: %s", cause)
 
 
 def _refuse_search_options(cls: type, options: Mapping[str, Any]) -> None:

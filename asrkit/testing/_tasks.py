@@ -33,7 +33,7 @@ def check_head(p: Head.Params, input_dim: int = 8, vocab_size: int = 6) -> None:
     head = _with_noisy_weights(p.Instantiate(input_dim, vocab_size))
     labels = _random_labels([3, 1, 2, 0], vocab_size)
     needed = head.min_frames(tf.RaggedTensor.from_tensor(labels.values, labels.lengths))
-    encoded = random_padded(np.maximum(needed, [12, 5, 8, 1]).tolist(), input_dim)
+    encoded = random_padded(np.maximum(needed, [16, 5, 8, 1]).tolist(), input_dim)
     _check_loss(head, head.loss, encoded, labels, {})
     decoded = _check_decode(head.decode, encoded, vocab_size)
     if isinstance(head, AttentionHead):
@@ -133,8 +133,12 @@ def _check_frame_searches(
     """Feeds one utterance in two chunks to the searcher at beam 1, and to the export's search."""
     search = head.make_frame_searcher().start(Fusion([""] * vocab_size, None, {}), 1, 2**31 - 1)
     context, exported = tf.zeros([head.greedy_context_size()], tf.int32), []
-    for chunk in (encoded.values[:, :5], encoded.values[:, 5:]):
-        search.advance(head.search_frames(chunk)[0].numpy())
+    chunks = (encoded.values[:, :5], encoded.values[:, 5:])
+    frames = [head.search_frames(chunk)[0].numpy() for chunk in chunks]
+    whole = head.search_frames(encoded.values)[0]
+    _assert_close(np.concatenate(frames), whole, "search_frames must take each frame on its own")
+    for chunk, own_frames in zip(chunks, frames, strict=True):
+        search.advance(own_frames)
         prediction, context = head.greedy_for_export(Padded(chunk, tf.shape(chunk)[1:2]), context)
         exported += [id for id in prediction.tokens.numpy().tolist() if id]
     searched = ids_of(search.results()[0])

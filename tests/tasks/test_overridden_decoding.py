@@ -148,7 +148,8 @@ class TooLong(CtcHead):
 
 
 def test_ids_that_cannot_be_aligned_are_spread_out_with_no_confidence():
-    assert texts(task := task_with(TooLong)) == [" ".join("a" * 50)] * 3
+    task = task_with(TooLong)
+    assert texts(task) == [" ".join("a" * 50)] * 3
     found = transcriber_of(task).transcribe(FEATURES, True)[0]
     assert {word.confidence for word in found.words} == {0}
     assert (found.score, found.words[25].start) == (None, pytest.approx(0.2, abs=0.03))
@@ -291,8 +292,8 @@ def test_logit_filters_reach_greedy_search_beams_and_rescoring():
         task = random_task(p.FromText("search.rescore:True;search.beam_size:200"))
         return transcriber_of(task).transcribe(Padded(FIRST.values[:, :3], [3]), False)[0].text
 
-    first = WORDS.tokens.index(f" {rescored()[0]} ")
-    assert WORDS.tokens[first].strip() not in rescored(SuppressTokens.Params(ids=(first,)))
+    assert "<unk>" in rescored()
+    assert "<unk>" not in rescored(SuppressTokens.Params(ids=(1,)))
     with pytest.raises(UserError, match="the id 6"):
         task_with(LstmHead, logit_filters=[SuppressTokens.Params(ids=(6,))])
 

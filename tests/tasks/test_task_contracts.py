@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from asrkit import UserError
 from asrkit.core import Padded, Seed, weight
-from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead, TransformerHead
+from asrkit.tasks.asr import AsrTask, CtcHead, CtcSearcher, TransducerHead, TransformerHead
 from asrkit.tasks.classify import ClassifierTask
 from asrkit.testing._tasks import check_head, check_task
 from support.tiny_tasks import FEATURES, Unchanged, random_task
@@ -62,9 +62,17 @@ class DecodesPadding(CtcHead):
         return super().decode(Padded(encoded.zeroed() + 1, full))
 
 
-class LooksAhead(CtcHead):
+class MixesFrames(CtcHead):
     def search_frames(self, encoded):
-        return super().search_frames(encoded + 3 * tf.cumsum(encoded, 1, exclusive=True))
+        return super().search_frames(tf.cumsum(encoded, 1))
+
+
+class WrongSearcher(TransducerHead):
+    class Params(TransducerHead.Params):
+        dim = 6
+
+    def make_frame_searcher(self):
+        return CtcSearcher()
 
 
 class ExportsLess(CtcHead):
@@ -90,7 +98,8 @@ class Forgetful(TransformerHead):
         (UnusedWeight, "spare gets no gradient"),
         (Stateful, "one seed gives two losses"),
         (DecodesPadding, "decode's row . depends on the padding"),
-        (LooksAhead, "the search at beam 1 disagrees"),
+        (MixesFrames, "each frame on its own"),
+        (WrongSearcher, "the search at beam 1 disagrees"),
         (ExportsLess, "greedy_for_export disagrees"),
         (Forgetful, "differs a token at a time"),
     ],

@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from asrkit.core import MemoryEstimator, Padded, Seed, fold, weight
 from asrkit.hyperparams import Define
-from asrkit.layers import Linear, dropout
-from asrkit.layers._lstm import lstm_step
+from asrkit.layers import Linear, dropout, lstm_step
 from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
 
 

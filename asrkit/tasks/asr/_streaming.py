@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from asrkit._text.transcripts import Transcript
 from asrkit.core import FeatureExtractor, OpenTranscript, StreamingLayer, Vocabulary
-from asrkit.core._graphs import compiled, of_any_size
+from asrkit.core._graphs import compiled
 from asrkit.core._padded import one_row
 from asrkit.core._spelling import find_respelling
 from asrkit.ops._found import ids_of
@@ -32,13 +32,14 @@ class StreamingModel:
         timer: WordTimer,
     ) -> None:
         def step(features: tf.Tensor, state: object) -> tuple[tf.Tensor, object]:
-            encoded, state = encoder.step(one_row(features), state)
+            encoded, state = encoder.step(one_row(features), state, None)
             return head.search_frames(encoded.values)[0, : encoded.lengths[0]], state
 
-        self.chunk = encoder.step_frames or 1
+        self.head, self.chunk = head, encoder.step_frames or 1
         self.initial_state = encoder.initial_state(1)
         features = tf.TensorSpec([None, encoder.input_dim])
-        self.step = compiled(step, features, of_any_size(self.initial_state))
+        state = tf.nest.map_structure(tf.type_spec_from_value, self.initial_state)
+        self.step = compiled(step, features, state)
         self.vocabulary, self.extractor, self.timer = vocabulary, extractor, timer
         self.token_bytes = vocabulary.token_bytes()
         self.respells = find_respelling(vocabulary) is not None

@@ -24,7 +24,9 @@ from asrkit.core import (
     Vocabulary,
     fold,
     memory_of,
+    stages_of,
 )
+from asrkit.core._layer import require_stages, set_chunk_ms, step_frames_of
 from asrkit.core._method_order import is_overridden, is_overridden_without
 from asrkit.core._task import warn_of_no_stream
 from asrkit.hyperparams import Define
@@ -37,7 +39,7 @@ from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
 from asrkit.tasks.asr._head import FrameHead, Head, log_softmax
 from asrkit.tasks.asr._overrides import override_of_head, override_of_task
 from asrkit.tasks.asr._search import Search
-from asrkit.tasks.asr._stepper import ConformerStepper
+from asrkit.tasks.asr._stepper import EncoderStepper
 from asrkit.tasks.asr._transcriber import AsrParts, AsrTranscriber
 
 
@@ -103,14 +105,7 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
                 "task.consistency and task.intermediate_blocks need a CtcHead, or another head "
                 "that is a CtcScorer"
             )
-        if p.intermediate_blocks and not (
-            isinstance(self.encoder, Conformer)
-            and max(p.intermediate_blocks) < len(self.encoder.blocks)
-        ):
-            raise UserError(
-                f"task.intermediate_blocks has {max(p.intermediate_blocks)}, which needs a "
-                "Conformer with more blocks than that"
-            )
+        require_stages(self.encoder, p.intermediate_blocks)
 
     @classmethod
     def headline_for(cls, p: Params) -> str:
@@ -121,16 +116,10 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
         cls, p: Params, options: Mapping[str, Any], frame_seconds: float
     ) -> None:
         for name, value in options.items():
-            if name != "chunk_ms":
+            if name == "chunk_ms":
+                set_chunk_ms(p.encoder, value, frame_seconds)
+            else:
                 p.Set(**{name if name == "decode_with" else f"search.{name}": value})
-                continue
-            if not isinstance(p.encoder, Conformer.Params) or not p.encoder.chunks:
-                raise UserError("chunk_ms is for a model that was trained with task.encoder.chunks")
-            frame_ms = 1000 * frame_seconds * p.encoder.subsampling
-            size = round(value / frame_ms) if isinstance(value, int | float) and value < 1e7 else 0
-            if size < 1 or abs(size * frame_ms - value) > 0.5:
-                raise UserError(f"chunk_ms must be a multiple of {frame_ms:g}, but is {value!r}")
-            p.encoder.chunks.size = size
 
     def make_transcriber(
         self, vocabulary: Vocabulary, extractor: FeatureExtractor, longest_seconds: float
@@ -157,7 +146,11 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
 
     def _losses(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, tf.Tensor]:
         """Returns the total loss and its parts, [batch] each. Evaluation has only the heads'."""
-        p, stages = self.p, self._stages(features, fold(seed, "encoder"))
+        p, encoder_seed = self.p, fold(seed, "encoder")
+        if seed and p.intermediate_blocks:
+            stages = stages_of(self.encoder, features, encoder_seed)
+        else:
+            stages = [self.encoder(features, encoder_seed)]
         weights = {name: p.heads[name].weight for name in self.heads}
         parts = {
             name: head.loss(stages[-1], labels, fold(seed, name))
@@ -175,11 +168,6 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
             weights["ctc.consistency"] = self._consistency.p.weight * p.heads[self._ctc].weight
         total = tf.add_n([weights[name] * parts[name] for name in parts])
         return {"loss": total} | {f"loss_{name}": parts[name] for name in parts if len(parts) > 1}
-
-    def _stages(self, features: Padded, seed: Seed | None) -> list[Padded]:
-        if self.p.intermediate_blocks and isinstance(self.encoder, Conformer):
-            return self.encoder._stages(features, None, seed)[0]
-        return [self.encoder(features, seed)]
 
     def decode(self, features: Padded) -> Padded:
         offer(encoded := self.encoder(features))
@@ -200,14 +188,16 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
 
     def make_stepper(self) -> Stepper | None:
         head = self.heads[self._decode_with]
-        if not (isinstance(self.encoder, Conformer) and self.encoder.p.chunks):
-            return None
-        if not isinstance(head, FrameHead):
+        if not (step_frames_of(self.encoder) and isinstance(head, FrameHead)):
             return None
         if is_overridden_without(head, "decode", "greedy_for_export"):
             warn_of_no_stream(f"{type(head).__name__} overrides decode")
             return None
-        return ConformerStepper(self.encoder, head)
+        try:
+            return EncoderStepper(self.encoder, head)
+        except UserError as refusal:
+            warn_of_no_stream(str(refusal).removeprefix("this model cannot stream: ").rstrip("."))
+            return None
 
     def score(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
         return error_rates(references, hypotheses)

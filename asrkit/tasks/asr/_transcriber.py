@@ -20,13 +20,12 @@ from asrkit.core import (
     Layer,
     OpenTranscript,
     Padded,
-    StreamingLayer,
     Transcriber,
     Vocabulary,
 )
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
-from asrkit.core._layer import step_frames_of
+from asrkit.core._layer import require_streaming, step_frames_of
 from asrkit.core._method_order import is_overridden_without
 from asrkit.core._vocabulary import BLANK
 from asrkit.ops._found import Result, Token, ids_of
@@ -157,20 +156,12 @@ class AsrTranscriber(Transcriber):
         return self._for_each(features, bool(self._parts.override), transcript)
 
     def open(self) -> OpenTranscript:
-        if not step_frames_of(self._parts.encoder):
-            raise UserError(
-                "this model cannot stream: its encoder looks at the whole utterance. Train with "
-                "task.encoder.chunks:Chunks, as the ConformerStreaming recipes do."
-            )
-        if not self._frame_head:
-            raise UserError("only a CTC or transducer head can stream: choose one with decode_with")
-        if self._parts.override:
-            self._parts.override.refuse("a stream")
+        model = self._streaming_model
         if self._search.p.nbest > 1:
             raise UserError("a stream has one transcript, so nbest must be 1")
         with _refusing_nan():
-            search = self._start(self._frame_head.make_frame_searcher())
-        return StreamingTranscript(self._streaming_model, search)
+            search = self._start(model.head.make_frame_searcher())
+        return StreamingTranscript(model, search)
 
     def _search_beyond_greedy(self) -> str | None:
         """Returns the name of a setting in use that greedy search cannot serve, if there is one."""
@@ -218,7 +209,7 @@ class AsrTranscriber(Transcriber):
         """Encodes a batch, and returns `work`'s answer for each row, from several threads."""
 
         def rows(x: Padded) -> list[Any]:
-            return [row[:size] for row, size in zip(*(each.numpy() for each in x), strict=True)]
+            return [row[:size] for row, size in zip(*map(np.asarray, x), strict=True)]
 
         own = rows(features)
         computed = {name: rows(x) for name, x in self._encode(with_ids)(features).items()}
@@ -306,9 +297,11 @@ class AsrTranscriber(Transcriber):
 
     @functools.cached_property
     def _streaming_model(self) -> StreamingModel:
-        encoder, head = self._parts.encoder, self._frame_head
-        assert isinstance(encoder, StreamingLayer)
-        assert head
+        encoder, head = require_streaming(self._parts.encoder), self._frame_head
+        if not head:
+            raise UserError("only a CTC or transducer head can stream: choose one with decode_with")
+        if self._parts.override:
+            self._parts.override.refuse("a stream")
         return StreamingModel(encoder, head, self._vocabulary, self._extractor, self._timer)
 
 

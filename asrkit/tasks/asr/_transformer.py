@@ -7,16 +7,15 @@ import tensorflow as tf
 from asrkit._base.errors import UserError
 from asrkit.core import MemoryEstimator, Padded, Seed, fold, weight
 from asrkit.hyperparams import Define
-from asrkit.layers import LayerNorm, Linear, dropout
-from asrkit.layers._attention import SelfAttention
-from asrkit.layers._basic import FeedForward, residual
-from asrkit.ops._plain_layers import (
-    AttentionSpan,
-    angles,
-    attend,
-    attention_bias,
-    rotary_speeds,
-    split_heads,
+from asrkit.layers import (
+    CausalSelfAttention,
+    CrossAttention,
+    FeedForward,
+    LayerNorm,
+    Linear,
+    add_positions,
+    dropout,
+    residual,
 )
 from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
 
@@ -51,24 +50,22 @@ class TransformerHead(AttentionHead, MemoryEstimator):
 
     def start_decoder(self, encoded: Padded) -> tuple[Any, Any]:
         # Rotary positions leave no trace in the encoder's output, and the order matters here.
-        frames = _with_positions(encoded.values, 0)
-        sources = [split_heads(each.key_value(frames), 2, self.p.num_heads) for each in self.blocks]
-        pasts = [each.attention.no_past(tf.shape(frames)[0], frames.dtype) for each in self.blocks]
-        return (sources, attention_bias(encoded, 0, AttentionSpan())), pasts
+        source = Padded(add_positions(encoded.values), encoded.lengths)
+        batch, dtype = tf.size(encoded.lengths), encoded.values.dtype
+        caches = [block.attention.initial_state(batch, dtype) for block in self.blocks]
+        return [block.memory(source) for block in self.blocks], caches
 
     def run_decoder(
         self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None
     ) -> DecoderOutput:
-        (sources, source_bias), written = memory, tf.shape(state[0])[1]
         x = tf.cast(tf.gather(self.embedding, tokens), state[0].dtype)
-        x = dropout(_with_positions(x, written), self.p.dropout, fold(seed, "input"))
-        pasts, weights = [], []
+        x = dropout(add_positions(x, tf.shape(state[0])[1]), self.p.dropout, fold(seed, "input"))
+        caches, weights = [], []
         for number, block in enumerate(self.blocks):
-            source = (*sources[number], source_bias)
-            x, past, by_head = block(x, state[number], source, fold(seed, number))
-            pasts.append(past)
+            x, cache, by_head = block.run(x, state[number], memory[number], fold(seed, number))
+            caches.append(cache)
             weights.append(tf.reduce_mean(by_head, 1))
-        return DecoderOutput(self.output(self.norm(x)), tf.add_n(weights) / len(weights), pasts)
+        return DecoderOutput(self.output(self.norm(x)), tf.add_n(weights) / len(weights), caches)
 
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p = self.p
@@ -77,32 +74,25 @@ class TransformerHead(AttentionHead, MemoryEstimator):
         return blocks + 3 * (tokens + 1) * self.embedding.shape[0]
 
 
-def _with_positions(x: tf.Tensor, first: tf.Tensor | int) -> tf.Tensor:
-    """Adds sinusoidal positions, counted from `first`, to [batch, time, dim]."""
-    turns = angles(first, tf.shape(x)[1], rotary_speeds(x.shape[2]))
-    return x + tf.cast(tf.concat([tf.sin(turns), tf.cos(turns)], -1), x.dtype)
+class _Block(CrossAttention):
+    """Cross-attention, with causal self-attention before it and a feed-forward module after it.
 
-
-class _Block(tf.Module):
-    """Causal self-attention, attention to the encoder's frames, and a feed-forward module."""
+    It inherits the cross-attention, because checkpoints have those weights directly in the block.
+    """
 
     def __init__(self, p: TransformerHead.Params, input_dim: int) -> None:
-        super().__init__()
-        self.p = p
-        self.attention = SelfAttention(p.dim, p.num_heads)
-        self.norm = LayerNorm(p.dim)
-        self.query = Linear(p.dim, p.dim)
-        self.key_value = Linear(input_dim, 2 * p.dim)
-        self.output = Linear(p.dim, p.dim)
+        # The order in which the weights are made decides their initial values.
+        self.attention = CausalSelfAttention(p.dim, p.num_heads)
+        super().__init__(p.dim, input_dim, p.num_heads)
         self.feed_forward = FeedForward(p.dim, p.feed_forward_ratio * p.dim)
+        self.p = p
 
-    def __call__(
-        self, x: tf.Tensor, past: tf.Tensor, source: Any, seed: Seed | None
+    def run(
+        self, x: tf.Tensor, cache: tf.Tensor, memory: Any, seed: Seed | None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        batch, time, _ = tf.unstack(tf.shape(x))
-        y, past = self.attention(Padded(x, tf.fill([batch], time)), AttentionSpan(chunk=1), past)
+        """Returns the output, the next cache, and the weights, [batch, heads, tokens, time]."""
+        y, cache = self.attention(x, cache)
         x = residual(x, y, self.p.dropout, fold(seed, "tokens"))
-        (query,) = split_heads(self.query(self.norm(x)), 1, self.p.num_heads)
-        y, weights = attend(query, *source)
-        x = residual(x, self.output(y), self.p.dropout, fold(seed, "frames"))
-        return residual(x, self.feed_forward(x), self.p.dropout, fold(seed, "own")), past, weights
+        y, weights = self(x, memory)
+        x = residual(x, y, self.p.dropout, fold(seed, "frames"))
+        return residual(x, self.feed_forward(x), self.p.dropout, fold(seed, "own")), cache, weights

@@ -118,12 +118,11 @@ def _respelled(spans: list[_Span], words: list[str], frames: int) -> list[_Span]
     spelled = [span.text for span in spans]
     if spelled == words:
         return spans
-    if len(spelled) == len(words):
-        return [dataclasses.replace(s, text=word) for s, word in zip(spans, words, strict=True)]
     found = []
-    for kind, a, b, c, d in difflib.SequenceMatcher(None, spelled, words).get_opcodes():
-        if kind == "equal":
-            found += spans[a:b]
+    for _, a, b, c, d in difflib.SequenceMatcher(None, spelled, words).get_opcodes():
+        if b - a == d - c:
+            pairs = zip(spans[a:b], words[c:d], strict=True)
+            found += [dataclasses.replace(span, text=word) for span, word in pairs]
         elif c < d:
             if a < b:
                 first, end = spans[a].first, spans[b - 1].end
