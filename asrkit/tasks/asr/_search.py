@@ -7,7 +7,7 @@ from asrkit._base import text_files
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._text.writing_systems import part_words
-from asrkit.core import Vocabulary
+from asrkit.core import Input, Vocabulary
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
 from asrkit.ops._search import ArpaReader, Fusion, Ngram, WordScores
@@ -68,10 +68,10 @@ class Search(Configurable):
 
     p: Params
 
-    def __init__(self, p: Params, vocabulary: Vocabulary, attends: bool) -> None:
-        """`attends` says that the head is an attention head, which has a beam by default."""
+    def __init__(self, p: Params, input: Input | Vocabulary, attends: bool) -> None:
+        """Takes the model's vocabulary or its input. With `attends`, it has a beam by default."""
         self.p = p
-        speller = _Speller(vocabulary)
+        speller = _Speller(input.make_vocabulary() if isinstance(input, Input) else input)
         bonuses = _read_hotwords(p.hotwords, p.hotword_bonus, speller) if p.hotwords else {}
         words = None
         if p.lm and p.lm_weight:
