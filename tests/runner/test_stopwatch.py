@@ -1,4 +1,4 @@
-"""Where a step's time goes. The clock is made up, so nothing here depends on the machine."""
+"""The timing and profiling of steps, on a simulated clock."""
 
 import types
 

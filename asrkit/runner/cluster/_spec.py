@@ -1,4 +1,4 @@
-"""Who trains with whom, from --cluster_spec, TF_CONFIG or SLURM. It needs no TensorFlow."""
+"""Reads a cluster from --cluster_spec, TF_CONFIG or SLURM, without importing TensorFlow."""
 
 import ipaddress
 import itertools
@@ -14,7 +14,7 @@ _EXAMPLE = "worker=host:port,host:port@ps=host:port"
 
 
 class Cluster(NamedTuple):
-    """Addresses are host:port. With parameter servers, training is asynchronous."""
+    """A run's processes as host:port, and this one's place. With servers, it is asynchronous."""
 
     workers: tuple[str, ...]
     servers: tuple[str, ...]
@@ -24,6 +24,7 @@ class Cluster(NamedTuple):
 
     @property
     def address(self) -> str:
+        """This process's host:port."""
         return (self.servers if self.role == "ps" else self.workers)[self.task]
 
     @property
@@ -33,24 +34,28 @@ class Cluster(NamedTuple):
 
     @property
     def listens(self) -> bool:
+        """Whether this process opens a port. Asynchronous workers are only clients."""
         return self.role == ("ps" if self.servers else "worker")
 
     @property
     def is_local(self) -> bool:
+        """Whether every address is on this machine's loopback interface."""
         return all(loopback_of(each) for each in self.workers + self.servers)
 
     def describe(self) -> str:
+        """Returns this process's place for messages, such as "worker 0 of 2"."""
         count = len(self.servers if self.role == "ps" else self.workers)
         return f"{self.role} {self.task} of {count}"
 
 
 def host_and_port(address: str) -> tuple[str, int]:
+    """Splits host:port, and drops the brackets of an IPv6 host."""
     host, _, port = address.rpartition(":")
     return host.strip("[]"), int(port)
 
 
 def loopback_of(address: str) -> str | None:
-    """The IP address, if it is one of this machine's loopback ones."""
+    """Returns the IP address of host:port if the host is a loopback one, and otherwise None."""
     host, _ = host_and_port(address)
     try:
         return host if ipaddress.ip_address(host).is_loopback else None
@@ -61,7 +66,7 @@ def loopback_of(address: str) -> str | None:
 def find_cluster(
     spec: str | None, task: int | None, is_server: bool, mode: str, environment: Mapping[str, str]
 ) -> Cluster | None:
-    """None for a process that trains alone. `is_server` is whether --job says ps."""
+    """Returns this process's cluster, or None if it trains alone. `is_server` means --job=ps."""
     if spec is not None:
         source, roles, role, index = "--cluster_spec", _from_flag(spec), "worker", 0
     elif environment.get("TF_CONFIG", "").strip() not in ("", "{}"):
@@ -91,6 +96,7 @@ def find_cluster(
 
 
 def _check(source: str, roles: Mapping[str, Sequence[str]], mode: str) -> None:
+    """Refuses unknown roles, malformed or repeated addresses, and roles that do not fit `mode`."""
     for role in roles.keys() - _ROLES:
         raise UserError(f"{source}: a cluster has no job {role!r}. {suggest(role, _ROLES)}")
     addresses = [each for role in roles.values() for each in role]
@@ -111,6 +117,7 @@ def _check(source: str, roles: Mapping[str, Sequence[str]], mode: str) -> None:
 
 
 def _from_flag(spec: str) -> dict[str, list[str]]:
+    """Returns the addresses of each role in --cluster_spec."""
     roles: dict[str, list[str]] = {}
     for part in spec.split("@"):
         role, equals, addresses = part.partition("=")
@@ -121,6 +128,7 @@ def _from_flag(spec: str) -> dict[str, list[str]]:
 
 
 def _from_tf_config(text: str) -> tuple[dict[str, list[str]], str, int]:
+    """Returns the addresses of each role in TF_CONFIG, and this process's role and index."""
     try:
         config: Any = json.loads(text)
         roles = {role: [each.strip() for each in them] for role, them in config["cluster"].items()}
@@ -136,7 +144,10 @@ def _from_tf_config(text: str) -> tuple[dict[str, list[str]], str, int]:
 def _from_slurm(
     environment: Mapping[str, str], with_server: bool
 ) -> tuple[dict[str, list[str]], str, int]:
-    """Tasks fill one node after another, as srun places them by default."""
+    """Returns the addresses of each role under srun, and this process's role and index.
+
+    It assumes that tasks fill one node after another, as srun places them by default.
+    """
     try:
         nodes = _host_list(environment["SLURM_STEP_NODELIST"])
         counts = []
@@ -164,12 +175,13 @@ def _host_list(text: str) -> list[str]:
     names = []
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
         pieces = re.split(r"\[(.*?)\]", pattern)  # Every other one was in brackets.
-        choices = [_numbers(each) if at % 2 else [each] for at, each in enumerate(pieces)]
+        choices = [_expand_ranges(each) if at % 2 else [each] for at, each in enumerate(pieces)]
         names += ["".join(each) for each in itertools.product(*choices)]
     return names
 
 
-def _numbers(ranges: str) -> list[str]:
+def _expand_ranges(ranges: str) -> list[str]:
+    """Expands 01-03,07 to its four numbers, with their leading zeros."""
     numbers = []
     for first, _, last in (each.partition("-") for each in ranges.split(",")):
         numbers += [str(n).zfill(len(first)) for n in range(int(first), int(last or first) + 1)]

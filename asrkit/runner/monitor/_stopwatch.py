@@ -1,4 +1,4 @@
-"""Where a step's time goes: its wait for input, and a profile of chosen steps."""
+"""Times each training step and its wait for input, and profiles chosen steps."""
 
 import contextlib
 import logging
@@ -14,11 +14,13 @@ from asrkit.core import Step
 
 _log = logging.getLogger(__name__)
 
-_SLOW_SHARE = 0.25
-_SECONDS_TO_JUDGE = 30  # The input's start must not count for much.
+_MAX_INPUT_WAIT_SHARE = 0.25
+_WINDOW_SECONDS = 30  # Long, so that the input's slow start does not count for much.
 
 
 class Timing(NamedTuple):
+    """The wall time of one or more steps, and the part of it spent waiting for input."""
+
     seconds: float = 0.0
     input_seconds: float = 0.0
 
@@ -31,16 +33,18 @@ class Timing(NamedTuple):
 
 
 class Stopwatch:
+    """Times steps, warns of a slow input, and writes a profile of the steps in `profiled`."""
+
     def __init__(self, profiled: range, folder: AnyPath) -> None:
         self._profiled, self._folder = profiled, folder
         self._is_recording = self._has_warned = False
-        self.last = self._lately = Timing()
+        self.last = self._window = Timing()
 
     @contextlib.contextmanager
     def step(self, number: int, steps: Iterator[Step]) -> Iterator[Step]:
-        """Gives the next step's input. The block is that step, and `last` then has its time."""
+        """Yields the next of `steps`, and times the block as step `number`, into `last`."""
         if number in self._profiled and not self._is_recording:
-            with self._profiler_faults():
+            with self._reporting_profiler_errors():
                 tf.profiler.experimental.start(str(self._folder))
             self._is_recording = True
         began = time.monotonic()
@@ -49,23 +53,24 @@ class Stopwatch:
             waited = time.monotonic() - began
             yield step
         self.last = Timing(time.monotonic() - began, waited)
-        self._judge()
+        self._warn_of_slow_input()
         if number + 1 >= self._profiled.stop:
             self.close()
 
     def close(self) -> None:
+        """Stops and writes the profile, if one is being recorded."""
         if self._is_recording:
             self._is_recording = False
-            with self._profiler_faults():
+            with self._reporting_profiler_errors():
                 tf.profiler.experimental.stop()
             _log.info("The profile is in %s, for TensorBoard with the package xprof", self._folder)
 
-    def _judge(self) -> None:
-        self._lately = self._lately.plus(self.last)
-        if self._lately.seconds < _SECONDS_TO_JUDGE:
+    def _warn_of_slow_input(self) -> None:
+        self._window = self._window.plus(self.last)
+        if self._window.seconds < _WINDOW_SECONDS:
             return
-        share, self._lately = self._lately.input_wait_share, Timing()
-        if share > _SLOW_SHARE and not self._has_warned:
+        share, self._window = self._window.input_wait_share, Timing()
+        if share > _MAX_INPUT_WAIT_SHARE and not self._has_warned:
             self._has_warned = True
             _log.warning(
                 "the input is the bottleneck: steps wait for it %.0f%% of the time. Give this "
@@ -75,7 +80,7 @@ class Stopwatch:
             )
 
     @contextlib.contextmanager
-    def _profiler_faults(self) -> Iterator[None]:
+    def _reporting_profiler_errors(self) -> Iterator[None]:
         try:
             yield
         except tf.errors.OpError as error:

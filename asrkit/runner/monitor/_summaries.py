@@ -1,4 +1,4 @@
-"""Numbers over time: TensorBoard event files, `metrics.jsonl`, and the progress bar."""
+"""Writes a run's metrics to TensorBoard event files, `metrics.jsonl`, and the progress bar."""
 
 import contextlib
 import json
@@ -47,7 +47,7 @@ class Events:
 
 
 class _MetricsFile:
-    """A JSON line for each summary."""
+    """Writes `metrics.jsonl`, which has a JSON line for each summary."""
 
     def __init__(self, path: AnyPath, resumed_at: int) -> None:
         """Drops the lines after the checkpoint, since those steps are about to be run again."""
@@ -60,7 +60,7 @@ class _MetricsFile:
 
 
 def read_metrics(path: AnyPath) -> list[dict[str, Any]]:
-    """Without a line that a kill or a full disk cut short."""
+    """Returns the lines of a `metrics.jsonl`, except any that a kill or a full disk cut short."""
     lines = []
     for text in path.read_bytes().splitlines() if path.exists() else ():
         with contextlib.suppress(ValueError, KeyError, TypeError):
@@ -70,12 +70,12 @@ def read_metrics(path: AnyPath) -> list[dict[str, Any]]:
 
 
 class Progress:
-    """Reports training: to both files, and as a bar or, off a terminal, a line now and then."""
+    """Reports training to both files, and as a progress bar or, off a terminal, as log lines."""
 
     _SECONDS_BETWEEN_LINES = 15
 
     def __init__(self, logdir: Logdir | None, steps: range) -> None:
-        """Without a logdir it writes no file."""
+        """`steps` runs from the saved step to the last. Without a logdir, no file is written."""
         self._steps = steps
         self._files: list[_MetricsFile | Events] = []
         if logdir:
@@ -95,18 +95,20 @@ class Progress:
         self._last_line = -float("inf")
 
     def advance(self, audio_seconds: float, timing: Timing) -> None:
+        """Counts one finished step."""
         self._timing = self._timing.plus(timing)
         self._audio_seconds += audio_seconds
         self._bar.update()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Saving and scoring do not count against the speed."""
+        """Leaves the block's time, as for saving and scoring, out of the reported speed."""
         start = time.monotonic()
         yield
         self._last_summary += time.monotonic() - start
 
     def summarise(self, step: int, scalars: Mapping[str, float]) -> None:
+        """Reports these numbers, with the speed since the last summary."""
         now = time.monotonic()
         speed = self._audio_seconds / (now - self._last_summary)
         pace = {
