@@ -36,6 +36,8 @@ def test_twenty_kills_of_two_workers_end_at_the_weights_of_an_unbroken_run(launc
     for worker in launch.workers(tmp_path / "unbroken", settings):
         finish(worker)
     kill_at_random(launch, tmp_path / "killed", settings, kills=20, steps_apart=25)
+    for worker in launch.workers(tmp_path / "killed", settings):
+        finish(worker)
     assert_same_training(tmp_path / "killed", tmp_path / "unbroken")
 
 
@@ -89,7 +91,7 @@ from asrkit.cli import _loopback
 _loopback.confine(sys.argv[1])
 import tensorflow as tf
 from asrkit.core import TrainParams
-from asrkit.runner import _parameter_servers
+from asrkit.runner.train import _parameter_servers
 
 server, sent, run = _parameter_servers.serve(sys.argv[1]), 0, tf.compat.v1.Session.run
 with tf.Graph().as_default():

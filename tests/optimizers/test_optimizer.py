@@ -1,55 +1,15 @@
-from types import SimpleNamespace
+"""The built-in optimizer, beside Keras and by hand."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from asrkit import UserError
-from asrkit.core import Batch, Metric, Padded, Step, TrainParams
-from asrkit.core._recipe import RunParams
-from asrkit.runner.cluster._devices import Devices, Replicas
-from asrkit.runner.monitor._stopwatch import Stopwatch
-from asrkit.runner.train._learner import Skips, SyncLearner
-from asrkit.runner.train._optimizer import Optimizer, learning_rate
-
-X = np.random.default_rng(0).normal(size=[6, 3]).astype(np.float32)
-
-
-def regression():
-    """A stand-in model with a matrix, which decays, and a bias, which does not."""
-    weights = {"kernel": tf.Variable(tf.fill([3, 2], 0.5)), "bias": tf.Variable(tf.ones([2]))}
-
-    def loss(features, labels, seed):
-        kernel, bias = (tf.cast(each, features.values.dtype) for each in weights.values())
-        errors = tf.square(tf.cast(features.values @ kernel + bias, tf.float32) - 3)
-        return {"loss": Metric(tf.reduce_sum(errors, 1), 1)}
-
-    spec = Padded(tf.TensorSpec([None, 3]), tf.TensorSpec([]))
-    return SimpleNamespace(
-        weights=weights,
-        task=SimpleNamespace(loss=loss),
-        input=SimpleNamespace(_batch_spec=Batch(spec, spec)),
-    )
-
-
-def batch(rows):
-    x = Padded(tf.constant(rows), tf.constant(0.0))
-    return Batch(x, x)
-
-
-def step_of(*parts, counts=None):
-    return Step([batch(each) for each in parts], counts or list(map(len, parts)), 0, 0)
-
-
-def learn(model, p, steps, first=0):
-    """Yields each outcome, the skips until then, and the optimizer's variables."""
-    feed = SimpleNamespace(costliest=lambda: batch(X), steps=lambda *_: (each for each in steps))
-    watch = Stopwatch(range(0), None)
-    learner = SyncLearner(RunParams(train=p), model, feed, None, Replicas(Devices()), watch)
-    skips = Skips()
-    for outcome in learner.steps(range(first, first + len(steps)), skips):
-        skips.count(outcome.is_finite)
-        yield outcome, skips, learner.variables
+from asrkit.core import Metric, TrainParams
+from asrkit.optimizers import Muon, WeightGroup
+from asrkit.runner.train._groups import WeightGroups
+from asrkit.runner.train._learner import Skips
+from support.regression import X, batch, learn, optimizer_of, regression, step_of
 
 
 @pytest.mark.parametrize("clip_norm", [None, 5.0])
@@ -63,7 +23,7 @@ def test_uneven_micro_batches_step_as_keras_adamw_does_on_the_whole(clip_norm):
 
     for (metrics, *_), _, _ in learn(ours, p, steps):
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(theirs.task.loss(*batch(X), None)["loss"].total)
+            loss = tf.reduce_mean(theirs.task.loss(*batch(X)[:2], None)["loss"].total)
         variables = list(theirs.weights.values())
         keras.apply(tape.gradient(loss, variables), variables)
         assert metrics["loss"].total / metrics["loss"].weight == pytest.approx(
@@ -75,31 +35,32 @@ def test_uneven_micro_batches_step_as_keras_adamw_does_on_the_whole(clip_norm):
 
 
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16), (3, 3, 4, 17)])
-def test_muon_steps_as_keras_does_on_the_chosen_matrices_and_adam_has_the_rest(shape):
+@pytest.mark.parametrize("as_group", [False, True])
+def test_muon_steps_as_keras_does_on_the_chosen_matrices_and_adam_has_the_rest(shape, as_group):
     random = np.random.default_rng(0)
     start, flat = random.normal(size=shape).astype(np.float32), (-1, shape[-1])
     shapes = {"a.kernel": shape, "a.thin": (9, 40), "a.bias": (40,), "b.kernel": shape}
     weights = {name: tf.Variable(tf.zeros(each)) for name, each in shapes.items()}
     weights["a.kernel"].assign(start)
-    ours = Optimizer(TrainParams(muon_weights=("a.",), weight_decay=0.2), weights)
+    group = WeightGroup.Params(weights=("a.*",), update_rule=Muon.Params())
+    choice = {"groups": {"a": group}} if as_group else {"muon_weights": ("a.",)}
+    ours = optimizer_of(TrainParams(weight_decay=0.2, **choice), weights)
     theirs = tf.keras.Variable(start.reshape(flat))
     keras = tf.keras.optimizers.Muon(0.1, weight_decay=0.2, rms_rate=0.2)
 
     for step in range(1, 5):
         gradient = random.normal(size=2 * start.size + 400).astype(np.float32)
-        ours.update(gradient, tf.constant(0.1), tf.constant(0.0), tf.constant(step, tf.float32))
+        ours.update(gradient, tf.constant([0.1, 0.1]), tf.constant(step, tf.float32))
         keras.apply([tf.constant(gradient[: start.size].reshape(flat))], [theirs])
 
     np.testing.assert_allclose(weights["a.kernel"].numpy().reshape(flat), theirs, atol=1e-4)
-    states = {name for name in ours.variables() if name.startswith(("muon", "adam_first"))}
+    states = {name for name in ours.variables if name.startswith(("muon", "adam_first"))}
     assert states == {"muon/a.kernel", *(f"adam_first/{name}" for name in list(shapes)[1:])}
 
 
-def test_a_muon_prefix_that_matches_nothing_is_refused(trainer, tmp_path):
-    flags = [f"--logdir={tmp_path}", "--model_params_override=train.muon_weights:('encodr',)"]
-    message = trainer("--model=demo.Conformer", *flags, status=2).err
-    assert "has 'encodr', but no weight" in message
-    assert "encoder, heads" in message
+def test_a_muon_prefix_that_matches_nothing_is_refused():
+    with pytest.raises(UserError, match=r"has 'kernl', but no weight.*: bias, kernel"):
+        optimizer_of(TrainParams(muon_weights=("kernl",)), regression().weights)
 
 
 def test_the_average_forgets_the_start_and_then_decays_as_set():
@@ -145,7 +106,7 @@ def test_float16_lowers_its_loss_scale_until_the_gradient_fits_and_then_matches_
     ("loss", "message"),
     [
         (lambda x, bias: tf.reduce_sum(bias), "a value for each utterance"),
-        (lambda x, bias: x[:, 0] * bias[0], "must cast its weights"),
+        (lambda x, bias: x[:, 0, 0] * bias[0], "must cast its weights"),
     ],
 )
 def test_a_task_that_breaks_a_rule_is_told_which(loss, message):
@@ -165,6 +126,6 @@ def test_a_task_that_breaks_a_rule_is_told_which(loss, message):
 )
 def test_schedules(decay, expected):
     p = TrainParams(learning_rate=2, warmup_steps=100, cosine_steps=700, decay=decay)
-    assert [learning_rate(p, step) for step in (1, 50, 100, 400, 700, 10000)] == pytest.approx(
-        expected
-    )
+    groups = WeightGroups(p, regression().weights)
+    rates = [groups.rates(step)["learning_rate"] for step in (1, 50, 100, 400, 700, 10000)]
+    assert rates == pytest.approx(expected)

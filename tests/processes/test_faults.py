@@ -5,74 +5,77 @@ import resource
 import signal
 
 import numpy as np
-import pytest
 
 from asrkit._store.logdir import Logdir
 from support.clusters import (
     ENDLESS,
-    Launcher,
     assert_same_training,
+    cluster_spec,
     failure,
     kill_at_random,
+    listening_addresses,
     reported,
     saved,
+    update_counts,
     wait_for_step,
     wait_until,
 )
 from support.corpora import finish, metrics
 
-STEPS = 400
+STEPS = 200
 SETTINGS = (
     f"train.max_steps:{STEPS};train.save_interval_steps:7;train.summary_interval_steps:3;"
     "train.warmup_steps:10;input.micro_batch_seconds:2;input.speeds:(0.9, 1.1)"
 )
 
 
-@pytest.fixture(scope="module")
-def unbroken(data, tmp_path_factory):
-    logdir = tmp_path_factory.mktemp("unbroken")
-    with contextlib.closing(Launcher(data)) as launch:
-        for worker in launch.workers(logdir, SETTINGS, "--job=worker"):
-            finish(worker)
-    return logdir
+def test_workers_with_a_users_rule_end_the_same_after_kills_signals_and_a_freeze(launch, tmp_path):
+    launch.model, unbroken, logdir = "own_rules.Ctc", tmp_path / "unbroken", tmp_path / "broken"
+    for worker in launch.workers(unbroken, SETTINGS, "--job=worker"):
+        finish(worker)
 
+    kill_at_random(launch, logdir, SETTINGS, kills=2, steps_apart=10)
 
-def test_killed_workers_end_at_the_same_weights(launch, unbroken, tmp_path):
-    kill_at_random(launch, tmp_path, SETTINGS, kills=2, steps_apart=20)
-    assert_same_training(tmp_path, unbroken)
-
-
-def test_a_signal_to_one_worker_saves_and_ends_all_and_a_frozen_one_is_noticed(
-    launch, unbroken, tmp_path
-):
     for victim, number in [(1, signal.SIGTERM), (0, signal.SIGINT)]:
         # No checkpoint is due, so the one that appears is the signal's.
-        workers = launch.workers(tmp_path, f"{SETTINGS};train.save_interval_steps:1000")
-        before = saved(tmp_path)
-        wait_until(lambda step=before: reported(tmp_path) > step + 3, *workers)
+        workers = launch.workers(logdir, f"{SETTINGS};train.save_interval_steps:1000")
+        before = saved(logdir)
+        wait_until(lambda step=before: reported(logdir) > step + 3, *workers)
         workers[victim].send_signal(number)
         messages = [failure(worker, 128 + number) for worker in workers]
-        assert before < saved(tmp_path) < STEPS
-        assert all(f"Step {saved(tmp_path)} is saved." in message for message in messages)
+        assert before < saved(logdir) < STEPS
+        assert all(f"Step {saved(logdir)} is saved." in message for message in messages)
 
-    workers = launch.workers(tmp_path, f"{SETTINGS};train.peer_seconds:8")
-    wait_for_step(saved(tmp_path) + 1, tmp_path, *workers)
+    workers = launch.workers(logdir, f"{SETTINGS};train.peer_seconds:8", "--job=worker")
+    wait_for_step(saved(logdir) + 1, logdir, *workers)
     workers[1].send_signal(signal.SIGSTOP)
     assert "has not answered for 8 s (train.peer_seconds)" in failure(workers[0])
     workers[1].send_signal(signal.SIGCONT)
     assert "worker 0 (localhost:" in failure(workers[1])
 
-    for worker in launch.workers(tmp_path, SETTINGS, "--job=worker"):
+    for worker in launch.workers(logdir, SETTINGS, "--job=worker"):
         finish(worker)
-    assert_same_training(tmp_path, unbroken)
+    assert_same_training(logdir, unbroken)
+    assert update_counts(logdir) == {STEPS}
 
 
-def test_a_stalled_input_ends_its_worker_and_then_the_other(launch, tmp_path):
-    launch.model, stall = "faulty.Faulty", tmp_path / "stall"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STALL", str(stall))
-        workers = launch.workers(tmp_path, f"{ENDLESS};input.stall_seconds:10", "--job=worker")
+def test_a_cluster_listens_on_loopback_refuses_a_second_copy_and_ends_on_a_stalled_input(
+    launch, tmp_path, monkeypatch
+):
+    launch.model, stall, spec = "faulty.Faulty", tmp_path / "stall", cluster_spec()
+    monkeypatch.setenv("STALL", str(stall))
+
+    def cluster():
+        settings = f"{ENDLESS};input.stall_seconds:10"
+        return [launch(tmp_path, settings, *spec, "--job=worker", f"--task={n}") for n in (0, 1)]
+
+    workers = cluster()
     wait_for_step(1, tmp_path, *workers)
+    assert [listening_addresses(each) for each in workers] == [["127.0.0.1"]] * 2
+    first, second = cluster()
+    assert "another trainer is running" in failure(first, 2)
+    assert "worker 1 of 2 cannot listen at localhost:" in failure(second, 2)
+    wait_for_step(saved(tmp_path) + 1, tmp_path, *workers)
 
     stall.touch()
 
@@ -81,7 +84,9 @@ def test_a_stalled_input_ends_its_worker_and_then_the_other(launch, tmp_path):
     assert "has not come in 10 s (input.stall_seconds)" in messages
 
 
-def test_steps_that_are_not_finite_are_skipped_by_all_and_many_stop_the_run(launch, tmp_path):
+def test_steps_that_are_not_finite_are_skipped_by_all_and_many_stop_the_run(
+    launch, train_here, tmp_path
+):
     launch.model = "faulty.Faulty"
     settings = "task.bad_steps:(3, 6);train.max_steps:9;train.keep_checkpoints:9"
     settings += ";train.summary_interval_steps:1;train.save_interval_steps:1"
@@ -89,7 +94,7 @@ def test_steps_that_are_not_finite_are_skipped_by_all_and_many_stop_the_run(laun
     workers = launch.workers(tmp_path, f"{settings};train.max_nonfinite_steps:3", "--job=worker")
     for worker in workers:
         assert "not finite in 3 steps in a row (train.max_nonfinite_steps)" in failure(worker)
-    assert "step 5 is skipped" in finish(launch(tmp_path, settings, "--job=trainer"))[1]
+    assert "step 5 is skipped" in train_here(tmp_path, settings)
 
     assert [line["skipped_steps"] for line in metrics(tmp_path)] == [0, 0, 1, 2, 3, 4, 4, 4, 4]
     weights = {step: Logdir(tmp_path).checkpoints.read(step, "weights/") for step in (2, 6, 9)}
@@ -98,27 +103,30 @@ def test_steps_that_are_not_finite_are_skipped_by_all_and_many_stop_the_run(laun
     assert any((weights[9][name] != each).any() for name, each in weights[6].items())
 
 
-def test_weights_that_overflow_are_never_saved(launch, tmp_path):
+def test_weights_that_overflow_are_never_saved(train_here, tmp_path):
     settings = "train.learning_rate:3e38;train.weight_decay:100;train.warmup_steps:0"
-    message = failure(launch(tmp_path, f"{settings};train.save_interval_steps:1", "--job=trainer"))
+    message = train_here(tmp_path, f"{settings};train.save_interval_steps:1", status=1)
     assert "is not finite at step 1, which is not saved" in message
     assert not saved(tmp_path)
 
 
-def test_a_batch_that_is_too_large_fails_before_step_1_and_names_its_key(launch, tmp_path):
+def test_a_batch_that_is_too_large_fails_before_step_1_and_names_its_key(
+    launch, train_here, tmp_path
+):
     launch.model, settings = "faulty.Faulty", "task.most_frames:300;train.max_steps:8"
     message = failure(launch(tmp_path, settings, "--job=trainer"))
     assert "out of memory on a batch of" in message
     assert "lower input.micro_batch_seconds, which is 40" in message
     assert metrics(tmp_path) == []
-    finish(launch(tmp_path, f"{settings};input.micro_batch_seconds:3", "--job=trainer"))
+    train_here(tmp_path, f"{settings};input.micro_batch_seconds:3")
 
 
-def test_a_full_disk_and_then_a_damaged_checkpoint_leave_the_earlier_one(launch, cli, tmp_path):
+def test_a_full_disk_and_then_a_damaged_checkpoint_leave_the_earlier_one(
+    launch, train_here, cli, tmp_path
+):
     logdir, settings = tmp_path / "run", "train.max_steps:12;train.save_interval_steps:4"
-    whole = launch(tmp_path / "whole", settings, "--job=trainer")
-    finish(launch(logdir, f"{settings};train.max_steps:4", "--job=trainer"))
-    finish(whole)
+    train_here(tmp_path / "whole", settings)
+    train_here(logdir, f"{settings};train.max_steps:4")
 
     size = (logdir / "train/ckpt-00000004.data-00000-of-00001").stat().st_size
     process = launch(logdir, settings, "--job=trainer")
@@ -128,12 +136,12 @@ def test_a_full_disk_and_then_a_damaged_checkpoint_leave_the_earlier_one(launch,
     assert "File too large. The checkpoint of step 4 is whole" in message
     assert not list(logdir.glob("train/.partial*"))
 
-    finish(launch(logdir, f"{settings};train.max_steps:8", "--job=trainer,decoder_dev"))
+    train_here(logdir, f"{settings};train.max_steps:8", "trainer,decoder_dev")
     newest = logdir / "train/ckpt-00000008.data-00000-of-00001"
     newest.write_bytes(bytes(byte ^ 1 for byte in newest.read_bytes()))
     audio = next(launch.data.rglob("*.flac"))
     logs = [cli("transcribe", f"--model={logdir}", audio).err]
-    logs.append(finish(launch(logdir, settings, "--job=trainer"))[1])
+    logs.append(train_here(logdir, settings))
 
     for log in logs:
         assert "ckpt-00000008 is damaged" in log
@@ -170,7 +178,7 @@ def test_the_evaler_outlasts_deleted_checkpoints_and_gives_up_on_a_dead_trainer(
                     file.unlink()
         return len(claimed) == 3 and len(list(scores.glob("score-*.txt"))) > 3
 
-    wait_until(delete_what_is_claimed, trainer, evaler)
+    wait_until(delete_what_is_claimed, trainer, evaler, interval=0.0005)
     trainer.kill()
 
     _, log = finish(evaler, status=1)

@@ -71,9 +71,9 @@ def test_a_killed_run_ends_exactly_as_an_unbroken_one(launch, unbroken, tmp_path
         "before scoring": (lambda: past(20), 0),
         "anywhere": (lambda: past(32), random.Random(0).uniform(0.02, 0.2)),
     }
-    for condition, delay in moments.values():
+    for moment, (condition, delay) in moments.items():
         process = launch(tmp_path)
-        wait_until(condition, process)
+        wait_until(condition, process, interval=0.0005 if moment == "while saving" else 0.01)
         time.sleep(delay)
         process.send_signal(signal.SIGKILL)
         finish(process, status=-signal.SIGKILL)

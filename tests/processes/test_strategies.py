@@ -1,21 +1,26 @@
-"""The same recipe on one replica, on several, and with parameter servers."""
+"""The same recipe on one replica, on several, and with parameter servers.
+
+The recipes of `own_rules` have a user's schedule and update rule on their heads.
+"""
 
 import json
 import os
+import shutil
 import signal
-import socket
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support.clusters import (
     ENDLESS,
+    assert_same_training,
     cluster_spec,
     failure,
     free_addresses,
+    listening_addresses,
     reported,
     saved,
+    update_counts,
     wait_for_step,
     wait_until,
 )
@@ -31,24 +36,18 @@ def curves(logdir):
     return np.array([[line["loss"], line["gradient_norm"]] for line in metrics(logdir)])
 
 
-def listening_addresses(process):
-    own = {os.readlink(each) for each in Path(f"/proc/{process.pid}/fd").iterdir() if each.exists()}
-    tables = [Path("/proc/net", name) for name in ("tcp", "tcp6")]
-    rows = [line.split() for file in tables if file.exists() for line in file.open()]
-    hosts = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
-    return [socket.inet_ntoa(bytes.fromhex(h)[::-1]) if len(h) == 8 else h for h in hosts]
-
-
-def test_replicas_and_workers_give_the_losses_of_one_and_a_run_resumes_on_more(launch, tmp_path):
-    launch.model, launch.size = "librispeech.Conformer", TINY
+def test_replicas_and_workers_give_the_losses_of_one_and_a_run_resumes_on_more(
+    launch, train_here, tmp_path
+):
+    launch.model, launch.size = "own_rules.Transducer", TINY
     settings = f"{NO_RANDOMNESS};task.heads.transducer.dropout:0;task.heads.transducer.dim:16"
     settings += ";input.micro_batch_seconds:2.5"
     twenty, thirty = (f"{settings};train.max_steps:{steps}" for steps in (20, 30))
     one, cpus, workers = (tmp_path / name for name in ("one", "cpus", "workers"))
 
-    alone = launch(one, thirty, "--job=trainer")
-    _, log = finish(launch(cpus, twenty, "--job=trainer", "--worker_cpus=2"))
-    finish(alone)
+    replicated = launch(cpus, twenty, "--job=trainer", "--worker_cpus=2")
+    train_here(one, thirty)
+    _, log = finish(replicated)
     (out, first_log), (no_out, _) = map(finish, launch.workers(workers, twenty))
 
     assert "on 2 logical CPUs (CPU:0, CPU:1)" in log.splitlines()[0]
@@ -63,12 +62,14 @@ def test_replicas_and_workers_give_the_losses_of_one_and_a_run_resumes_on_more(l
     for worker in launch.workers(cpus, thirty, "--job=worker", "--worker_cpus=2"):
         finish(worker)
     np.testing.assert_allclose(curves(cpus)[:, 0], curves(one)[:, 0], rtol=1e-4)
+    assert update_counts(cpus) == {30}
 
 
-def test_fewer_utterances_than_replicas_under_slurm_tf_config_and_xla(launch, tmp_path):
+def test_fewer_utterances_than_replicas_under_slurm_tf_config_and_xla(launch, train_here, tmp_path):
     write_subset(tmp_path / "data/train-a", some_utterances([1], each=1))
     write_subset(tmp_path / "data/dev-a", some_utterances([2], each=1))
     launch.data, settings = tmp_path / "data", f"{NO_RANDOMNESS};train.max_steps:4"
+    launch.model = "own_rules.Ctc"
     slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}
     slurm |= {"SLURM_STEP_NODELIST": "localhost", "SLURM_STEP_TASKS_PER_NODE": "2"}
     slurm["SLURM_JOB_ID"] = str(job := os.getpid() % 750)
@@ -78,28 +79,21 @@ def test_fewer_utterances_than_replicas_under_slurm_tf_config_and_xla(launch, tm
         "task": {"type": "chief"},
     }
 
-    for environments in ([{}], [slurm, {"TF_CONFIG": json.dumps(chief)}]):
-        logdir = tmp_path / f"workers-{len(environments)}"
-        for each in [launch(logdir, settings, "--job=worker", variables=e) for e in environments]:
-            finish(each)
-    finish(
-        launch(tmp_path / "xla", f"{settings};train.xla:True", "--job=trainer", "--worker_cpus=3")
-    )
+    one, workers, xla, resumed = (tmp_path / name for name in ("one", "workers", "xla", "resumed"))
+    environments = [slurm, {"TF_CONFIG": json.dumps(chief)}]
+    for each in [launch(workers, settings, "--job=worker", variables=e) for e in environments]:
+        finish(each)
+    compiled = f"{settings};train.xla:True;train.save_interval_steps:2"
+    process = launch(xla, compiled, "--job=trainer", "--worker_cpus=3")
+    train_here(one, settings)
+    finish(process)
+    for other in (workers, xla):
+        np.testing.assert_allclose(curves(other), curves(one), 1e-4)
 
-    for other in ("workers-2", "xla"):
-        np.testing.assert_allclose(curves(tmp_path / other), curves(tmp_path / "workers-1"), 1e-4)
-
-
-def test_a_local_cluster_listens_on_loopback_and_refuses_a_second_copy(launch, tmp_path):
-    spec = cluster_spec()
-    workers = [launch(tmp_path, ENDLESS, *spec, "--job=worker", f"--task={n}") for n in (0, 1)]
-    wait_for_step(1, tmp_path, *workers)
-
-    assert [listening_addresses(each) for each in workers] == [["127.0.0.1"]] * 2
-    first, second = (launch(tmp_path, ENDLESS, *spec, f"--task={n}") for n in (0, 1))
-    assert "another trainer is running" in failure(first, 2)
-    assert "worker 1 of 2 cannot listen at localhost:" in failure(second, 2)
-    wait_for_step(saved(tmp_path) + 1, tmp_path, *workers)
+    shutil.copytree(xla, resumed, ignore=shutil.ignore_patterns("ckpt-00000004.*"))
+    _, log = finish(launch(resumed, compiled, "--job=trainer", "--worker_cpus=3"))
+    assert "Resuming from step 2" in log
+    assert_same_training(resumed, xla)
 
 
 @pytest.mark.parametrize(
@@ -112,16 +106,21 @@ def test_workers_that_differ_are_refused(launch, tmp_path, flag, what):
         assert f"do not have the same {what}" in failure(worker, 2)
 
 
-def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(launch, tmp_path):
+def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(
+    launch, train_here, tmp_path
+):
+    launch.model = "own_rules.Ctc"
     settings = f"{NO_RANDOMNESS};train.max_steps:12;train.freeze:('*.kernels.0',)"
     settings += ";train.freeze_at_first:('encoder.*',);train.freeze_steps:4"
     spec = cluster_spec(workers=1, servers=2)
     jobs = [("--job=ps", "--task=0"), ("--job=ps", "--task=1"), ("--job=worker",)]
     logdir = tmp_path / "async"
     processes = [launch(logdir, settings, *spec, *job) for job in jobs]
-    for process in [*processes, launch(tmp_path / "one", settings, "--job=trainer")]:
+    train_here(tmp_path / "one", settings)
+    for process in processes:
         finish(process)
     np.testing.assert_allclose(curves(logdir), curves(tmp_path / "one"), rtol=1e-4)
+    assert min(update_counts(logdir)) >= 12  # The worker may be ahead of the checkpoint's number.
 
     # The first server cannot save without the second, which therefore passes its signal on.
     processes = [launch(logdir, f"{settings};train.max_steps:1000000", *spec, *j) for j in jobs]
@@ -129,7 +128,7 @@ def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(
     processes[1].terminate()
     message = failure(processes[0], 143)
     assert f"Step {saved(logdir)} is saved" in message
-    assert saved(logdir) > 20
+    assert min(update_counts(logdir)) >= saved(logdir) > 20  # So the slots were restored.
     assert all("has ended" in failure(each) for each in processes[1:])
 
 

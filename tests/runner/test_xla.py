@@ -1,6 +1,8 @@
 """The accelerator path, as far as a CPU can show it."""
 
+import collections
 import re
+import runpy
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,57 +10,114 @@ import pytest
 import tensorflow as tf
 
 from asrkit import registry, testing
-from asrkit.core import Batch, Padded, Step, named_weights
+from asrkit.core import Batch, Padded, Seed, Step, TrainParams, named_weights
 from asrkit.core._input import batch_spec
+from asrkit.core._recipe import RunParams
+from asrkit.hyperparams._params import key_texts
+from asrkit.optimizers import WeightGroup
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.train._gradients import Gradients
-from asrkit.runner.train._optimizer import Optimizer
+from support.corpora import ROOT
+from support.regression import X, batch, optimizer_of, regression, step_of
 
 FORBIDDEN = r"\w\[[\d,]*(?:<=|\?)|set-dimension-size|f64\[|c128\[|custom-call|Asrkit"
+POSITIVE_FLOAT = r"\b(0\.0*[1-9]\d*|[1-9]\d*\.\d+)"
 BINS, TOKENS = 24, 9
 LABELS = Padded(tf.constant([[1, 2, 2], [4, 0, 0], [7, 3, 0]]), tf.constant([3, 1, 2]))
 BATCH = Batch(testing.random_padded([45, 21, 33], BINS), LABELS)
 SAMPLES = Batch(testing.random_padded([3000, 2100, 2500], 1), LABELS)
+SIZES = {"num_blocks": 1, "num_layers": 1, "num_heads": 2, "subsampling_channels": 4}
+SIZES |= {"dim": 16, "attention_dim": 8, "kernel_size": 3, "feed_forward_ratio": 2}
+SIZES |= {"residual_convolutions": 1}
 
 
-def spec_for(bins):
-    return batch_spec(SimpleNamespace(feature_dim=bins, column_types=dict))
-
-
-def gradients_of(recipe, overrides, blocks=1):
-    p, bins, depth = registry.get_params(recipe), BINS, "task.encoder.num_blocks"
+def tiny_params(recipe, overrides=""):
+    """Returns a recipe's Params with one block, one decoder layer and small widths."""
+    p = registry.get_params(recipe)
     if recipe.endswith("Wav2Vec2"):
-        bins, depth = 1, "task.encoder.layout:Wav2Vec2Layout;task.encoder.layout.num_blocks"
-    p.FromText(f"{depth}:{blocks};{overrides}")
+        p.FromText("task.encoder.layout:Wav2Vec2Layout")
+    for key in filter(lambda key: key.startswith("task."), key_texts(p)):
+        if (name := key.rpartition(".")[2]) in SIZES and p.Get(key):
+            p.Set(**{key: SIZES[name]})
+    return p.FromText(overrides)
+
+
+def parts_of(p):
+    """Returns the text of the encoder's Params, of each head's, and of the task's other keys.
+
+    Positive floats, such as weights and dropout, are made alike: they do not change the graph.
+    """
+    parts = collections.defaultdict(str)
+    for key, text in sorted(key_texts(p.task).items()):
+        if key != "heads" and not key.startswith(("search", "decode_with", "metric")):
+            part = re.match(r"encoder|heads\.\w+|", key)[0]
+            parts[part] += f"{key}:{re.sub(POSITIVE_FLOAT, '+', text)};"
+    parts[""] += p.task.cls.__name__
+    return parts
+
+
+def gradients_of(p):
+    """Returns the trainer's Gradients for a new model, and that model."""
+    bins = 1 if p.model.endswith("Wav2Vec2") else BINS
     tf.random.set_seed(0)
     task = p.task.Instantiate(bins, TOKENS)
     input = SimpleNamespace(feature_dim=bins, column_types=dict)
     model = SimpleNamespace(task=task, weights=named_weights(task), input=input)
-    return Gradients(p, model, Replicas(Devices()))
+    return Gradients(p, model, Replicas(Devices())), model
 
 
-def hlo(gradients):
-    """Of a whole step, as a TPU would get it: traced for any shape, and compiled for this one."""
-    optimizer = Optimizer(gradients._p.train, named_weights(gradients._task))
+def gradient_hlo(p):
+    """Returns a step's gradient as a TPU gets it: traced for any shape, and lowered for one."""
+    gradients, model = gradients_of(p)
 
-    def step(batch, count, key, number):
-        metrics = gradients.backward(batch, count, key, number, False)
-        optimizer.update(gradients._reduce(number)[0], number, number, number)
-        return metrics
+    def step(batch, count, key, scale):
+        return gradients.backward(batch, count, key, scale, False), gradients._reduce(scale)
 
     rest = (tf.constant(2), tf.constant([1, 2], tf.int64), tf.constant(1.0))
-    bins = gradients._task.encoder.input_dim
-    signature = [spec_for(bins), *map(tf.TensorSpec.from_tensor, rest)]
+    signature = [batch_spec(model.input), *map(tf.TensorSpec.from_tensor, rest)]
     traced = tf.function(step, signature, autograph=False, jit_compile=True)
-    return traced.experimental_get_compiler_ir(BATCH if bins == BINS else SAMPLES, *rest)
+    batch = BATCH if model.input.feature_dim == BINS else SAMPLES
+    return traced.experimental_get_compiler_ir(batch, *rest)(stage="hlo")
+
+
+@pytest.fixture(scope="module")
+def lowered():
+    """The parts that have passed. Recipes share many, and tracing takes seconds."""
+    return set()
 
 
 @pytest.mark.parametrize("recipe", registry.built_in_recipes())
-def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(recipe):
-    text = hlo(gradients_of(recipe, "train.xla:True;train.precision:bfloat16"))(stage="hlo")
+def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(lowered, recipe):
+    p = tiny_params(recipe, "train.xla:True;train.precision:bfloat16;train.freeze:()")
+    parts = parts_of(p)
+    new = {name for name, text in parts.items() if text not in lowered}
+    if not new:
+        return
+    if "encoder" not in new and "num_blocks" in key_texts(p.task.encoder):
+        p.task.encoder.num_blocks = 0
+    if new == {"encoder"} and "heads" in key_texts(p.task):
+        p.task.FromText("heads:{'ctc':'CtcHead'};decode_with:None")
+
+    text = gradient_hlo(p)
 
     assert "bf16[" in text
     assert (" log(" if "Classifier" in recipe else " while(") in text  # The loss is there.
+    assert not re.findall(FORBIDDEN, text)
+    lowered.update(parts.values())
+
+
+def test_the_update_lowers_too_with_muon_decay_an_average_and_a_users_rule():
+    shapes = {"matrix": (16, 24), "kernel": (3, 3, 2, 16), "bias": (5,), "own": (4, 4)}
+    weights = {name: tf.Variable(tf.ones(shape)) for name, shape in shapes.items()}
+    lion = runpy.run_path(ROOT / "examples/own_optimizer.py")["Lion"].Params()
+    p = TrainParams(muon_weights=("matrix", "kernel"), weight_decay=0.1, average_decay=0.9)
+    p.Set(groups={"own": WeightGroup.Params(weights=("own",), update_rule=lion)})
+    update = tf.function(optimizer_of(p, weights).update, autograph=False, jit_compile=True)
+    arguments = tf.ones([sum(map(np.prod, shapes.values()))]), tf.ones([2]), tf.ones([]), False
+
+    text = update.experimental_get_compiler_ir(*arguments)(stage="hlo")
+
+    assert all(f" {op}(" in text for op in ("dot", "sqrt", "sign"))  # Muon, AdamW and Lion.
     assert not re.findall(FORBIDDEN, text)
 
 
@@ -68,15 +127,12 @@ def test_that_check_sees_a_dynamic_dimension_and_float64(flawed):
     assert re.findall(FORBIDDEN, traced.experimental_get_compiler_ir(tf.ones([3]))(stage="hlo"))
 
 
-SMALL = (
-    "task.encoder.dim:16;task.encoder.num_heads:2;task.encoder.subsampling_channels:4;"
-    "task.heads.transducer.dim:8;train.clip_norm:None"
-)
 NO_DROPOUT = "task.encoder.dropout:0;task.heads.transducer.dropout:0"
 
 
 def loss_and_gradient(overrides):
-    gradients = gradients_of("librispeech.Conformer", f"{SMALL};{overrides}")
+    p = tiny_params("librispeech.Conformer", f"train.clip_norm:None;{overrides}")
+    gradients, _ = gradients_of(p)
     gradients.dry_run(BATCH)
     values, metrics, _ = gradients.compute(Step([BATCH], [2], 0, 0), 1, loss_scale=8)
     return metrics["loss"], values.numpy()
@@ -111,18 +167,21 @@ def test_recomputing_repeats_the_same_dropout():
 
 
 @pytest.mark.parametrize("xla", [False, True])
-def test_weight_noise_changes_the_gradient_in_its_time_and_leaves_the_weights_alone(native, xla):
-    noise = f"train.xla:{xla};train.weight_noise:0.05;train.weight_noise_after_steps:1"
-    gradients = gradients_of("librispeech.Conformer", f"{SMALL};{NO_DROPOUT};{noise}")
-    before = [each.numpy() for each in gradients._weights]
-    gradients.dry_run(BATCH)
-    clean, noisy, again, other = (
-        gradients.compute(Step([BATCH], [2], 0, 0), step, 1).values.numpy() for step in (1, 2, 2, 3)
+def test_weight_noise_changes_the_gradient_in_its_time_and_leaves_the_weights_alone(xla):
+    def gradients_at(steps, **keys):
+        p, model = RunParams(train=TrainParams(xla=xla, clip_norm=None, **keys)), regression()
+        gradients = Gradients(p, model, Replicas(Devices()))
+        gradients.dry_run(batch(X))
+        found = [gradients.compute(step_of(X), step, 1).values.numpy() for step in steps]
+        np.testing.assert_array_equal(model.weights["kernel"], regression().weights["kernel"])
+        return found
+
+    clean, noisy, again, other = gradients_at(
+        (1, 2, 2, 3), weight_noise=0.05, weight_noise_after_steps=1
     )
-    np.testing.assert_allclose(clean, native[1], atol=1e-3)
+    np.testing.assert_allclose(clean, gradients_at([1])[0], rtol=1e-6)
     np.testing.assert_array_equal(noisy, again)
     assert min(np.abs(noisy - each).max() for each in (clean, other)) > 0.01
-    np.testing.assert_equal([each.numpy() for each in gradients._weights], before)
 
 
 def test_the_aids_to_training_lower_too():
@@ -130,14 +189,22 @@ def test_the_aids_to_training_lower_too():
         "task.consistency:Consistency;task.intermediate_blocks:(1,);train.weight_noise:0.01;"
         "task.encoder.subsampling:8;task.encoder.depthwise_subsampling:True"
     )
-    text = hlo(gradients_of("demo.Conformer", f"train.xla:True;{aids}", blocks=2))(stage="hlo")
-    assert not re.findall(FORBIDDEN, text)
+    p = tiny_params("demo.Conformer", f"train.xla:True;task.encoder.num_blocks:2;{aids}")
+    assert not re.findall(FORBIDDEN, gradient_hlo(p))
 
 
 def test_xla_does_not_optimise_the_recomputation_away():
-    def products(recompute):
-        settings = f"task.encoder.subsampling_channels:4;task.encoder.recompute:{recompute}"
-        text = hlo(gradients_of("demo.Conformer", f"train.xla:True;{settings}"))("optimized_hlo")
-        return text.count(" dot(")
+    def matrix_products(recompute):
+        p = tiny_params("demo.Conformer", f"task.encoder.recompute:{recompute}")
+        encoder = p.task.encoder.Instantiate(BINS)
 
-    assert products(True) >= products(False) + 8
+        @tf.function(autograph=False, jit_compile=True)
+        def gradients(features, key):
+            with tf.GradientTape() as tape:
+                loss = tf.nn.l2_loss(encoder(features, Seed(key)).values)
+            return loss, tape.gradient(loss, encoder.trainable_variables)
+
+        compiled = gradients.experimental_get_compiler_ir(BATCH.features, tf.constant([1, 2]))
+        return compiled("optimized_hlo").count(" dot(")
+
+    assert matrix_products(True) >= matrix_products(False) + 8

@@ -14,6 +14,8 @@ from asrkit.tasks.asr import AsrTask
 
 
 class FaultyTask(AsrTask):
+    """Has an infinite gradient in chosen steps, and runs out of memory on a large batch."""
+
     class Params(AsrTask.Params):
         bad_steps: tuple[int, int] = Define((1, 0), "The first and last with an infinite gradient.")
         most_frames: int = Define(10**9, "A larger batch asks for more memory than there is.")

@@ -1,5 +1,6 @@
 """The devices that the flags ask for, and the tf.distribute strategy over them."""
 
+import contextlib
 import importlib.metadata
 import os
 from collections.abc import Sequence
@@ -13,10 +14,11 @@ from asrkit._base.errors import RunError, UserError
 from asrkit.runner.cluster._spec import Cluster
 
 _HOST_GROUP = 2**30  # Far above the keys that the strategy counts up from 1.
+_BROADCAST_TYPES = (tf.bool, tf.float16, tf.float32, tf.float64, tf.int32, tf.int64)
 
 
 class Devices(NamedTuple):
-    """Those of this process."""
+    """The devices that this process trains on."""
 
     kind: str = "CPU"  # Or "GPU", or "TPU".
     names: tuple[str, ...] = ("CPU:0",)
@@ -27,7 +29,10 @@ class Devices(NamedTuple):
 def choose_devices(
     kind: str | None, gpus: int | None, cpus: int | None, tpu: str | None
 ) -> Devices:
-    """Hides the others. It must come before TensorFlow runs anything."""
+    """Returns the devices that the flags ask for, and hides the others from TensorFlow.
+
+    It must be called before TensorFlow runs anything.
+    """
     on_cpu, on_gpu = kind == "cpu" or bool(cpus), kind == "gpu" or bool(gpus)
     on_cpu |= gpus == 0 and tpu is None
     if on_cpu + on_gpu + (tpu is not None) > 1:
@@ -50,7 +55,7 @@ def choose_devices(
 
 
 def _require_tensorflow_for_tpus() -> None:
-    """Before any search for a TPU, which asks the cloud's metadata service."""
+    """Refuses a TensorFlow without TPU support, before anything asks the cloud for a TPU."""
     try:
         package = importlib.metadata.distribution("tensorflow-tpu")
     except importlib.metadata.PackageNotFoundError:
@@ -87,21 +92,37 @@ class Replicas:
     """The copies of the model that take each step together."""
 
     def __init__(self, devices: Devices, cluster: Cluster | None = None) -> None:
-        """`cluster` is a synchronous one. Its port opens here, but no peer is waited for."""
+        """Builds the strategy. In a synchronous `cluster` it opens the port, and awaits no peer."""
         self.host, self.hosts = (cluster.task, len(cluster.workers)) if cluster else (0, 1)
         self.kind = devices.kind
         if cluster:
-            self.strategy = _multi_worker(devices, cluster)
+            self.strategy = _multi_worker_strategy(devices, cluster)
         elif devices.tpu is not None:
-            self.strategy = _tpu(devices.tpu)
+            self.strategy = _tpu_strategy(devices.tpu)
         elif len(devices.names) > 1:
             self.strategy = tf.distribute.MirroredStrategy(devices.names)
         else:
             self.strategy = tf.distribute.get_strategy()
         self.devices: int = self.strategy.num_replicas_in_sync // self.hosts  # On each host.
 
+    def mirrored_variable(self, value: tf.Tensor) -> tf.Variable:
+        """Returns a new variable with a copy on each replica. Every host must call this.
+
+        All copies start at the first host's value. TensorFlow can send only some types between
+        hosts, so for the others each host starts at its own.
+        """
+
+        def without_broadcast(create: Any, **arguments: Any) -> tf.Variable:
+            return create(**arguments | {"initial_value": value})
+
+        with contextlib.ExitStack() as scopes:
+            if self.hosts > 1 and value.dtype not in _BROADCAST_TYPES:
+                scopes.enter_context(tf.variable_creator_scope(without_broadcast))
+            scopes.enter_context(self.strategy.scope())
+            return tf.Variable(value, trainable=False)
+
     def gather(self, values: ArrayLike) -> NDArray[np.float64]:
-        """Every host's values, in order. It waits for them all."""
+        """Waits for every host's values, and returns them as [hosts, ...]."""
         table = np.zeros([self.hosts, *np.shape(values)])
         table[self.host] = values
         if self.hosts == 1:
@@ -120,7 +141,7 @@ class Replicas:
         return sums.numpy().reshape(table.shape)
 
 
-def _multi_worker(devices: Devices, cluster: Cluster) -> Any:
+def _multi_worker_strategy(devices: Devices, cluster: Cluster) -> Any:
     from tensorflow.python.distribute.collective_all_reduce_strategy import (
         CollectiveAllReduceExtended,
     )
@@ -146,7 +167,7 @@ def _multi_worker(devices: Devices, cluster: Cluster) -> Any:
     return tf.distribute.MultiWorkerMirroredStrategy(resolver)
 
 
-def _tpu(name: str) -> Any:
+def _tpu_strategy(name: str) -> Any:
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
         # The input's ops are loaded in this process only, so it stays the default device.

@@ -1,40 +1,32 @@
-"""Which weights a run trains, and from when."""
+"""Which weights a run trains, and from which step."""
 
-import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
 from asrkit.core import TrainParams
+from asrkit.runner.train._patterns import matches, require_matches
 
 
 def trained(p: TrainParams, weights: Mapping[str, tf.Variable]) -> dict[str, tf.Variable]:
-    """The others have no gradient and no optimizer state."""
-    return {k: v for k, v in weights.items() if v.trainable and not _matches(k, p.freeze)}
+    """Returns the weights that the run changes. The others get no gradient and no slots."""
+    return {k: v for k, v in weights.items() if v.trainable and not matches(k, p.freeze)}
 
 
 def starts_frozen(p: TrainParams, name: str) -> bool:
-    return _matches(name, p.freeze_at_first)
+    """Returns whether a weight stays as it is for the first `train.freeze_steps` steps."""
+    return matches(name, p.freeze_at_first)
 
 
 def is_early(p: TrainParams, step: int) -> bool:
-    """For the step that makes `step` steps finished."""
+    """Returns whether the weights that start frozen are still frozen in a step, counted from 1."""
     return bool(p.freeze_at_first) and step <= p.freeze_steps
 
 
 def check(p: TrainParams, weights: Mapping[str, tf.Variable]) -> None:
+    """Refuses a pattern that matches none of a model's weights, and a run that would train none."""
     for key in ("freeze", "freeze_at_first"):
-        for pattern in p.Get(key):
-            if not any(_matches(name, [pattern]) for name in weights):
-                starts = ", ".join(sorted({f"{name.split('.')[0]}*" for name in weights}))
-                raise UserError(
-                    f"train.{key} has {pattern!r}, which matches no weight's whole name. Some "
-                    f"patterns that do: {starts}. --mode=inspect_model lists the names."
-                )
+        require_matches(f"train.{key}", p.Get(key), weights)
     if all(p.freeze_steps and starts_frozen(p, name) for name in trained(p, weights)):
         raise UserError("train.freeze and train.freeze_at_first leave no weight to train")
-
-
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)

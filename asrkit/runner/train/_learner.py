@@ -1,8 +1,9 @@
-"""What takes the trainer's steps, and its form for replicas that are in step with each other."""
+"""The interface through which the trainer takes steps, and its form for synchronous replicas."""
 
 import abc
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Generator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,8 +15,10 @@ from asrkit.core._input import OnLost
 from asrkit.core._recipe import RunParams
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.monitor._stopwatch import Stopwatch, Timing
+from asrkit.runner.train import _freezing
 from asrkit.runner.train._gradients import Gradients
-from asrkit.runner.train._optimizer import Optimizer, rates
+from asrkit.runner.train._groups import WeightGroups
+from asrkit.runner.train._optimizer import Optimizer, initial_state
 
 _STEPS_TO_DOUBLE_SCALE = 1000
 
@@ -26,10 +29,11 @@ class Skips:
 
     total: int = 0
     in_a_row: int = 0
-    steps_since: int = 0
+    steps_since: int = 0  # Since the last skipped step. Checkpoints hold these field names.
     loss_scale: float = 2.0**8  # Low, because it multiplies a sum of losses and not a mean.
 
     def count(self, is_finite: bool) -> None:
+        """Records one step."""
         if not is_finite:
             self.total, self.in_a_row, self.steps_since = self.total + 1, self.in_a_row + 1, 0
             self.loss_scale = max(self.loss_scale / 2, 2.0**-14)
@@ -40,6 +44,8 @@ class Skips:
 
 
 class Outcome(NamedTuple):
+    """What one training step reports."""
+
     metrics: Mapping[str, Metric]
     is_finite: bool
     audio_seconds: float
@@ -48,25 +54,34 @@ class Outcome(NamedTuple):
 
     @staticmethod
     def from_json(fields: list[Any]) -> "Outcome":
+        """Rebuilds an Outcome that has been through JSON, which turns tuples into lists."""
         pairs, is_finite, audio_seconds, epochs, timing = fields
         metrics = {name: Metric(*pair) for name, pair in pairs.items()}
         return Outcome(metrics, is_finite, audio_seconds, epochs, Timing(*timing))
 
 
 class Learner(abc.ABC):
+    """Takes training steps, and holds the variables that they change."""
+
+    groups: WeightGroups
     variables: dict[str, tf.Variable]  # A checkpoint is restored into them, before `steps`.
-    signal = 0  # One that another process has passed on.
+    signal = 0  # The number of a signal that another process has passed on.
 
     @abc.abstractmethod
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome | None, None, None]:
-        """The caller counts each outcome in `skips`. None says that no step has come for now."""
+        """Yields each step's outcome, or None while it waits for one.
+
+        `numbers` starts at the count of finished steps. The caller counts each outcome in `skips`.
+        """
 
     def state(self) -> Mapping[str, Any]:
-        """The values of `variables` after the last step."""
+        """Returns the values of `variables` after the last step."""
         return self.variables
 
 
 class SyncLearner(Learner):
+    """Takes each step on all replicas together, on one host or on several."""
+
     def __init__(
         self,
         p: RunParams,
@@ -78,22 +93,31 @@ class SyncLearner(Learner):
     ) -> None:
         self._p, self._feed, self._lost, self._watch = p.train, feed, lost, watch
         self._gradients, strategy = Gradients(p, model, replicas), replicas.strategy
-        with strategy.scope():
-            optimizer = Optimizer(p.train, model.weights)
-        self.variables = optimizer.variables()
-        self._update = tf.function(lambda *x: strategy.run(optimizer.update, x), autograph=False)
+        self.groups = WeightGroups(p.train, model.weights)
+        values = initial_state(p.train, self.groups, model.weights)
+        state = {name: replicas.mirrored_variable(value) for name, value in values}
+        optimizer = Optimizer(p.train, self.groups, model.weights, state)
+        self.variables = optimizer.variables
+
+        @tf.function(autograph=False)
+        def update(gradient: Any, rates: tf.Tensor, step: tf.Tensor, is_early: bool) -> None:
+            on_replica = functools.partial(optimizer.update, is_early=is_early)
+            strategy.run(on_replica, (gradient, rates, step))
+
+        self._update = update
 
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome, None, None]:
         self._gradients.dry_run(self._feed.costliest_batch())
         with contextlib.closing(self._feed.steps(numbers, self._lost)) as steps:
             for number in range(numbers.start + 1, numbers.stop + 1):
                 with self._watch.step(number, steps) as step:
-                    metrics, is_finite = self._learn(step, number, skips)
+                    metrics, is_finite = self._take_step(step, number, skips)
                 yield Outcome(metrics, is_finite, step.audio_seconds, step.epochs, self._watch.last)
 
-    def _learn(self, step: Step, number: int, skips: Skips) -> tuple[dict[str, Metric], bool]:
+    def _take_step(self, step: Step, number: int, skips: Skips) -> tuple[dict[str, Metric], bool]:
         values, metrics, is_finite = self._gradients.compute(step, number, skips.loss_scale)
         if values is not None:
-            schedule = (*rates(self._p, number), number - skips.total)
-            self._update(values, *(tf.constant(each, tf.float32) for each in schedule))
+            rates = tf.constant(list(self.groups.rates(number).values()), tf.float32)
+            updates = tf.constant(number - skips.total, tf.float32)
+            self._update(values, rates, updates, _freezing.is_early(self._p, number))
         return metrics, is_finite

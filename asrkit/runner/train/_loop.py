@@ -6,34 +6,31 @@ import json
 import logging
 from collections.abc import Callable
 
-import numpy as np
-import tensorflow as tf
-
 from asrkit._base import file_io
 from asrkit._base.errors import Interrupted, RunError
 from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir, Scores, read_values
 from asrkit._store.model import Means
+from asrkit.core._optimization_contract import is_finite
 from asrkit.core._recipe import RunParams
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.monitor._summaries import Progress
 from asrkit.runner.score import _controller
 from asrkit.runner.train._learner import Learner, Outcome, Skips
-from asrkit.runner.train._optimizer import learning_rate
 from asrkit.runner.train._signals import StopSignals
 
 _log = logging.getLogger(__name__)
 
-_SKIPS_IN_LOG = 10
-_DIVERGED = "Try a lower train.learning_rate or more train.warmup_steps"
+_MAX_SKIP_WARNINGS = 10
 
 
 class Trainer:
-    """It runs on every host of a synchronous cluster, but only the first one writes."""
+    """The loop around a learner. Every host of a synchronous cluster runs it; the first writes."""
 
     def __init__(
         self, p: RunParams, logdir: Logdir, step: int, learner: Learner, replicas: Replicas
     ) -> None:
+        """Restores the checkpoint of `step`, unless that is 0."""
         self._p, self._logdir, self._learner, self._replicas = p, logdir, learner, replicas
         self._leads, self._signals = replicas.host == 0, StopSignals()
         self._step = self._saved_step = step
@@ -46,16 +43,18 @@ class Trainer:
             self._skips = Skips(**json.loads(saved.get("skips", "{}")))
 
     def run(self, after_checkpoint: Callable[[], None]) -> None:
+        """Trains to the last step or an early stop. A signal raises Interrupted, once saved."""
         p = self._p.train
         with self._signals.installed():
             if self._step:  # The last process may have died before it got this far.
-                self._tidy_up(after_checkpoint)
-            if self._ends_here():
-                _log.info("Step %d is saved already. %s", self._step, self._how_to_go_on())
+                self._score_and_prune(after_checkpoint)
+            if self._should_stop():
+                _log.info("Step %d is saved already. %s", self._step, self._how_to_continue())
                 return
             if self._step:
                 _log.info("Resuming from step %d", self._step)
-            if p.decay == "cosine" and p.max_steps > p.cosine_steps:
+            self._learner.groups.log()
+            if p.schedule is None and p.decay == "cosine" and p.max_steps > p.cosine_steps:
                 _log.info(
                     "From step %d (train.cosine_steps), the learning rate is low", p.cosine_steps
                 )
@@ -67,7 +66,7 @@ class Trainer:
                 saved = f"The checkpoint of step {self._saved_step} is whole, and can be resumed."
                 raise RunError(f"{str(error).rstrip('.')}. {saved}") from None
         if self._step < p.max_steps:
-            _log.info("Stopped early, at step %d. %s", self._step, self._how_to_go_on())
+            _log.info("Stopped early, at step %d. %s", self._step, self._how_to_continue())
 
     def _train(self, after_checkpoint: Callable[[], None]) -> None:
         p, numbers = self._p.train, range(self._step, self._p.train.max_steps)
@@ -81,7 +80,7 @@ class Trainer:
                 if outcome:
                     self._count(outcome)
                     progress.advance(outcome.audio_seconds, outcome.timing)
-                last, signal = self._agree()
+                last, signal = self._agree_on_stopping()
                 due = self._step % p.summary_interval_steps == 0
                 if outcome and (last or due):
                     progress.summarise(self._step, self._summary(outcome))
@@ -90,15 +89,16 @@ class Trainer:
                 if last or signal or (outcome and self._step % p.save_interval_steps == 0):
                     with progress.paused():
                         self._save()
-                        self._tidy_up(after_checkpoint)
-                        if self._ends_here():
+                        self._score_and_prune(after_checkpoint)
+                        if self._should_stop():
                             return
 
     def _count(self, outcome: Outcome) -> None:
+        """Records a finished step, and ends the run after too many skipped ones in a row."""
         self._step += 1
         self._window.add(outcome.metrics)
         self._skips.count(outcome.is_finite)
-        if not outcome.is_finite and self._skips.total <= _SKIPS_IN_LOG:
+        if not outcome.is_finite and self._skips.total <= _MAX_SKIP_WARNINGS:
             _log.warning(
                 "step %d is skipped, since its loss or gradient is not finite. metrics.jsonl "
                 "counts such steps.",
@@ -107,12 +107,14 @@ class Trainer:
         if self._skips.in_a_row >= self._p.train.max_nonfinite_steps and not outcome.is_finite:
             raise RunError(
                 f"the loss or its gradient was not finite in {self._skips.in_a_row} steps in a row "
-                f"(train.max_nonfinite_steps), up to step {self._step}. {_DIVERGED}."
+                f"(train.max_nonfinite_steps), up to step {self._step}. "
+                f"{self._divergence_advice()}."
             )
 
     def _summary(self, outcome: Outcome) -> dict[str, float]:
+        """Returns the numbers for this step's line of metrics.jsonl."""
         values = self._window.values() | {
-            "learning_rate": learning_rate(self._p.train, self._step),
+            **self._learner.groups.rates(self._step),
             "epochs": outcome.epochs,
             "skipped_steps": self._skips.total,
         }
@@ -120,8 +122,8 @@ class Trainer:
             values["loss_scale"] = self._skips.loss_scale
         return values
 
-    def _agree(self) -> tuple[bool, int]:
-        """Whether the run is over, and any signal that any host has had. All get one answer."""
+    def _agree_on_stopping(self) -> tuple[bool, int]:
+        """Returns whether the run is over, and any host's signal or 0: the same on every host."""
         p = self._p.train
         stop = self._leads and self._logdir.stop_requested(p.early_stop_steps)
         signal = self._signals.received or self._learner.signal
@@ -129,44 +131,54 @@ class Trainer:
         self._signals.note(int(signal))
         return self._step >= p.max_steps or bool(stop), int(signal)
 
-    def _ends_here(self) -> bool:
-        """At a saved step. The other hosts wait here for the first."""
-        is_over, signal = self._agree()
+    def _should_stop(self) -> bool:
+        """Returns whether the run is over at this saved step, or raises Interrupted for a signal.
+
+        The other hosts wait here for the first.
+        """
+        is_over, signal = self._agree_on_stopping()
         if signal:
             raise Interrupted(signal, f"Step {self._step} is saved." if self._step else "")
         return is_over
 
-    def _how_to_go_on(self) -> str:
+    def _how_to_continue(self) -> str:
         if self._step >= self._p.train.max_steps:
             return "To train on, raise train.max_steps."
         return "Dev stopped improving. To train on, raise train.early_stop_steps."
 
+    def _divergence_advice(self) -> str:
+        if self._p.train.schedule or self._p.train.groups:
+            return "Try lower learning rates or a longer warm-up"
+        return "Try a lower train.learning_rate or more train.warmup_steps"
+
     def _save(self) -> None:
+        """Writes this step's checkpoint, unless a value in it is not finite."""
         if self._leads and self._step > self._saved_step:
             state = self._learner.state()
             for name, value in state.items():
-                if not np.isfinite(tf.convert_to_tensor(value)).all():
+                if not is_finite(value):
                     fault = f"{name} is not finite at step {self._step}, which is not saved"
-                    raise RunError(f"{fault}. {_DIVERGED}.")
+                    raise RunError(f"{fault}. {self._divergence_advice()}.")
             counts = {"metrics": self._window.sums, "skips": dataclasses.asdict(self._skips)}
             texts = {name: json.dumps(each) for name, each in counts.items()}
             self._logdir.checkpoints.save(self._step, {**state, **texts})
         self._saved_step = self._step
 
-    def _tidy_up(self, after_checkpoint: Callable[[], None]) -> None:
+    def _score_and_prune(self, after_checkpoint: Callable[[], None]) -> None:
+        """Lets this process's other jobs act, then deletes the checkpoints that no job needs."""
         if not self._leads:
             return
-        with self._signals.cutting_short():
+        with self._signals.interruptible():
             if not self._signals.received:
                 after_checkpoint()
         logdir = self._logdir
         # Claims are read before scores: a claim only moves on once its score is written.
-        named = [
+        claims = [
             Scores(folder).claim_file
             for folder in file_io.matches(logdir.path, "*")
             if folder.is_dir()
         ]
-        keep = {int(read_values(file).get("step", 0)) for file in [*named, logdir.best_file]}
+        keep = {int(read_values(file).get("step", 0)) for file in [*claims, logdir.best_file]}
         keep |= {_controller.best_step(logdir, self._p) or 0}
         keep |= set(logdir.checkpoints.steps()[-self._p.train.keep_checkpoints :])
         logdir.checkpoints.keep_only(keep)

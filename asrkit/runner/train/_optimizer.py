@@ -1,98 +1,83 @@
-"""The learning rate, AdamW or Muon, and the weight average."""
+"""Applies a gradient to the weights: their decay, their update rules and their moving average."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import tensorflow as tf
 
+from asrkit._base.user_code import user_code
 from asrkit.core import TrainParams
-from asrkit.optimizers import _muon
-from asrkit.runner.train import _freezing
+from asrkit.core._optimization_contract import checked_slots
+from asrkit.runner.train._groups import WeightGroups
 
 
-def learning_rate(p: TrainParams, step: int) -> float:
-    """For the step that makes `step` steps finished. It does not depend on `max_steps`."""
-    if step < p.warmup_steps:
-        return p.learning_rate * step / p.warmup_steps
-    if p.decay == "inverse_sqrt":
-        return p.learning_rate * math.sqrt(max(p.warmup_steps, 1) / step)
-    if p.decay == "cosine":
-        done = min((step - p.warmup_steps) / max(p.cosine_steps - p.warmup_steps, 1), 1)
-        return p.learning_rate * (0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2)
-    return p.learning_rate
-
-
-def rates(p: TrainParams, step: int) -> tuple[float, float]:
-    """The learning rate, and that of the weights which start frozen."""
-    return learning_rate(p, step), 0.0 if _freezing.is_early(p, step) else learning_rate(p, step)
+def initial_state(
+    p: TrainParams, groups: WeightGroups, weights: Mapping[str, tf.Variable]
+) -> Iterator[tuple[str, tf.Tensor]]:
+    """Yields the first value of each slot and average of these weights, by its checkpoint name."""
+    for name, weight in weights.items():
+        if treatment := groups.treatments.get(name):
+            for slot, value in checked_slots(treatment.rule, name, weight).items():
+                yield f"{slot}/{name}", value
+        if p.average_decay is not None:
+            yield f"average/{name}", tf.convert_to_tensor(weight)
 
 
 class Optimizer:
-    """It works on variables' handles, so each replica updates its own copy and nothing is sent."""
+    """Updates all of a model's weights, or a parameter server's part of them.
 
-    def __init__(self, p: TrainParams, weights: Mapping[str, tf.Variable]) -> None:
-        self._p, self._all_weights = p, weights
-        self._weights = _freezing.trained(p, weights)
-        by_muon = {name: w for name, w in self._weights.items() if _muon.takes(p, name, w)}
-        by_adam = {name: w for name, w in self._weights.items() if name not in by_muon}
-        self._first, self._second = _zeros_like(by_adam), _zeros_like(by_adam)
-        self._momentum = _zeros_like(by_muon)
-        self._average: dict[str, tf.Variable] = {}
-        if p.average_decay is not None:
-            self._average = {name: tf.Variable(each.read_value()) for name, each in weights.items()}
+    Each replica runs `update` on its own copy of the variables, so nothing is sent between them.
+    """
 
-    def variables(self) -> dict[str, tf.Variable]:
-        """All that a checkpoint must hold to continue exactly."""
-        groups = {
-            "weights": self._all_weights,
-            "adam_first": self._first,
-            "adam_second": self._second,
-            "muon": self._momentum,
-            "average": self._average,
-        }
-        return {f"{group}/{name}": v for group, each in groups.items() for name, v in each.items()}
+    def __init__(
+        self,
+        p: TrainParams,
+        groups: WeightGroups,
+        weights: Mapping[str, tf.Variable],
+        state: Mapping[str, tf.Variable],
+    ) -> None:
+        """`state` has a variable for each value that `initial_state` gives for `weights`."""
+        self._p, self._treatments, self._weights = p, groups.treatments, weights
+        self._trained = {name: w for name, w in weights.items() if name in self._treatments}
+        self._slots: dict[str, dict[str, tf.Variable]] = {name: {} for name in self._trained}
+        self._averages: dict[str, tf.Variable] = {}
+        for key, variable in state.items():
+            slot, _, name = key.partition("/")
+            if slot == "average":
+                self._averages[name] = variable
+            else:
+                self._slots[name][slot] = variable
+        # All that a checkpoint must hold to resume exactly.
+        self.variables = {**{f"weights/{name}": w for name, w in weights.items()}, **state}
 
     def update(
-        self, gradient: tf.Tensor, usual_rate: tf.Tensor, late_rate: tf.Tensor, updates: tf.Tensor
+        self, gradient: tf.Tensor, rates: tf.Tensor, step: tf.Tensor, is_early: bool = False
     ) -> None:
-        """`gradient` is one vector for all trained weights. `updates` includes this one."""
-        p = self._p
-        beta1, beta2 = p.adam_betas
-        powers = {"beta1_power": beta1**updates, "beta2_power": beta2**updates}
-        usual, late = ((rate, -rate * p.weight_decay) for rate in (usual_rate, late_rate))
-        parts = tf.split(gradient, [each.shape.num_elements() for each in self._weights.values()])
-        for (name, variable), part in zip(self._weights.items(), parts, strict=True):
-            part = tf.reshape(part, variable.shape)
-            rate, decay = late if _freezing.starts_frozen(p, name) else usual
-            if p.weight_decay and variable.shape.rank > 1:
-                _add(variable, decay * variable)
-            if name in self._momentum:
-                momentum = _muon.MOMENTUM * self._momentum[name] + part
-                tf.raw_ops.AssignVariableOp(resource=self._momentum[name].handle, value=momentum)
-                _add(variable, -rate * _muon.direction(part + _muon.MOMENTUM * momentum))
+        """Applies one update, which is the run's `step`-th.
+
+        `gradient` is one vector for all trained weights, and `rates` has each group's learning
+        rate. With `is_early`, the weights that start frozen are left alone, and so are their slots.
+        """
+        group_rates, step = tf.unstack(rates), tf.identity(step)  # Now on this replica's device.
+        decays: dict[int, tf.Tensor] = {}
+        parts = tf.split(gradient, [each.shape.num_elements() for each in self._trained.values()])
+        for (name, weight), part in zip(self._trained.items(), parts, strict=True):
+            group, rule, weight_decay, starts_frozen = self._treatments[name]
+            if is_early and starts_frozen:
                 continue
-            tf.raw_ops.ResourceApplyAdam(
-                var=variable.handle,
-                m=self._first[name].handle,
-                v=self._second[name].handle,
-                lr=rate,
-                beta1=beta1,
-                beta2=beta2,
-                epsilon=p.adam_epsilon,
-                grad=part,
-                use_locking=True,  # Asynchronous workers update at the same time.
-                **powers,
-            )
-        if p.average_decay is not None:
+            rate, slots = group_rates[group], dict(self._slots[name])
+            if weight_decay:
+                if group not in decays:
+                    decays[group] = -rate * weight_decay
+                _add(weight, decays[group] * weight)
+            with user_code(f"tracing the update of {name}"):
+                rule.update(weight, tf.reshape(part, weight.shape), slots, rate, step)
+        if self._p.average_decay is not None:
             # Early on the average is short, so that it forgets the random start.
-            share = tf.maximum(1 - p.average_decay, 10 / (updates + 9))
-            for name, average in self._average.items():
-                _add(average, share * (self._all_weights[name] - average))
+            share = tf.maximum(1 - self._p.average_decay, 10 / (step + 9))
+            for name, average in self._averages.items():
+                _add(average, share * (self._weights[name] - average))
 
 
 def _add(variable: tf.Variable, change: tf.Tensor) -> None:
+    """Adds to a variable in place, with less work in tracing than `assign_add`."""
     tf.raw_ops.AssignAddVariableOp(resource=variable.handle, value=change)
-
-
-def _zeros_like(weights: Mapping[str, tf.Variable]) -> dict[str, tf.Variable]:
-    return {name: tf.Variable(tf.zeros(each.shape)) for name, each in weights.items()}
