@@ -1,1 +1,1 @@
-"""Imports checkpoints from Hugging Face, with a folder for each family of models."""
+"""Imports checkpoints from Hugging Face, with a file or folder for each family of models."""

@@ -14,18 +14,20 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
 
 Tensors = Callable[[str], NDArray[np.float32]]
-"""Reads one by its name, or raises KeyError."""
+"""Reads a checkpoint's tensor by its name, as float32, or raises KeyError."""
 
 
 class HubFiles:
+    """Reads a model's files from `folder`, or if that is None, from the hub or its cache."""
+
     def __init__(self, name: str, folder: AnyPath | None) -> None:
         if not isinstance(folder, Path | None):
             raise UserError(f"{name}: a Hugging Face folder must be local. Copy it here.")
         self.name, self._folder = name, folder
 
     def json(self, name: str) -> dict[str, Any]:
-        """Empty if there is no such file."""
-        if (path := self._path(name)) is None:
+        """Returns the object in a JSON file, or an empty one if there is no such file."""
+        if (path := self.path(name)) is None:
             return {}
         try:
             if isinstance(content := json.loads(path.read_bytes()), dict):
@@ -36,6 +38,7 @@ class HubFiles:
 
     @contextlib.contextmanager
     def tensors(self) -> Iterator[Tensors]:
+        """Opens the safetensors files, and yields a function that reads one tensor at a time."""
         with contextlib.ExitStack() as stack:
             files: dict[str, Any] = {}
             for path in self._weight_files():
@@ -47,7 +50,7 @@ class HubFiles:
             yield lambda name: files[name].get_tensor(name).astype(np.float32, copy=False)
 
     def _weight_files(self) -> Iterator[Path]:
-        if whole := self._path("model.safetensors"):
+        if whole := self.path("model.safetensors"):
             yield whole
             return
         if not (shards := self.json("model.safetensors.index.json").get("weight_map")):
@@ -56,11 +59,12 @@ class HubFiles:
                 "which can run code: save the model again with transformers' save_pretrained."
             )
         for name in sorted({Path(str(each)).name for each in shards.values()}):
-            if not (shard := self._path(name)):
+            if not (shard := self.path(name)):
                 raise UserError(f"{self.name} has no {name}, which its index lists")
             yield shard
 
-    def _path(self, name: str) -> Path | None:
+    def path(self, name: str) -> Path | None:
+        """Returns a file's local path, downloading it if need be, or None if there is none."""
         if self._folder:
             return self._folder / name if (self._folder / name).is_file() else None
         import huggingface_hub as hub  # Late, because most runs have no use for it.

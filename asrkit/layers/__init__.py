@@ -13,7 +13,8 @@ from asrkit.layers._e_branchformer import EBranchformer
 from asrkit.layers._lstm import BiLstm, lstm_step
 from asrkit.layers._streaming import Chunks, attention_span, prepend_past
 from asrkit.layers._subsampling import Subsampling
-from asrkit.layers._wav2vec2 import Wav2Vec2, Wav2Vec2Layout
+from asrkit.layers._wav2vec2 import Wav2Vec2
+from asrkit.layers._wav2vec2_layout import Wav2Vec2Layout
 from asrkit.ops._plain_layers import AttentionSpan
 
 __all__ = [

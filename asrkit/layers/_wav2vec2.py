@@ -1,56 +1,36 @@
 """The wav2vec 2.0 encoder (Baevski et al. 2020), from samples to frames."""
 
 import functools
-from typing import Any, Literal
+from typing import Any
 
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit.core import Layer, MemoryEstimator, Padded, Seed, fold, weight
+from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StagedLayer, fold, weight
 from asrkit.core._padded import checked, within_bounds
-from asrkit.hyperparams import Configurable, Define
+from asrkit.hyperparams import Define
 from asrkit.layers._basic import LayerNorm, Linear, dropout
 from asrkit.layers._wav2vec2_blocks import ConformerBlock, Positions, TransformerBlock
 from asrkit.layers._wav2vec2_features import FeatureEncoder
+from asrkit.layers._wav2vec2_layout import Wav2Vec2Layout
 
 
-class Wav2Vec2Layout(Configurable):
-    """What pretrained weights depend on. The defaults are the base model's."""
-
-    class Params(Configurable.Params):
-        normalize_audio: bool = Define(True, "Bring each utterance to mean 0 and deviation 1.")
-        channels: tuple[int, ...] = Define((512,) * 7, "Of each convolution.", at_least=1)
-        widths: tuple[int, ...] = Define((10, 3, 3, 3, 3, 2, 2), "Of their kernels.", at_least=1)
-        strides: tuple[int, ...] = Define((5, 2, 2, 2, 2, 2, 2), "Their strides.", at_least=1)
-        convolution_norm: Literal["group", "layer"] = Define(
-            "group", "The first one's channels over time, or every frame of each."
-        )
-        blocks: Literal["norm_after", "norm_before", "conformer"] = Define(
-            "norm_after", "Transformer blocks of either kind, or rotary Conformer blocks."
-        )
-        dim: int = Define(768, "The width of the blocks.", at_least=2)
-        num_blocks: int = Define(12, "The depth. With fewer, the first ones load.", at_least=0)
-        num_heads: int = Define(12, "Attention heads. Each gets an even share of dim.", at_least=1)
-        feed_forward_dim: int = Define(3072, "The feed-forward width.", at_least=1)
-        activation: Literal["gelu", "swish"] = Define("gelu", "In the blocks.")
-        kernel_size: int = Define(
-            128, "Of the convolution that gives positions, or of a Conformer block's.", at_least=1
-        )
-        position_groups: int = Define(16, "Of the convolution that gives positions.", at_least=1)
-
-
-class Wav2Vec2(Layer, MemoryEstimator):
-    """Convolutions over the samples, then Transformer or Conformer blocks."""
+class Wav2Vec2(StagedLayer, MemoryEstimator):
+    """wav2vec 2.0: convolutions over the samples, then Transformer or Conformer blocks."""
 
     class Params(Layer.Params):
         layout: Wav2Vec2Layout.Params | None = Define(
-            None, "None is that of train.init_from, or else the base model's.", role="inherited"
+            None,
+            "The sizes and structure. None takes those of train.init_from, or else the base model's.",
+            role="inherited",
         )
-        dropout: float = Define(0.1, "On each module's output.", at_least=0, at_most=0.99)
+        dropout: float = Define(
+            0.1, "The dropout rate on each module's output.", at_least=0, at_most=0.99
+        )
         time_mask_share: float = Define(
             0.05, "About this share of the frames is masked in training.", at_least=0, at_most=1
         )
-        time_mask_frames: int = Define(10, "The length of a mask.", at_least=1, at_most=10**6)
+        time_mask_frames: int = Define(10, "Encoded frames in one mask.", at_least=1, at_most=10**6)
         recompute: bool = Define(
             False,
             "Save memory: run each block again for its gradient, and keep only its input.",
@@ -73,13 +53,17 @@ class Wav2Vec2(Layer, MemoryEstimator):
         block = ConformerBlock if is_conformer else TransformerBlock
         self.blocks = [block(layout, p.dropout) for _ in range(layout.num_blocks)]
 
+    @property
+    def stage_count(self) -> int:
+        return len(self.blocks)
+
     def output_lengths(self, lengths: Any) -> Any:
         return self.features.output_lengths(lengths)
 
     def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
         frames, lengths = self.features(within_bounds(checked(x, "features", 1)))
         y = dropout(self.projection(self.feature_norm(frames)), self.p.dropout, fold(seed, "input"))
-        if seed and self.p.time_mask_share:
+        if seed:
             y = self._masked(y, seed.fold("mask"))
         if self.positions:
             y += self.positions(Padded(y, lengths))
@@ -88,10 +72,11 @@ class Wav2Vec2(Layer, MemoryEstimator):
         for number, block in enumerate(self.blocks):
             apply = functools.partial(block, lengths=lengths, seed=fold(seed, number))
             y = tf.recompute_grad(apply)(y) if self.p.recompute and seed else apply(y)
+            self.report_stage(Padded(y if norm_is_first else self.norm(y), lengths))
         return Padded(y if norm_is_first else self.norm(y), lengths)
 
     def _masked(self, frames: tf.Tensor, seed: Seed) -> tf.Tensor:
-        """Any frame may start a mask, so masks can overlap."""
+        """Puts the learned `mask` in place of random spans. Any frame may start one."""
         span, shape = self.p.time_mask_frames, tf.shape(frames)[:2]
         starts = tf.random.stateless_uniform(shape, seed.tensor) < self.p.time_mask_share / span
         begun = tf.cumsum(tf.cast(starts, tf.int32), 1)
@@ -105,6 +90,7 @@ class Wav2Vec2(Layer, MemoryEstimator):
 
 
 def _checked(p: Wav2Vec2Layout.Params, input_dim: int) -> Wav2Vec2Layout.Params:
+    """Returns the layout, or raises a UserError if no encoder can be built from it."""
     if input_dim != 1:
         raise UserError("a Wav2Vec2 encoder reads samples: set input.frontend:Waveform")
     if not 0 < len(p.channels) == len(p.widths) == len(p.strides):

@@ -1,25 +1,21 @@
 """The blocks of wav2vec 2.0, and of its Conformer (Wang et al. 2020), as their weights expect."""
 
-from typing import TYPE_CHECKING
-
 import tensorflow as tf
 
 from asrkit.core import Padded, Seed, fold, weight
-from asrkit.layers._basic import Activation, FeedForward, LayerNorm, Linear, residual
+from asrkit.layers._basic import Activation, FeedForward, LayerNorm, Linear, gelu, residual, swish
 from asrkit.layers._convolution import ConvolutionModule
+from asrkit.layers._wav2vec2_layout import Wav2Vec2Layout
 from asrkit.ops import _fused
 from asrkit.ops._plain_layers import AttentionSpan, rotary_speeds, rotate, split_heads
 
-if TYPE_CHECKING:
-    from asrkit.layers._wav2vec2 import Wav2Vec2Layout
-
-_ACTIVATIONS = {"gelu": _fused.gelu, "swish": _fused.swish}
+_ACTIVATIONS = {"gelu": gelu, "swish": swish}
 
 
 class Positions(tf.Module):
     """A wide convolution in groups of channels, which takes the place of position embeddings."""
 
-    def __init__(self, p: "Wav2Vec2Layout.Params") -> None:
+    def __init__(self, p: Wav2Vec2Layout.Params) -> None:
         super().__init__()
         self._groups, size = p.position_groups, p.dim // p.position_groups
         self.kernel = weight([p.kernel_size, size, p.dim], fan_in=p.kernel_size * size)
@@ -28,14 +24,16 @@ class Positions(tf.Module):
     def __call__(self, x: Padded) -> tf.Tensor:
         width = self.kernel.shape[0]
         frames = tf.pad(x.zeroed(), [[0, 0], [width // 2, (width - 1) // 2], [0, 0]])
-        # Apart, because TensorFlow's grouped convolution has no gradient on a CPU.
+        # One group at a time, because TensorFlow's grouped convolution has no gradient on a CPU.
         parts = (tf.split(each, self._groups, -1) for each in (frames, self.kernel, self.bias))
         groups = [_fused.strided_convolution(x, k, b, 1) for x, k, b in zip(*parts, strict=True)]
-        return _fused.gelu(tf.concat(groups, -1))
+        return gelu(tf.concat(groups, -1))
 
 
 class _Attention(tf.Module):
-    def __init__(self, p: "Wav2Vec2Layout.Params") -> None:
+    """Self-attention as wav2vec2's weights expect it. Its block decides where `norm` goes."""
+
+    def __init__(self, p: Wav2Vec2Layout.Params) -> None:
         super().__init__()
         self._num_heads, self.speeds = p.num_heads, None
         if p.blocks == "conformer":  # A weight, since a checkpoint may have rounded them.
@@ -46,19 +44,21 @@ class _Attention(tf.Module):
         self.output = Linear(p.dim, p.dim)
 
     def __call__(self, x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-        """Without the norm. The Conformer turns the frames before it projects them."""
-        turned = x
+        """Attends over [batch, time, dim]. The Conformer rotates frames before projecting them."""
+        rotated = x
         if self.speeds is not None:
             heads = rotate(split_heads(x, 1, self._num_heads)[0], self.speeds)
-            turned = tf.reshape(tf.transpose(heads, [0, 2, 1, 3]), tf.shape(x))
-        frames = Padded(tf.concat([self.query_key(turned), self.value(x)], -1), lengths)
+            rotated = tf.reshape(tf.transpose(heads, [0, 2, 1, 3]), tf.shape(x))
+        frames = Padded(tf.concat([self.query_key(rotated), self.value(x)], -1), lengths)
         return self.output(
             _fused.self_attention(frames, self._num_heads, 0, AttentionSpan(), rotary=False)
         )
 
 
 class TransformerBlock(tf.Module):
-    def __init__(self, p: "Wav2Vec2Layout.Params", rate: float) -> None:
+    """Self-attention and a feed-forward module, with a norm before or after each."""
+
+    def __init__(self, p: Wav2Vec2Layout.Params, rate: float) -> None:
         super().__init__()
         self._rate, self._norm_is_after = rate, p.blocks == "norm_after"
         self.attention = _Attention(p)
@@ -77,7 +77,7 @@ class TransformerBlock(tf.Module):
 
 
 class _FixedBatchNorm(tf.Module):
-    """With its running statistics folded in, so that no row depends on another."""
+    """A batch norm with its running statistics folded in, so that no row depends on another."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()
@@ -89,7 +89,9 @@ class _FixedBatchNorm(tf.Module):
 
 
 class ConformerBlock(tf.Module):
-    def __init__(self, p: "Wav2Vec2Layout.Params", rate: float) -> None:
+    """A Conformer block with wav2vec2's attention and a fixed batch norm."""
+
+    def __init__(self, p: Wav2Vec2Layout.Params, rate: float) -> None:
         super().__init__()
         self._rate, activation = rate, _ACTIVATIONS[p.activation]
         self.feed_forward_in = FeedForward(p.dim, p.feed_forward_dim, activation)

@@ -18,6 +18,7 @@ LARGE = "facebook/wav2vec2-conformer-rope-large-960h-ft"
 
 
 def by_transformers(model, clips, folder):
+    """Returns transformers' logits for each clip, from the environment that has PyTorch."""
     np.savez(folder / "clips.npz", *clips)
     script, out = ROOT / "tests/support/transformers_runner.py", folder / "logits.npz"
     subprocess.run(
@@ -34,7 +35,7 @@ MEASURE = (
 
 
 def transcribed(model, *arguments):
-    """The lines, and the process's peak memory in bytes."""
+    """Runs `asrkit transcribe`, and returns its lines and its peak memory in bytes."""
     command = [BIN / "asrkit", "transcribe", f"--model={model}", *arguments]
     *lines, peak = finish(start("python", "-c", MEASURE, *command), timeout=3600)[0].splitlines()
     return lines, int(peak)
@@ -64,21 +65,22 @@ def test_the_base_model_gives_the_reference_transcripts(real_data, batch_seconds
     expected = dict(line.partition(" ")[::2] for line in lines)
     audio = [*real_data("an4").rglob("*.wav"), *real_data("LibriSpeech").rglob("*.flac")]
     files = [file for file in audio if file.stem in expected]
-    heard, peak = transcribed(BASE, f"--batch_seconds={batch_seconds}", *files)
-    differ = jiwer.wer([expected[file.stem] for file in files], heard)
+    hypotheses, peak = transcribed(BASE, f"--batch_seconds={batch_seconds}", *files)
+    differ = jiwer.wer([expected[file.stem] for file in files], hypotheses)
     print(f"{len(files)} files, {differ:.3%} of the words differ, {peak / 1e9:.1f} GB")
     assert len(files) == 168
     assert differ <= 0.001
 
 
 def joined(corpus, path, times=1):
+    """Writes a corpus's clips end to end as one file, this many times over."""
     with soundfile.SoundFile(path, "w", 16000, 1, "PCM_16") as file:
         for each in list(corpus.paths) * times:
             file.write(soundfile.read(each, dtype="int16")[0])
     return path
 
 
-def test_36_minutes_in_one_file_are_heard_as_well_as_their_clips(real_data, tmp_path):
+def test_36_minutes_in_one_file_are_transcribed_as_well_as_their_clips(real_data, tmp_path):
     corpus = open_corpus(real_data("LibriSpeech"))
     (whole,), peak = transcribed(BASE, joined(corpus, tmp_path / "long.flac"))
     clips, _ = transcribed(BASE, real_data("LibriSpeech"))

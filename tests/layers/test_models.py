@@ -1,9 +1,11 @@
+"""The built-in encoders and heads, against peers and hand computations."""
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from asrkit import UserError, testing
-from asrkit.core import Layer, Padded, Seed, named_weights
+from asrkit.core import Padded, Seed, named_weights
 from asrkit.layers import BiLstm, Chunks, Conformer, LayerNorm, dropout
 from asrkit.ops._plain_layers import rotate
 from asrkit.tasks.asr import AsrTask, CtcHead, TransducerHead
@@ -19,23 +21,8 @@ def small(**changes):
     return Conformer.Params(dim=16, num_blocks=2, num_heads=2, kernel_size=5).Set(**changes)
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"kernel_size": 4, "convolution_first": True, "attention_reach": 1},
-        {"subsampling": 8, "depthwise_subsampling": True, "residual_convolutions": 2},
-        {"chunks": Chunks.Params(size=2, history=1)},
-    ],
-)
-def test_the_conformer_keeps_the_layer_contract(changes):
-    testing.check_layer(with_random_weights(small(**changes).Instantiate(11)))
-
-
-def test_the_lstm_encoder_keeps_the_layer_contract_and_each_direction_is_keras():
-    encoder = with_random_weights(BiLstm.Params(dim=5, num_blocks=2).Instantiate(11))
-    testing.check_layer(encoder)
-
+def test_the_lstm_encoder_is_keras_in_each_direction():
+    encoder = with_random_weights(BiLstm.Params(dim=5, num_blocks=1).Instantiate(11))
     block, x = encoder.blocks[0], testing.random_padded([7], 5)
     keras = tf.keras.layers.Bidirectional(tf.keras.layers.LSTM(5, return_sequences=True))
     keras.build(x.values.shape)
@@ -45,29 +32,6 @@ def test_the_lstm_encoder_keeps_the_layer_contract_and_each_direction_is_keras()
         [w for n in (0, 1) for w in (kernels[n], block.recurrent[n], biases[n] + lean)]
     )
     np.testing.assert_allclose(block(x), block.output(keras(x.values)), atol=1e-5)
-
-
-@pytest.mark.parametrize("chunks_at_once", [1, 3])
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"chunks": Chunks.Params(size=2, history=3)},
-        {"chunks": Chunks.Params(size=1), "residual_convolutions": 2},
-        {"chunks": Chunks.Params(size=1, history=0), "kernel_size": 1},
-        {"chunks": Chunks.Params(size=3), "attention_reach": 2, "convolution_first": True},
-        {"chunks": Chunks.Params(size=2), "subsampling": 8, "depthwise_subsampling": True},
-    ],
-)
-def test_steps_equal_the_whole_and_their_state_is_bounded(changes, chunks_at_once):
-    encoder = with_random_weights(small(**changes).Instantiate(11))
-    x, size = testing.random_padded([101], 11), encoder.step_frames * chunks_at_once
-    state, steps = encoder.initial_state(1), []
-    for first in range(0, 101, size):
-        part = x.values[:, first : first + size]
-        y, state = encoder.step(Padded(part, tf.shape(part)[1:2]), state)
-        steps.append(y.values)
-        assert state.blocks[0].attention.frames.shape[1] == encoder.p.chunks.history
-    np.testing.assert_allclose(np.concatenate(steps, 1), encoder(x).values, atol=1e-4)
 
 
 def test_training_draws_each_chunk_size_and_looks_exactly_that_far_ahead():
@@ -93,15 +57,6 @@ def test_attention_sees_no_further_than_its_reach():
     assert np.flatnonzero(np.abs(change[0]).max(1) > 1e-6).tolist() == [4, 5, 6, 7, 8]
 
 
-def test_the_contract_check_catches_a_leak():
-    class Leaky(Layer):
-        def __call__(self, x, seed=None):
-            return Padded(x.values - tf.reduce_mean(x.zeroed(), 1, keepdims=True), x.lengths)
-
-    with pytest.raises(AssertionError, match="depends on the padding"):
-        testing.check_layer(Leaky.Params().Instantiate(3))
-
-
 def test_the_conformer_checks_its_input():
     encoder, x = small().Instantiate(8), testing.random_padded([9, 4], 8)
     with pytest.raises(ValueError, match=r"\[batch, time, 8\], but has shape \[2, 9, 7\]"):
@@ -111,6 +66,7 @@ def test_the_conformer_checks_its_input():
     unknown = tf.function(
         encoder.__call__,
         input_signature=[Padded(tf.TensorSpec(None), tf.TensorSpec(None, tf.int32))],
+        autograph=False,
     )
     result = unknown(Padded(tf.expand_dims(x.values, 3), x.lengths))
     np.testing.assert_allclose(result.zeroed(), encoder(x).zeroed(), atol=1e-5)

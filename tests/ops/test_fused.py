@@ -21,7 +21,7 @@ def randoms(*shapes):
 
 
 def padded(values, lengths):
-    """With NaN in the padding, which must reach neither the result nor a gradient."""
+    """Returns a Padded with NaN in the padding, which must reach no result or gradient."""
     valid = np.arange(values.shape[1]) < np.array(lengths)[:, np.newaxis]
     nans = np.where(valid, 0, np.nan).reshape(valid.shape + (1,) * (values.shape.rank - 2))
     return Padded(values + nans.astype(np.float32), tf.constant(lengths))
@@ -101,6 +101,15 @@ def test_gated_convolution(lengths, dim, taps, before):
     )
 
 
+@pytest.mark.parametrize(("taps", "before"), [(1, 0), (4, 1), (5, 4)])
+def test_depthwise_convolution(taps, before):
+    assert_equal_forms(
+        lambda ops, x, kernel: ops.depthwise_convolution(padded(x, [20, 3, 0]), kernel, before),
+        [3, 20, 7],
+        [1, taps, 7, 1],
+    )
+
+
 windows = st.builds(Window, st.integers(1, 2), st.integers(0, 1), st.integers(0, 1))
 
 
@@ -129,19 +138,28 @@ def test_strided_convolution(batch, more, width, stride, inputs, outputs):
 
 
 bound = st.none() | st.integers(0, 20)
-sights = st.builds(AttentionSpan, bound, st.none(), st.none()) | st.builds(
+spans = st.builds(AttentionSpan, bound, st.none(), st.none()) | st.builds(
     AttentionSpan, bound, st.integers(1, 20), bound
 )
 
 
 @quick
-@given(all_lengths, st.integers(1, 3), st.integers(1, 10), st.integers(0, 9), sights, st.booleans())
+@given(all_lengths, st.integers(1, 3), st.integers(1, 10), st.integers(0, 9), spans, st.booleans())
 @example([300, 129], 4, 18, 0, AttentionSpan(), True)
-def test_self_attention(lengths, heads, half, past, sight, rotary):
+def test_self_attention(lengths, heads, half, past, span, rotary):
     lengths = [past + each for each in lengths]
     assert_equal_forms(
-        lambda ops, x: ops.self_attention(padded(x, lengths), heads, past, sight, rotary),
+        lambda ops, x: ops.self_attention(padded(x, lengths), heads, past, span, rotary),
         [len(lengths), max(lengths), 6 * heads * half],
+    )
+
+
+@pytest.mark.parametrize("kept", [0, 2, 5])
+def test_self_attention_with_a_past_that_is_not_full(kept):
+    span, past_lengths = AttentionSpan(None, 2, 5), tf.constant([kept])
+    assert_equal_forms(
+        lambda ops, x: ops.self_attention(padded(x, [9]), 2, 5, span, True, past_lengths),
+        [1, 11, 24],
     )
 
 

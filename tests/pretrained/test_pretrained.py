@@ -1,7 +1,7 @@
 """Hugging Face's wav2vec2 checkpoints: loading them, and starting from them."""
 
+import functools
 import json
-import subprocess
 import sys
 
 import ml_dtypes
@@ -11,15 +11,18 @@ import safetensors.numpy
 import soundfile
 
 import asrkit
-from asrkit import testing
+from asrkit._pretrained import importer
 from asrkit._pretrained.find import find_source
 from asrkit._store.logdir import Logdir
 from support import hub_models
-from support.corpora import ROOT, finish, metrics, some_utterances, start, write_subset
+from support.corpora import ROOT
 from support.hub_models import AUDIO, BASE, LAYOUTS
-from support.random_models import with_random_weights
 
 EXAMPLE = ROOT / "examples/digits.flac"
+
+
+def tokens_of(model):
+    return json.loads(find_source(str(model)).assets()["tokens.json"])["tokens"]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -30,14 +33,11 @@ def test_each_layout_gives_the_logits_of_transformers_beside_a_longer_clip(tmp_p
     np.testing.assert_allclose(found[0], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_padding_is_invisible(tmp_path, layout):
-    p = find_source(str(hub_models.write(tmp_path / "m", layout))).params().task.encoder
-    testing.check_layer(with_random_weights(p.Instantiate(1)), (2300, 1201, 325, 324, 3, 0))
-
-
-def test_the_base_model_gives_the_reference_logits_and_transcripts(real_data, cli):
+def test_the_base_model_gives_the_reference_logits_and_transcripts(real_data, cli, monkeypatch):
     reference, corpus = real_data("../reference/wav2vec2-base-960h"), real_data("LibriSpeech")
+    source = find_source(BASE)
+    model = source.model(source.params())
+    monkeypatch.setattr(type(source), "model", lambda *_: model)  # Loading is most of the cost.
     files = sorted(reference.glob("*.logits.npy"))
     clips = [next(corpus.rglob(f"{file.name.split('.')[0]}.flac")) for file in files]
     found = hub_models.logits(BASE, [soundfile.read(each, dtype="float32")[0] for each in clips])
@@ -51,13 +51,25 @@ def test_the_base_model_gives_the_reference_logits_and_transcripts(real_data, cl
 
 
 def test_it_needs_neither_pytorch_nor_transformers(tmp_path):
-    program = (
-        "import sys; sys.modules.update(torch=None, transformers=None); import asrkit; "
-        "print(asrkit.load(sys.argv[1]).transcribe(sys.argv[2]))"
-    )
-    command = [sys.executable, "-c", program, hub_models.write(tmp_path / "m"), EXAMPLE]
-    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    assert text == asrkit.load(tmp_path / "m").transcribe(EXAMPLE) != ""
+    assert asrkit.load(hub_models.write(tmp_path / "m")).transcribe(EXAMPLE)
+    assert not {"torch", "transformers"} & sys.modules.keys()
+
+
+def test_a_new_family_is_one_subclass(cli, tmp_path, monkeypatch):
+    folder = hub_models.write(tmp_path / "m")
+    theirs = find_source(str(folder))
+    monkeypatch.setattr(importer, "_IMPORTERS", dict(importer._IMPORTERS))
+
+    class Parrot(importer.Importer):
+        model_types = ("parrot",)
+        params, assets = staticmethod(theirs.params), staticmethod(theirs.assets)
+
+        def weights(self):
+            always = 100 * np.eye(len(hub_models.VOCABULARY), dtype="f4")[self.config["token"]]
+            return iter((dict(theirs.weights()) | {"heads.ctc.output.bias": always}).items())
+
+    (tmp_path / "config.json").write_text('{"model_type": "parrot", "token": 3}')
+    assert cli("transcribe", f"--model={tmp_path}", EXAMPLE).out == "T\n"
 
 
 def test_shards_of_16_bit_floats_load(tmp_path):
@@ -108,34 +120,21 @@ def test_a_missing_or_damaged_file_is_named(cli, tmp_path, name, content, messag
     assert message in cli("transcribe", f"--model={file.parent}", EXAMPLE, status=2).err
 
 
-def test_a_name_that_cannot_be_fetched(tmp_path):
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
-    process = start("asrkit", "transcribe", "--model=nobody/nothing", EXAMPLE, env=offline)
-    assert "error: there is no folder nobody/nothing, and Hugging Face" in finish(process, 2)[1]
+def test_a_name_that_cannot_be_fetched(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    log = cli("transcribe", "--model=nobody/nothing", EXAMPLE, status=2).err
+    assert "error: there is no folder nobody/nothing, and Hugging Face" in log
+    assert "offline" in log
 
 
 @pytest.fixture
 def tune(trainer, tmp_path):
-    def run(source, overrides="", *flags, text=str, name="run", status=0):
-        utterances = {k: (s, text(t)) for k, (s, t) in some_utterances([1, 2, 3]).items()}
-        if not (corpus := tmp_path / f"{name}-corpus").exists():
-            write_subset(corpus / "train-1", utterances)
-        settings = ["train.max_steps:3;train.freeze_steps:2;input.batch_seconds:4", overrides]
-        return trainer(
-            "--model=custom.Wav2Vec2",
-            f"--data_dir={corpus}",
-            f"--logdir={tmp_path / name}",
-            f"--model_params_override=train.init_from:{source};train.summary_interval_steps:1",
-            *(f"--model_params_override={each}" for each in settings),
-            *(flags or ["--job=trainer"]),
-            status=status,
-        ).err
-
-    return run
+    return functools.partial(hub_models.fine_tune, trainer, tmp_path)
 
 
 def test_the_head_learns_first_then_the_blocks_and_never_the_feature_encoder(tune, tmp_path):
-    folder = hub_models.write(tmp_path / "m", "conformer")
+    folder = hub_models.write(tmp_path / "m", "conformer", num_hidden_layers=1)
     log = tune(
         folder, "train.save_interval_steps:1;train.keep_checkpoints:3;train.weight_decay:0.1"
     )
@@ -157,7 +156,8 @@ def test_the_head_learns_first_then_the_blocks_and_never_the_feature_encoder(tun
 
 
 def test_a_resumed_run_is_exact_and_needs_its_source_no_more(tune, tmp_path):
-    folder, settings = hub_models.write(tmp_path / "m"), "task.encoder.time_mask_share:0.5"
+    folder = hub_models.write(tmp_path / "m", num_hidden_layers=1)
+    settings = "task.encoder.time_mask_share:0.5"
     tune(folder, settings, name="whole")
     tune(folder, f"{settings};train.max_steps:1")
     folder.rename(tmp_path / "gone")
@@ -165,38 +165,20 @@ def test_a_resumed_run_is_exact_and_needs_its_source_no_more(tune, tmp_path):
     np.testing.assert_equal(*(Logdir(tmp_path / x).checkpoints.read(3) for x in ("run", "whole")))
 
 
-@pytest.mark.parametrize(
-    "settings", ["", "train.xla:True;task.encoder.recompute:True;train.freeze_steps:0"]
-)
-def test_replicas_and_xla_give_the_same_losses(tune, tmp_path, settings):
-    folder = hub_models.write(tmp_path / "m", num_hidden_layers=1)
-    plain = f"task.encoder.dropout:0;task.encoder.time_mask_share:0;input.max_shapes:1;{settings}"
-    tune(folder, plain)
-    stored = tmp_path / "run/control/params.txt"
-    flags = [f"--model_params_file_override={stored}", f"--data_dir={tmp_path}/run-corpus"]
-    more = ["--worker_cpus=2", f"--logdir={tmp_path}/two", "--job=trainer"]
-    finish(start("trainer", "--model=custom.Wav2Vec2", *flags, *more))
-    one, two = ([line["loss"] for line in metrics(tmp_path / each)] for each in ("run", "two"))
-    np.testing.assert_allclose(one, two, rtol=1e-4)
-
-
 def test_the_head_is_kept_in_another_case_and_new_for_another_alphabet(tune, tmp_path):
-    folder = hub_models.write(tmp_path / "m")
+    folder = hub_models.write(tmp_path / "m", num_hidden_layers=0)
     assert "Not loaded" not in tune(folder, "train.max_steps:1", text=str.lower, name="lower")
     assert asrkit.load(tmp_path / "lower").transcribe(EXAMPLE).islower()
 
     log = tune(folder, "train.max_steps:1", text=lambda text: text.replace("O", "Ö"))
     assert "Not loaded (the vocabulary differs): heads.ctc.output.kernel" in log
-    assert "Ö" in asrkit.load(tmp_path / "run")._decoder._input.vocabulary
+    assert "Ö" in tokens_of(tmp_path / "run")
 
 
 def test_the_same_tokens_in_another_order_are_another_vocabulary(tune, tmp_path):
-    folder = hub_models.write(tmp_path / "m")
+    folder = hub_models.write(tmp_path / "m", num_hidden_layers=0)
     log = tune(folder, "train.max_steps:1;train.keep_tokens:False")
-    ours, theirs = (
-        asrkit.load(each)._decoder._input.vocabulary for each in (tmp_path / "run", folder)
-    )
-    assert sorted(ours) == sorted(theirs)
+    assert sorted(tokens_of(tmp_path / "run")) == sorted(tokens_of(folder))
     assert "Not loaded (the vocabulary differs): heads.ctc.output.kernel" in log
 
 

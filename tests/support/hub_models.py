@@ -5,6 +5,8 @@ import json
 import numpy as np
 import safetensors.numpy
 
+from support.corpora import some_utterances, write_subset
+
 BASE = "facebook/wav2vec2-base-960h"
 # The blank and the unknown token are where fine-tuning scripts put them: last.
 VOCABULARY = ["|", *"TACDEGHNORSW", "[UNK]", "[PAD]"]
@@ -25,6 +27,7 @@ LAYOUTS = {
 
 
 def write(folder, layout="base", **changes):
+    """Writes a checkpoint of one of the LAYOUTS, with `changes` to its config.json."""
     config = {
         "model_type": "wav2vec2",
         "architectures": ["Wav2Vec2ForCTC"],
@@ -115,7 +118,7 @@ def _conformer_block():
 
 
 def logits(name, clips):
-    """asrkit's for one batch, with the columns in the checkpoint's order."""
+    """Returns asrkit's logits for one batch of clips, with columns in the checkpoint's order."""
     from asrkit._pretrained.find import find_source
 
     source = find_source(str(name))
@@ -124,3 +127,20 @@ def logits(name, clips):
     values = model.task.heads["ctc"].output(encoded.values).numpy()
     columns = np.argsort(source._vocabulary[1])
     return [row[:size, columns] for row, size in zip(values, encoded.lengths, strict=True)]
+
+
+def fine_tune(trainer, folder, source, overrides="", text=str, name="run", status=0):
+    """Trains custom.Wav2Vec2 for three steps in `folder / name`, and returns its log."""
+    utterances = {k: (s, text(t)) for k, (s, t) in some_utterances([1, 2, 3]).items()}
+    if not (corpus := folder / f"{name}-corpus").exists():
+        write_subset(corpus / "train-1", utterances)
+    settings = ["train.max_steps:3;train.freeze_steps:2;input.batch_seconds:4", overrides]
+    return trainer(
+        "--model=custom.Wav2Vec2",
+        f"--data_dir={corpus}",
+        f"--logdir={folder / name}",
+        f"--model_params_override=train.init_from:{source};train.summary_interval_steps:1",
+        *(f"--model_params_override={each}" for each in settings),
+        "--job=trainer",
+        status=status,
+    ).err

@@ -3,18 +3,22 @@
 import functools
 from typing import Any
 
-from asrkit import registry
 from asrkit._base.errors import UserError
 from asrkit._pretrained.hub import HubFiles
+from asrkit._pretrained.importer import Importer, open_checkpoint
 from asrkit._pretrained.wav2vec2 import tensor_names
-from asrkit._store.source import NoVocabulary, Source, Weights
-from asrkit.core import Assets, _assets
+from asrkit._store.source import NoVocabulary, Weights
+from asrkit.core import Assets
+from asrkit.core._assets import STATISTICS, TOKENS, dump
 from asrkit.core._recipe import RunParams
 from asrkit.core._vocabulary import RESERVED
+from asrkit.inputs import SpeechInput, Waveform, Words
+from asrkit.layers import Wav2Vec2, Wav2Vec2Layout
+from asrkit.tasks.asr import AsrTask
 
-_KINDS = ("wav2vec2", "wav2vec2-conformer")
+HubModel = open_checkpoint
 
-# Where config.json has the key, a layout takes its value. Their defaults are the same.
+# Each key of Wav2Vec2Layout, and its name in config.json. Their defaults are the same.
 _LAYOUT = {
     "channels": "conv_dim",
     "widths": "conv_kernel",
@@ -28,63 +32,53 @@ _LAYOUT = {
     "kernel_size": "num_conv_pos_embeddings",
     "position_groups": "num_conv_pos_embedding_groups",
 }
-_ONLY_VALUES = {
-    "add_adapter": False,
-    "adapter_attn_dim": None,
-    "feat_extract_activation": "gelu",
-    "layer_norm_eps": 1e-5,
-    "rotary_embedding_base": 10000,
-}
 
 
-class HubModel(Source):
+class Wav2Vec2Importer(Importer):
+    """A wav2vec2 encoder, with a CTC head if the checkpoint has one."""
+
+    model_types = ("wav2vec2", "wav2vec2-conformer")
+
     def __init__(self, files: HubFiles) -> None:
-        self._files, self.name = files, files.name
-        self._config = config = files.json("config.json")
-        architectures = str(config.get("architectures") or "").strip("[]").replace("'", "")
-        if (kind := config.get("model_type")) not in _KINDS:
-            raise UserError(
-                f"{self.name} is a model of the type {kind} ({architectures or 'unnamed'}). "
-                f"asrkit loads {' and '.join(_KINDS)}."
-            )
-        self._has_head, self._is_conformer = "ForCTC" in architectures, kind == _KINDS[1]
-        needed: dict[str, Any] = dict(_ONLY_VALUES)
+        super().__init__(files)
+        self._has_head = "ForCTC" in str(self.config.get("architectures"))
+        self._is_conformer = self.config["model_type"] == "wav2vec2-conformer"
+        self.require_config(
+            add_adapter=False,
+            adapter_attn_dim=None,
+            feat_extract_activation="gelu",
+            layer_norm_eps=1e-5,
+            rotary_embedding_base=10000,
+        )
         if self._is_conformer:
-            config.setdefault("position_embeddings_type", "relative")
-            needed["position_embeddings_type"] = "rotary"
-        for key, value in needed.items():
-            if config.get(key, value) != value:
-                raise UserError(
-                    f"{self.name} has {key} {config[key]!r}, and asrkit loads only {value!r}"
-                )
+            self.config.setdefault("position_embeddings_type", "relative")
+            self.require_config(position_embeddings_type="rotary")
 
     def params(self) -> RunParams:
-        config, files = self._config, self._files
-        audio = files.json("preprocessor_config.json")
-        audio = audio or files.json("processor_config.json").get("feature_extractor", {})
-        layout = {key: config[theirs] for key, theirs in _LAYOUT.items() if theirs in config}
-        layout["normalize_audio"] = audio.get("do_normalize", True)
-        layout["blocks"] = "norm_before" if config.get("do_stable_layer_norm") else "norm_after"
-        if self._is_conformer:
-            size = config.get("conv_depthwise_kernel_size", 31)
-            layout |= {"blocks": "conformer", "kernel_size": size}
-        if layout.get("activation") == "silu":
-            layout["activation"] = "swish"
-        registry.import_built_in_recipes()
-        p = RunParams(model=self.name).FromText(
-            "task:AsrTask;task.encoder:Wav2Vec2;task.encoder.layout:Wav2Vec2Layout;"
-            "input:SpeechInput;input.frontend:Waveform;input.spec_augment:None;"
-            "input.batch_seconds:30"
-        )
-        tokens = self._vocabulary[0][2:] if self._has_head else []
-        if " " not in tokens and any(len(token) > 1 for token in tokens):  # Phonemes, or words.
-            p.FromText("input.tokenizer:Words")
+        audio = self.files.json("preprocessor_config.json")
+        audio = audio or self.files.json("processor_config.json").get("feature_extractor", {})
         try:
-            p.Get("task.encoder.layout").Set(**layout)
-            p.Get("input.frontend").Set(sample_rate=audio.get("sampling_rate", 16000))
+            layout = self._layout(audio.get("do_normalize", True))
+            frontend = Waveform.Params(sample_rate=audio.get("sampling_rate", 16000))
         except UserError as error:
             raise UserError(f"in the configuration of {self.name}: {error}") from None
-        return p
+        input = SpeechInput.Params(frontend=frontend, spec_augment=None, batch_seconds=30)
+        tokens = self._vocabulary[0][2:] if self._has_head else []
+        if " " not in tokens and any(len(token) > 1 for token in tokens):  # Phonemes, or words.
+            input.tokenizer = Words.Params()
+        task = AsrTask.Params(encoder=Wav2Vec2.Params(layout=layout))
+        return RunParams(model=self.name, task=task, input=input)
+
+    def _layout(self, normalize_audio: bool) -> Wav2Vec2Layout.Params:
+        config = self.config
+        keys: dict[str, Any] = {ours: config[key] for ours, key in _LAYOUT.items() if key in config}
+        keys["blocks"] = "norm_before" if config.get("do_stable_layer_norm") else "norm_after"
+        if self._is_conformer:
+            size = config.get("conv_depthwise_kernel_size", 31)
+            keys |= {"blocks": "conformer", "kernel_size": size}
+        if keys.get("activation") == "silu":
+            keys["activation"] = "swish"
+        return Wav2Vec2Layout.Params(normalize_audio=normalize_audio, **keys)
 
     def assets(self) -> Assets:
         if not self._has_head:
@@ -92,13 +86,11 @@ class HubModel(Source):
                 f"{self.name} has no CTC head, so it cannot transcribe. Fine-tune it, with the "
                 f"recipe custom.Wav2Vec2 and the override train.init_from:{self.name}"
             )
-        statistics = _assets.dump(mean=[0], stddev=[1])
-        tokens = _assets.dump(tokens=self._vocabulary[0])
-        return {_assets.TOKENS: tokens, _assets.STATISTICS: statistics}
+        return {TOKENS: dump(tokens=self._vocabulary[0]), STATISTICS: dump(mean=[0], stddev=[1])}
 
     def weights(self) -> Weights:
         layout = self.params().Get("task.encoder.layout")
-        with self._files.tensors() as tensors:
+        with self.files.tensors() as tensors:
             try:
                 yield from tensor_names.encoder(tensors, layout)
                 if self._has_head:
@@ -111,22 +103,22 @@ class HubModel(Source):
 
     @functools.cached_property
     def _vocabulary(self) -> tuple[list[str], list[int | None]]:
-        """The tokens in asrkit's order, and each one's number in the checkpoint."""
-        ids, settings = self._files.json("vocab.json"), self._files.json("tokenizer_config.json")
-        size, blank = self._config.get("vocab_size", 32), self._config.get("pad_token_id", 0)
+        """The tokens in asrkit's order, and each one's id in the checkpoint, if it has one."""
+        ids, settings = self.files.json("vocab.json"), self.files.json("tokenizer_config.json")
+        size, blank = self.config.get("vocab_size", 32), self.config.get("pad_token_id", 0)
         if not ids or not all(isinstance(each, int) for each in [size, blank, *ids.values()]):
             raise UserError(
                 f"{self.name} has a CTC head, but no vocab.json with a number for each token"
             )
 
-        def special(name: str, usual: str) -> str:
-            token = settings.get(f"{name}_token", usual)
+        def special(name: str, default: str) -> str:
+            token = settings.get(f"{name}_token", default)
             return str(token.get("content") if isinstance(token, dict) else token)
 
         silent = {special("bos", "<s>"), special("eos", "</s>"), special("pad", "<pad>")}
-        spelled = dict.fromkeys(silent, "") | {special("word_delimiter", "|"): " "}
+        spellings = dict.fromkeys(silent, "") | {special("word_delimiter", "|"): " "}
         in_case = str.lower if settings.get("do_lower_case") else str
-        tokens = {id: spelled.get(token, in_case(token)) for token, id in ids.items()}
+        tokens = {id: spellings.get(token, in_case(token)) for token, id in ids.items()}
         unknown = ids.get(special("unk", "<unk>"))
         unknown = unknown if unknown in range(size) and unknown != blank else None
         others = [id for id in range(size) if id not in (blank, unknown)]
