@@ -44,15 +44,10 @@ class SelfAttention(_RotaryAttention):
         """Returns an empty cache with room for `history` frames, as many as the span's."""
         return AttentionCache(tf.zeros([batch, history, 3 * self.dim]), tf.zeros([batch], tf.int32))
 
-    def no_past(self, batch: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        return tf.zeros([batch, 0, 3 * self.dim], dtype)
-
     def __call__(
         self, x: Padded, span: AttentionSpan = _WHOLE_SEQUENCE, state: AttentionCache | None = None
     ) -> tuple[tf.Tensor, AttentionCache | None]:
         """Returns the output, [batch, time, dim], and the next state if it was given one."""
-        if tf.is_tensor(state):
-            return CausalSelfAttention.__call__(self, x.values, state)
         frames = Padded(self.query_key_value(self.norm(x.values)), x.lengths)
         past, past_lengths = 0, None
         if state is not None:

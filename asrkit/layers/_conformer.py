@@ -13,7 +13,6 @@ from asrkit.core import (
     StagedLayer,
     StreamingLayer,
     fold,
-    stages_of,
 )
 from asrkit.hyperparams import Define
 from asrkit.layers._attention import AttentionCache, SelfAttention
@@ -139,9 +138,6 @@ class Conformer(StreamingLayer, StagedLayer, MemoryEstimator):
             self.report_stage(x)
             pasts.append(past)
         return x, _State(subsampling_state, pasts)
-
-    def _stages(self, x: Padded, state: None, seed: Seed | None) -> tuple[list[Padded], None]:
-        return stages_of(self, x, seed), None
 
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p, time = self.p, self.output_lengths(frames)

@@ -21,7 +21,7 @@ class Wav2Vec2(StagedLayer, MemoryEstimator):
     class Params(Layer.Params):
         layout: Wav2Vec2Layout.Params | None = Define(
             None,
-            "The sizes and structure. None takes those of train.init_from, or else the base model's.",
+            "Sizes and structure. None is that of train.init_from, or else the base model's.",
             role="inherited",
         )
         dropout: float = Define(
