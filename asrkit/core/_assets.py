@@ -14,10 +14,12 @@ TOKENS, STATISTICS = "tokens.json", "statistics.json"
 
 
 def dump(**content: Any) -> bytes:
+    """Returns a JSON file with these keys and the format's version."""
     return json.dumps({"version": VERSION, **content}, ensure_ascii=False, indent=1).encode()
 
 
 def load(assets: Assets, name: str, key: str, default: Any = None) -> Any:
+    """Returns one key of a file that `dump` wrote. Without a default, the key is required."""
     try:
         content = json.loads(assets[name])
         if content["version"] != VERSION:

@@ -52,6 +52,7 @@ class HostShare(NamedTuple):
 
     @property
     def replicas(self) -> int:
+        """The number of devices on all hosts together."""
         return self.hosts * self.devices
 
 
@@ -66,10 +67,10 @@ class Feed(abc.ABC):
 
     @abc.abstractmethod
     def costliest_batch(self) -> Batch:
-        """Returns a batch of zeros, in the shape that needs the most memory."""
+        """Returns a batch with zeros for features, in the shape that needs the most memory."""
 
     def example_features(self) -> dict[str, NDArray[np.float32]]:
-        """Returns one utterance's features "before" and "after" augmentation, for the report."""
+        """Returns one utterance's [time, feature_dim] "before" and "after" augmentation."""
         return {}
 
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 
 def loudness(samples: NDArray[np.float32], span: int) -> NDArray[np.float32]:
-    """For each sample, the decibels of the `span` samples around it, without their offset."""
+    """Returns, for each sample, the variance of the `span` samples around it, in decibels."""
     padded = np.pad(
         samples.astype(np.float64), (span // 2 + 1, span), "edge" if len(samples) else "constant"
     )

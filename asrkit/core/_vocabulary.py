@@ -1,8 +1,12 @@
 """The vocabulary: how a model's token ids stand for text."""
 
 import abc
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
 
 BLANK, UNKNOWN = 0, 1
 RESERVED = ("<blank>", "<unk>")
@@ -12,8 +16,8 @@ RESERVED = ("<blank>", "<unk>")
 class SpecialIds(NamedTuple):
     """The ids of the tokens that are not text. None means that there is no such token."""
 
-    blank: int | None = BLANK
-    unknown: int | None = UNKNOWN  # Stands for any text that the other tokens cannot spell.
+    blank: int | None = None  # What CTC and transducers emit for no token.
+    unknown: int | None = None  # Stands for any text that the other tokens cannot spell.
     start: int | None = None
     end: int | None = None
 
@@ -22,7 +26,7 @@ class Vocabulary(abc.ABC):
     """Converts between text and the ids that a task sees, where 0 is the blank and 1 unknown."""
 
     tokens: Sequence[str]  # By id.
-    special_ids: SpecialIds = SpecialIds()
+    special_ids: SpecialIds = SpecialIds(BLANK, UNKNOWN)
 
     @abc.abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -43,6 +47,17 @@ class Vocabulary(abc.ABC):
     def normalize(self, text: str) -> str:
         """Returns a user's text as the model would write it: normalised, and in its case."""
 
+    def encode_texts(self, texts: Sequence[str]) -> tf.RaggedTensor:
+        """Returns `encode` of each text, as int32 [texts, tokens]."""
+        return ragged_ids([self.encode(text) for text in texts])
+
     def spellings(self) -> list[str]:
         """Returns `token_bytes` as strings, with a surrogate for each byte of a split character."""
         return [each.decode(errors="surrogateescape") for each in self.token_bytes()]
+
+
+def ragged_ids(rows: Sequence[Sequence[int]]) -> tf.RaggedTensor:
+    """Returns lists of ids as int32 [rows, tokens], much faster than `tf.ragged.constant`."""
+    ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+    lengths = np.fromiter(map(len, rows), np.int64)
+    return tf.RaggedTensor.from_row_lengths(ids, lengths, validate=False)

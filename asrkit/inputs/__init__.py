@@ -1,17 +1,23 @@
 """From a corpus to batches: features, tokens, augmentation and the batch plan."""
 
+from asrkit.inputs._augmentation import Augmentation, ClipAugmentation
 from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._columns import CategoryColumn, Column, NumberColumn
-from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment, Waveform
+from asrkit.inputs._frontends import Frontend, LingvoLogMel, LogMel, Waveform
 from asrkit.inputs._noise import Noise
+from asrkit.inputs._reverberation import Reverberation
+from asrkit.inputs._spec_augment import SpecAugment
 from asrkit.inputs._speech import SpeechInput
 from asrkit.inputs._text import TextNormalizer
-from asrkit.inputs._tokenizers import Characters, Labels, SentencePieces, Tokenizer, Words
+from asrkit.inputs._tokenizer import Tokenizer
+from asrkit.inputs._tokenizers import Characters, Labels, SentencePieces, Words
 
 __all__ = [
     "AudioCache",
+    "Augmentation",
     "CategoryColumn",
     "Characters",
+    "ClipAugmentation",
     "Column",
     "Frontend",
     "Labels",
@@ -19,6 +25,7 @@ __all__ = [
     "LogMel",
     "Noise",
     "NumberColumn",
+    "Reverberation",
     "SentencePieces",
     "SpecAugment",
     "SpeechInput",

@@ -19,19 +19,25 @@ _log = logging.getLogger(__name__)
 
 
 class AudioCache(Configurable):
-    """Fills up, and then evicts nothing: when each epoch reads everything once, that is best."""
+    """Keeps decoded training audio, in memory or on disk, until it is full.
+
+    It evicts nothing, which is best when each epoch reads everything once.
+    """
 
     class Params(Configurable.Params):
-        place: Literal["memory", "disk"] = Define("memory", "The disk is the cache folder's.")
-        gigabytes: float = Define(4.0, "The most that it holds.", at_least=0)
+        place: Literal["memory", "disk"] = Define(
+            "memory", "Where the audio is kept. On disk, it is in the cache folder."
+        )
+        gigabytes: float = Define(4.0, "The most audio that it holds.", at_least=0)
 
     def __init__(self, p: Params) -> None:
-        self._on_disk, self._room = p.place == "disk", int(p.gigabytes * 1e9)
+        self._on_disk, self._capacity = p.place == "disk", int(p.gigabytes * 1e9)
         self._kept: dict[Clip, tuple[bytes | int, str]] = {}  # The data or its offset; its type.
         self._used, self._lock = 0, threading.Lock()
         self._file: IO[bytes] | None = None
 
-    def _read(self, clip: Clip) -> NDArray[np.float32]:
+    def read_clip(self, clip: Clip) -> NDArray[np.float32]:
+        """Returns a clip's samples, from the cache or else from its file."""
         if clip not in self._kept:
             samples = _audio.read(clip)
             self._keep(clip, samples)
@@ -43,29 +49,31 @@ class AudioCache(Configurable):
         return values * np.float32(2**-15) if dtype == "i2" else values
 
     def _keep(self, clip: Clip, samples: NDArray[np.float32]) -> None:
-        if self._used >= self._room:
+        """Stores samples if there is room: in 16 bits, where that loses nothing."""
+        if self._used >= self._capacity:
             return
         integers = np.clip(samples * 2**15, -(2**15), 2**15 - 1).astype("i2")
         is_exact = np.array_equal(integers * np.float32(2**-15), samples)
         data, dtype = (integers.tobytes(), "i2") if is_exact else (samples.tobytes(), "f4")
         with self._lock:
-            if clip in self._kept or self._used >= self._room:
+            if clip in self._kept or self._used >= self._capacity:
                 return
-            if self._used + len(data) > self._room or not self._store(data):
+            if self._used + len(data) > self._capacity or not self._store(data):
                 _log.info("The audio cache is full, at %.3g GB", self._used / 1e9)
-                self._room = 0
+                self._capacity = 0
                 return
             self._kept[clip] = (self._used if self._on_disk else data, dtype)
             self._used += len(data)
 
     def _store(self, data: bytes) -> bool:
+        """Writes to the file, if there is one, and returns whether that worked."""
         try:
             return not self._on_disk or os.pwrite(self._descriptor(), data, self._used) == len(data)
         except OSError:  # The disk is full.
             return False
 
-    def _open(self) -> None:
-        """The file has no name, so it goes away however the process ends."""
+    def open_storage(self) -> None:
+        """Creates the file on disk. It has no name, so it goes however the process ends."""
         if self._on_disk and self._file is None:
             try:
                 file_io.cache_folder().mkdir(parents=True, exist_ok=True)

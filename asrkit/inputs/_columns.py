@@ -2,7 +2,7 @@
 
 import abc
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from asrkit._base.errors import UserError, suggest
 from asrkit._text.writing_systems import clean
 from asrkit.corpus._index import Index
+from asrkit.corpus._strings import Strings
 from asrkit.hyperparams import Configurable, Define
 
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -120,15 +121,14 @@ class ColumnReader:
 
     def require(self, corpus: Index, training: bool) -> None:
         """Refuses a corpus that lacks a column. A default can stand in, but not in training."""
-        present = _names_in(corpus) if self._columns else []
         for name, column in self._columns.items():
             source = self._sources[name]
-            if source not in present and (training or _parsed(column, "")[1]):
+            if _texts_of(corpus, source) is None and (training or _parsed(column, "")[1]):
                 which = "the training set" if training else f"the corpus of {corpus.wheres[0]}"
                 remedy = "" if training else f" Or set input.columns.{name}.default."
                 raise UserError(
                     f"input.columns.{name}: {which} has no column {source!r}. "
-                    f"Its columns are: {', '.join(present)}.{remedy}"
+                    f"Its columns are: {', '.join(_names_in(corpus))}.{remedy}"
                 )
 
     def problems(self, corpus: Index) -> dict[int, str]:
@@ -139,16 +139,16 @@ class ColumnReader:
         """Returns each column's numbers, [utterances]. Raises UserError for a bad one."""
         values, problems = self._read(corpus)
         if problems:
-            raise UserError(corpus.describe(*next(iter(problems.items()))))
+            raise UserError(corpus.describe(*min(problems.items())))
         return values
 
     def _read(self, corpus: Index) -> tuple[dict[str, NDArray[Any]], dict[int, str]]:
         values, problems = {}, dict[int, str]()
         for name, column in self._columns.items():
-            source, codes = self._sources[name], dict[str, int]()
+            source = self._sources[name]
             texts = _texts_of(corpus, source)
-            rows = np.fromiter((codes.setdefault(text, len(codes)) for text in texts), np.int64)
-            parsed = [_parsed(column, text) for text in codes]
+            distinct, rows = texts.coded() if texts else ([""], np.zeros(len(corpus), np.int64))
+            parsed = [_parsed(column, text) for text in distinct]
             numbers = np.array([number for number, _ in parsed], self.types[name].as_numpy_dtype)
             values[name] = numbers[rows]
             is_bad = np.array([bool(fault) for _, fault in parsed], bool)
@@ -166,13 +166,14 @@ def _parsed(column: Column, text: str) -> tuple[float, str]:
 
 
 def _names_in(corpus: Index) -> list[str]:
-    has_speakers = any(corpus.speakers.coded()[0])
-    return sorted({*corpus.extra_names(), "corpus", *(["speaker"] if has_speakers else [])})
+    names = {*corpus.extra_names(), "corpus", "speaker"}
+    return sorted(name for name in names if _texts_of(corpus, name) is not None)
 
 
-def _texts_of(corpus: Index, name: str) -> Iterable[str]:
-    if name in corpus.extra_names():
-        return corpus.extra(name)
-    if name in ("speaker", "corpus"):
-        return corpus.speakers if name == "speaker" else corpus.subsets
-    return [""] * len(corpus)
+def _texts_of(corpus: Index, name: str) -> Strings | None:
+    """Returns a column's text in each row, or None if the corpus has no such column."""
+    try:
+        texts = corpus.extra(name)
+    except UserError:
+        return corpus.subsets if name == "corpus" else None
+    return None if name == "speaker" and not any(texts) else texts

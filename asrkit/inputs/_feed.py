@@ -1,32 +1,32 @@
 """A training set as steps: which utterances, which of them on this host, in which micro-batches."""
 
+import dataclasses
 import functools
 import itertools
 import logging
 from collections.abc import Generator, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit._base.errors import UserError
 from asrkit.core import Batch, Feed, HostShare, Padded, Step, Task, memory_of
 from asrkit.core._input import OnLost
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import Index
 from asrkit.corpus._strings import Rows
-from asrkit.inputs import _selection
 from asrkit.inputs._loader import Request
+from asrkit.inputs._pipeline import Pipeline, rates_for_speeds
 from asrkit.inputs._plan import BatchPlan, BucketPlan, Choice, MixedPlan, Plan, VariantPlan
+from asrkit.inputs._selection import Selection
 from asrkit.inputs._shapes import Shape, choose_buckets, rows_at_once
-
-if TYPE_CHECKING:
-    from asrkit.inputs._speech import SpeechInput
 
 _log = logging.getLogger(__name__)
 
 _STEPS_PER_REQUEST = 500  # Python plans this many steps, and tf.data then loads them alone.
-_TYPICAL_SECONDS = 10  # The utterance whose cost for each second the micro-batch budget is in.
+_TYPICAL_SECONDS = 10  # The micro-batch budget counts seconds of an utterance this long.
 
 
 class Layout(NamedTuple):
@@ -38,26 +38,34 @@ class Layout(NamedTuple):
 
 
 class SpeechFeed(Feed):
+    """The training steps of a SpeechInput."""
+
     def __init__(
-        self, input: "SpeechInput", corpus: Index, task: Task, seed: int, share: HostShare
+        self,
+        pipeline: Pipeline,
+        corpus: Index,
+        selection: Selection,
+        task: Task,
+        seed: int,
+        share: HostShare,
     ) -> None:
-        self._input, self._p, self._task = input, input.p, task
+        self._pipeline, self._p, self._task = pipeline, pipeline.p, task
         self._seed, self._share = seed, share
-        self.unusable, tokens = _selection.screen(input, corpus, task, training=True)
+        self.unusable = selection.unusable
         self._usable = corpus.rows_except(self.unusable)
-        self._corpus, self._tokens = corpus.take(self._usable), tokens[self._usable]
-        self._lengths = input._lengths(self._corpus, self._p.speeds)  # [speeds, utterances]
+        self.corpus = corpus.take(self._usable)  # The plan's rows are those of this.
+        self.token_counts = selection.token_counts[self._usable]
+        self._lengths = pipeline.lengths(self.corpus, self._p.speeds)  # [speeds, utterances]
 
     def steps(self, numbers: Iterable[int], on_lost: OnLost) -> Generator[Step, None, None]:
-        input = self._input
-        loader = input._loader(self._corpus, lambda row, why: on_lost(int(self._usable[row]), why))
-        loader.cache, loader.noise, loader.spec_augment = input._cache, input._noise, input._augment
+        pipeline = self._pipeline
+        loader = pipeline.loader(self.corpus, lambda row, why: on_lost(int(self._usable[row]), why))
+        loader.cache, loader.augmentation = pipeline.cache, pipeline.augmentation
         numbers = iter(numbers)
         while some := list(itertools.islice(numbers, _STEPS_PER_REQUEST)):
             layouts = [self.layout(number) for number in some]
             ahead = 2 * max(len(layout.micro_batches) for layout in layouts)
-            choices = [choice for layout in layouts for choice in layout.micro_batches]
-            loaded = loader.load(self._request(choices), ahead) if choices else iter(())
+            loaded = loader.load(self._request(some, layouts), ahead) if ahead else iter(())
             for number, (micro_batches, shape, samples) in zip(some, layouts, strict=True):
                 own = [
                     each for each in itertools.islice(loaded, len(micro_batches)) if len(each[0])
@@ -65,13 +73,16 @@ class SpeechFeed(Feed):
                 yield Step(
                     [shape.fill(batch) if shape else batch for _, batch in own],
                     counts=[len(rows) for rows, _ in own],
-                    audio_seconds=samples / input.sample_rate,
-                    epochs=(number + 1) / self._plan.steps_per_epoch,
+                    audio_seconds=samples / pipeline.frontend.sample_rate,
+                    epochs=(number + 1) / self.plan.steps_per_epoch,
                 )
 
     def layout(self, number: int) -> Layout:
-        """The longest utterances are dealt first, so the replicas have about the same work."""
-        step, share = self._plan[number], self._share
+        """Returns this host's part of a step.
+
+        The longest utterances are dealt first, so the replicas have about the same work.
+        """
+        step, share = self.plan[number], self._share
         own = np.arange(len(step.rows))[::-1][share.host :: share.hosts]
         if share.static:
             shape = self._shapes[self._buckets[0][step.variants[0], step.rows[0]]]
@@ -91,120 +102,134 @@ class SpeechFeed(Feed):
         else:
             shapes = [self._costliest_at(lengths) for lengths in self._lengths]
         count, time, width = max(shapes, key=lambda s: s.rows * self._cost(s.frames, s.tokens))
-        columns = self._input._columns.values(self._corpus.take(np.zeros(count, np.int64)))
+        columns = self._pipeline.columns.values(self.corpus.take(np.zeros(count, np.int64)))
         with tf.device("CPU"):
             return Batch(
-                Padded(tf.zeros([count, time, self._input.feature_dim]), tf.fill([count], time)),
+                Padded(
+                    tf.zeros([count, time, self._pipeline.frontend.feature_dim]),
+                    tf.fill([count], time),
+                ),
                 Padded(tf.fill([count, width], UNKNOWN), tf.fill([count], width)),
                 {name: tf.constant(values) for name, values in columns.items()},
             )
 
     def example_features(self) -> dict[str, NDArray[np.float32]]:
-        """An utterance of middling length."""
-        if self._input.feature_dim == 1:  # Samples make no picture.
+        if self._pipeline.frontend.feature_dim == 1:  # Samples make no picture.
             return {}
-        middle = len(self._corpus) // 2
-        one = self._corpus.take(np.argpartition(self._lengths[0], middle)[middle : middle + 1])
-        for _, (features, *_) in self._input.evaluation_batches(
-            one, lambda row, reason: None, False
-        ):
-            augment = self._input._augment or (lambda features, seeds: features)
-            augmented = augment(features, tf.constant([self._seed]))
-            return {"before": features.values[0].numpy(), "after": augmented.values[0].numpy()}
-        return {}
+        middle = len(self.corpus) // 2
+        one = self.corpus.take(np.argpartition(self._lengths[0], middle)[middle : middle + 1])
+        seeds, first_step = np.array([self._seed]), np.ones(1, np.int64)
+        request = Request(np.arange(1), [0, 1], seeds=seeds, training_steps=first_step)
+        plain = self._pipeline.loader(one, lambda row, reason: None)
+        augmenting = dataclasses.replace(plain, augmentation=self._pipeline.augmentation)
+        return {
+            name: batch.features.zeroed()[0].numpy()
+            for name, loader in (("before", plain), ("after", augmenting))
+            for rows, batch in loader.load(request, ahead=0)
+            if len(rows)
+        }
 
     def _costliest_at(self, lengths: NDArray[np.int64]) -> Shape:
-        """Of the micro-batches that are full of one utterance, at one speed."""
-        frames = self._input._frames(self._corpus, lengths)
+        """Returns the costliest of the micro-batches that repeat one utterance, at one speed."""
+        frames = self._pipeline.frames(self.corpus, lengths)
         if self._p.bucket_upper_bound:
             in_step = self._buckets[1][self._buckets[0][0]]
         else:
-            in_step = self._input._samples(self._p.batch_seconds) // np.maximum(lengths, 1)
-        share = -(-np.minimum(in_step, len(lengths)) // self._share.replicas)
-        rows = np.minimum(share, self._room(lengths, frames, self._tokens))
-        worst = np.argmax(rows * self._cost(frames, self._tokens))
-        return Shape(*(int(each[worst]) for each in (rows, frames, self._tokens)))
+            in_step = self._pipeline.samples(self._p.batch_seconds) // np.maximum(lengths, 1)
+        per_replica = -(-np.minimum(in_step, len(lengths)) // self._share.replicas)
+        rows = np.minimum(per_replica, self._rows_that_fit(lengths, frames, self.token_counts))
+        worst = np.argmax(rows * self._cost(frames, self.token_counts))
+        return Shape(*(int(each[worst]) for each in (rows, frames, self.token_counts)))
 
-    def _request(self, choices: list[Choice]) -> Request:
+    def _request(self, numbers: list[int], layouts: list[Layout]) -> Request:
+        choices = [choice for layout in layouts for choice in layout.micro_batches]
         rows, variants, seeds = (np.concatenate(each) for each in zip(*choices, strict=True))
-        chosen = self._corpus.take(rows)
-        rates = self._input._rates(chosen, np.array(self._p.speeds)[variants])
+        chosen = self.corpus.take(rows)
+        rates = rates_for_speeds(chosen, np.array(self._p.speeds)[variants])
         bounds = np.cumsum([0, *(len(choice.rows) for choice in choices)])
-        return Request(
-            rows,
-            bounds,
-            self._input._labels(chosen),
-            rates,
-            seeds,
-            self._input._columns.values(chosen),
-        )
+        labels, columns = self._pipeline.labels(chosen), self._pipeline.columns.values(chosen)
+        if (changed := np.flatnonzero(labels.row_lengths() != self.token_counts[rows])).size:
+            raise UserError(
+                "input.tokenizer must encode a text in the same way each time, because the batches "
+                f"are planned by its tokens, but gave two lengths for {chosen.ids[changed[0]]}"
+            )
+        counts = [sum(len(choice.rows) for choice in layout.micro_batches) for layout in layouts]
+        training_steps = np.repeat(numbers, counts) + 1  # As `Seed.step` counts them.
+        return Request(rows, bounds, labels, columns, rates, seeds, training_steps)
 
     def _split(self, step: Choice, longest_first: Rows) -> list[Rows]:
-        """The fewest runs that each fit the micro-batch budget."""
+        """Splits places in a step into the fewest micro-batches that each fit the budget."""
         rows = step.rows[longest_first]
-        lengths, tokens = self._lengths[step.variants[longest_first], rows], self._tokens[rows]
-        frames = self._input._frames(self._corpus.take(rows), lengths)
+        lengths, tokens = self._lengths[step.variants[longest_first], rows], self.token_counts[rows]
+        frames = self._pipeline.frames(self.corpus.take(rows), lengths)
         bounds = [0]
         while (first := bounds[-1]) < len(rows):
-            room = self._room(lengths[first], frames[first], np.maximum.accumulate(tokens[first:]))
+            room = self._rows_that_fit(
+                lengths[first], frames[first], np.maximum.accumulate(tokens[first:])
+            )
             bounds.append(first + int(np.sum(np.arange(len(rows) - first) < room)))
         return [longest_first[start:end] for start, end in itertools.pairwise(bounds)]
 
-    def _room(self, lengths: Any, frames: Any, tokens: Any) -> Any:
-        """How many utterances of this padded size a micro-batch holds."""
+    def _rows_that_fit(self, lengths: Any, frames: Any, tokens: Any) -> Any:
+        """Returns how many utterances of this padded size a micro-batch holds."""
         costed = np.maximum(lengths, self._cost(frames, tokens) / self._cost_of_a_sample)
-        budget = self._input._samples(self._p.micro_batch_seconds)
+        budget = self._pipeline.samples(self._p.micro_batch_seconds)
         return np.maximum(budget // np.maximum(costed, 1), 1).astype(np.int64)
 
     def _cost(self, frames: Any, tokens: Any) -> Any:
+        """Returns the task's estimate of the memory for one utterance of these sizes."""
         return memory_of(self._task, np.asarray(frames, np.int64), np.asarray(tokens, np.int64))
 
     @functools.cached_property
     def _cost_of_a_sample(self) -> float:
-        samples = self._input._samples(_TYPICAL_SECONDS)
-        tokens = self._tokens.sum() / self._corpus.seconds.sum() * _TYPICAL_SECONDS
-        return float(self._cost(self._input._frontend._num_frames(samples), tokens)) / samples
+        """The memory for each sample of a typical utterance."""
+        samples = self._pipeline.samples(_TYPICAL_SECONDS)
+        tokens = self.token_counts.sum() / self.corpus.seconds.sum() * _TYPICAL_SECONDS
+        return float(self._cost(self._pipeline.frontend.count_frames(samples), tokens)) / samples
 
     @functools.cached_property
     def _buckets(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each utterance's bucket at each speed, and each bucket's utterances in a step."""
         p = self._p
         if p.bucket_upper_bound:
-            frames = self._input._frames(self._corpus, self._lengths.max(axis=0))
+            frames = self._pipeline.frames(self.corpus, self._lengths.max(axis=0))
             buckets = np.searchsorted(p.bucket_upper_bound, frames)
             return np.broadcast_to(buckets, self._lengths.shape), np.array(p.bucket_batch_limit)
-        budget = self._input._samples(p.batch_seconds)
+        budget = self._pipeline.samples(p.batch_seconds)
         edges, limits = choose_buckets(self._lengths, budget, p.max_shapes)
         return np.searchsorted(edges, self._lengths), limits
 
     @functools.cached_property
     def _shapes(self) -> dict[int, Shape]:
+        """The static shape of each bucket's micro-batches."""
         buckets, limits = self._buckets
-        frames = self._input._frames(self._corpus, self._lengths)
-        tokens, shapes = np.broadcast_to(self._tokens, frames.shape), {}
+        frames = self._pipeline.frames(self.corpus, self._lengths)
+        tokens, shapes = np.broadcast_to(self.token_counts, frames.shape), {}
         for bucket in np.unique(buckets).tolist():
             sizes = [int(each[buckets == bucket].max()) for each in (self._lengths, frames, tokens)]
-            share = -(-limits[bucket] // self._share.replicas)
-            shapes[bucket] = Shape(rows_at_once(share, self._room(*sizes)), *sizes[1:])
+            per_replica = -(-limits[bucket] // self._share.replicas)
+            shapes[bucket] = Shape(
+                rows_at_once(per_replica, self._rows_that_fit(*sizes)), *sizes[1:]
+            )
         return shapes
 
     @functools.cached_property
-    def _plan(self) -> Plan | VariantPlan | MixedPlan:
-        """It does not depend on the number of replicas, so neither does what a step holds."""
-        if not self._corpus.weights.any():
+    def plan(self) -> Plan | VariantPlan | MixedPlan:
+        """Which utterances make each step. It does not depend on the number of replicas."""
+        if not self.corpus.weights.any():
             return self._plain_plan(slice(None), self._seed)
-        names, codes = self._corpus.subsets.coded()
+        names, codes = self.corpus.subsets.coded()
         parts = []
         for code in range(len(names)):
             rows = np.flatnonzero(codes == code)
-            weight = float(self._corpus.weights[rows[0]])
+            weight = float(self.corpus.weights[rows[0]])
             parts.append((rows, self._plain_plan(rows, self._seed + code), weight))
         return MixedPlan(parts)
 
     def _plain_plan(self, rows: Rows | slice, seed: int) -> Plan | VariantPlan:
         p, lengths = self._p, self._lengths[:, rows]
         if not (p.bucket_upper_bound or self._share.static):
-            budget = self._input._samples(p.batch_seconds)
+            budget = self._pipeline.samples(p.batch_seconds)
             return BatchPlan(lengths, budget, p.length_jitter, seed, p.sorted_epochs)
         buckets, limits = self._buckets[0][:, rows], self._buckets[1].tolist()
         if p.bucket_upper_bound:

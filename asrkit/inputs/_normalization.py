@@ -13,7 +13,7 @@ LEAST_VARIANCE = 1e-2  # Keeps a bin that never varies from blowing up when it d
 
 
 class Moments(NamedTuple):
-    """Each is [groups, bins]."""
+    """The mean and standard deviation of each group's features, [groups, bins] each."""
 
     means: NDArray[np.float64]
     stddevs: NDArray[np.float64]
@@ -23,6 +23,8 @@ Normalizer = Callable[[Padded, tf.Tensor], Padded]  # Of features, and their row
 
 
 class ByGroup:
+    """A Normalizer that uses the moments of each utterance's group, such as its speaker."""
+
     def __init__(self, groups: NDArray[np.int64], moments: Moments) -> None:
         """`groups` has a row of `moments` for each utterance, or -1 for one that stands alone."""
         self._groups = tf.constant(groups)
@@ -41,6 +43,7 @@ class ByGroup:
 
 
 def by_utterance(features: Padded) -> Padded:
+    """Normalises each row of [batch, time, bins] by its own moments."""
     return _standardized(features, *_own_moments(features))
 
 

@@ -45,16 +45,17 @@ class Plan(abc.ABC):
         return Choice(*(column[span][order] for column in dealt))
 
     @abc.abstractmethod
-    def _keys(self, rows: Rows, variants: Rows, shares: NDArray[np.float64]) -> Rows:
-        """What an epoch is sorted by. `shares` are random, from 0 to 1."""
+    def _sort_keys(self, rows: Rows, variants: Rows, draws: NDArray[np.float64]) -> Rows:
+        """Returns what an epoch is sorted by. `draws` are random numbers from 0 to 1."""
 
     def _deal(self, epoch: int) -> tuple[Choice, Rows]:
+        """Returns an epoch's utterances in sorted order, and the order of its batches."""
         # RandomState, because NumPy promises that its stream never changes.
         random = np.random.RandomState([self._seed, epoch % 2**32, epoch // 2**32])
         num_variants, count = self._lengths.shape
-        rows = random.permutation(count)  # Parts utterances of equal length.
+        rows = random.permutation(count)  # Separates utterances of equal length.
         variants = np.asarray(random.randint(num_variants, size=count))
-        keys = self._keys(rows, variants, np.asarray(random.random_sample(count)))
+        keys = self._sort_keys(rows, variants, np.asarray(random.random_sample(count)))
         order = np.argsort(keys, kind="stable")
         seeds = np.asarray(random.randint(2**63, size=count, dtype=np.int64))
         batch_order = random.permutation(self.steps_per_epoch)
@@ -84,11 +85,11 @@ class BatchPlan(Plan):
         bounds = partition(np.sort(self._stretch(lengths.max(axis=0), 1.0)), budget)
         super().__init__(lengths, bounds, seed, sorted_epochs)
 
-    def _keys(self, rows: Rows, variants: Rows, shares: NDArray[np.float64]) -> Rows:
-        return self._stretch(self._lengths[variants, rows], shares)
+    def _sort_keys(self, rows: Rows, variants: Rows, draws: NDArray[np.float64]) -> Rows:
+        return self._stretch(self._lengths[variants, rows], draws)
 
-    def _stretch(self, lengths: NDArray[np.int64], share: float | NDArray[np.float64]) -> Rows:
-        return np.minimum(lengths * (1 + self._jitter * share), self._budget).astype(np.int64)
+    def _stretch(self, lengths: NDArray[np.int64], draws: float | NDArray[np.float64]) -> Rows:
+        return np.minimum(lengths * (1 + self._jitter * draws), self._budget).astype(np.int64)
 
 
 class BucketPlan(Plan):
@@ -107,12 +108,12 @@ class BucketPlan(Plan):
         starts = [np.arange(edges[k], edges[k + 1], limit) for k, limit in enumerate(limits)]
         super().__init__(lengths, np.concatenate([*starts, edges[-1:]]), seed, sorted_epochs)
 
-    def _keys(self, rows: Rows, variants: Rows, shares: NDArray[np.float64]) -> Rows:
+    def _sort_keys(self, rows: Rows, variants: Rows, draws: NDArray[np.float64]) -> Rows:
         return self._buckets[rows]
 
 
 class VariantPlan:
-    """Buckets that go by the length of the variant that is played.
+    """A BucketPlan in which an utterance's bucket depends on the variant that is played.
 
     For all epochs to have the same steps, a turn of as many epochs as there are variants plays
     each variant of each utterance once.
@@ -160,7 +161,10 @@ class MixedPlan:
 
 
 def partition(ascending: NDArray[np.int64], budget: int) -> Rows:
-    """The bounds of the fewest runs that each fit `budget`. A length above it goes alone."""
+    """Returns the bounds of the fewest batches that, padded, each fit `budget`.
+
+    A length above it goes alone.
+    """
     bounds = [len(ascending)]
     while bounds[-1] > 0:
         count = max(budget // max(int(ascending[bounds[-1] - 1]), 1), 1)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,43 +12,51 @@ from tqdm import tqdm
 from asrkit.core import Task
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
-
-if TYPE_CHECKING:
-    from asrkit.inputs._speech import SpeechInput
+from asrkit.inputs._pipeline import Pipeline
 
 _log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 50_000
 
 
-def screen(
-    input: "SpeechInput", corpus: Index, task: Task | None, training: bool
-) -> tuple[dict[int, str], NDArray[np.int32]]:
-    """The unusable rows with their reasons and, given a task, every row's number of tokens."""
+class Selection(NamedTuple):
+    """What `select` finds out about a corpus."""
+
+    unusable: dict[int, str]  # The rows that are left out, with the reasons.
+    token_counts: NDArray[np.int32]  # Of every row, or zeros without a task.
+
+
+def select(pipeline: Pipeline, corpus: Index, task: Task | None, training: bool) -> Selection:
+    """Finds the rows that cannot be decoded or, given a task, that have no loss."""
     reasons: dict[int, str] = {}
     counts, unknown = np.zeros(len(corpus), np.int32), 0
     firsts = range(0, len(corpus), _ROWS_AT_ONCE)
     for first in tqdm(firsts, "Checking lengths", leave=False, disable=None, delay=1):
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(corpus)))
-        part = _Screen(input, corpus.take(rows), training)
+        part = _Checks(pipeline, corpus.take(rows), training)
         part.check_longest(has_loss=task is not None)
         if task is not None:
             counts[rows], ids = part.check_labels(task)
-            part.reasons = input._columns.problems(corpus.take(rows)) | part.reasons
+            part.reasons = pipeline.columns.problems(corpus.take(rows)) | part.reasons
             unknown += int(np.sum(ids == UNKNOWN))
         reasons |= {first + row: reason for row, reason in part.reasons.items()}
-    if training and (unknown or input.p.drop_unknown):
+    if training and (unknown or pipeline.p.drop_unknown):
         share = unknown / max(counts.sum(dtype=np.int64), 1)
         _log.info("%.3f%% of the training set's tokens are unknown", 100 * share)
-    return dict(sorted((reasons | corpus.known_problems()).items())), counts
+    problems = corpus.known_problems() if pipeline.p.tokenizer else corpus.unreadable_rows()
+    return Selection(dict(sorted((reasons | problems).items())), counts)
 
 
-class _Screen:
-    """Length is judged at the slowest speed, and shortness at the fastest."""
+class _Checks:
+    """Collects the reasons against some rows, the first for each.
 
-    def __init__(self, input: "SpeechInput", corpus: Index, training: bool) -> None:
-        self._input, self._p, self._corpus, self._training = input, input.p, corpus, training
-        self._lengths = input._lengths(corpus, input.p.speeds if training else (1.0,))
+    Length is judged at the slowest speed, and shortness at the fastest.
+    """
+
+    def __init__(self, pipeline: Pipeline, corpus: Index, training: bool) -> None:
+        self._pipeline, self._p = pipeline, pipeline.p
+        self._corpus, self._training = corpus, training
+        self._lengths = pipeline.lengths(corpus, pipeline.p.speeds if training else (1.0,))
         self.reasons: dict[int, str] = {}
 
     def _reject(self, where: NDArray[np.bool_], reason: Callable[[int], str]) -> None:
@@ -56,6 +64,7 @@ class _Screen:
             self.reasons.setdefault(row, reason(row))
 
     def check_longest(self, has_loss: bool) -> None:
+        """Rejects the rows that are too long."""
         p, longest = self._p, self._lengths.max(axis=0)
         whole = self._corpus.seconds  # Before any crop. To be decoded, audio is cut into windows.
         self._reject(
@@ -65,24 +74,27 @@ class _Screen:
         limits = {"input.max_seconds": p.max_seconds if has_loss else math.inf}
         if self._training and not p.bucket_upper_bound:
             limits["input.batch_seconds"] = p.batch_seconds
-        name, seconds = min(limits, key=limits.__getitem__), longest / self._input.sample_rate
+        name, seconds = (
+            min(limits, key=limits.__getitem__),
+            longest / self._pipeline.frontend.sample_rate,
+        )
         self._reject(
-            longest > self._input._samples(limits[name]),
+            longest > self._pipeline.samples(limits[name]),
             lambda row: f"too long: {seconds[row]:.2f} s, and {name} is {limits[name]:g} s",
         )
         if self._training and p.bucket_upper_bound:
-            frames, most = self._input._frames(self._corpus, longest), p.bucket_upper_bound[-1]
+            frames, most = self._pipeline.frames(self._corpus, longest), p.bucket_upper_bound[-1]
             self._reject(
                 frames > most,
                 lambda row: f"too long: {frames[row]} frames, and the last bucket holds {most}",
             )
 
     def check_labels(self, task: Task) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Returns each transcript's number of tokens, and all their ids."""
-        texts = self._input.reference_texts(self._corpus)
-        labels = self._input._tokenizer._labels(texts)
+        """Rejects rows by their transcripts. Returns each one's number of tokens, and all ids."""
+        texts = self._pipeline.reference_texts(self._corpus)
+        labels = self._pipeline.encode_texts(texts)
         counts, ids = labels.row_lengths().numpy(), labels.flat_values.numpy()
-        frames = self._input._frames(self._corpus, self._lengths.min(axis=0))
+        frames = self._pipeline.frames(self._corpus, self._lengths.min(axis=0))
         self._reject(
             ~task.can_learn(frames, labels),
             lambda row: f"too short: {frames[row]} frames for {counts[row]} tokens",

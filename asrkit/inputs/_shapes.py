@@ -13,12 +13,14 @@ _WORTH_A_SHAPE = 0.01  # Each shape is compiled, so more must save this share of
 
 
 class Shape(NamedTuple):
+    """The padded sizes of a micro-batch."""
+
     rows: int
     frames: int
     tokens: int
 
     def fill(self, batch: Batch) -> Batch:
-        """The missing rows repeat the first, so that whatever a task does with them is finite."""
+        """Pads a batch to this shape. Added rows repeat the first, so their losses are finite."""
 
         rows = [row if row < len(batch.features.lengths) else 0 for row in range(self.rows)]
 
@@ -37,7 +39,7 @@ class Shape(NamedTuple):
 def choose_buckets(
     lengths: NDArray[np.int64], budget: int, most: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Each bucket's longest length, and its utterances in a step, by dynamic programming."""
+    """Returns each bucket's longest length and its utterances in a step, for least padding."""
     ascending = np.sort(lengths, axis=None)
     by_count = ascending[np.linspace(0, len(ascending) - 1, _CANDIDATES).astype(np.int64)]
     by_length = np.searchsorted(ascending, np.linspace(0, ascending[-1], _CANDIDATES))
@@ -62,13 +64,13 @@ def choose_buckets(
 
 
 def _divisible(counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Takes off under an eighth, so that 2, 4 or 8 replicas often share a step evenly."""
+    """Rounds counts down by under an eighth, so that 2, 4 or 8 replicas often divide them."""
     units = 2 ** np.maximum(np.log2(counts).astype(np.int64) - 3, 0)
     return counts // units * units
 
 
-def rows_at_once(share: int, most: int) -> int:
-    """The size of the micro-batches that make up `share` rows with little filler, and are few."""
-    sizes = np.arange(1, min(most, share) + 1)
-    rounds = -(-share // sizes)
+def rows_at_once(total: int, most: int) -> int:
+    """Returns a micro-batch size that covers `total` rows in few calls, with little filler."""
+    sizes = np.arange(1, min(most, total) + 1)
+    rounds = -(-total // sizes)
     return int(sizes[np.argmin(rounds * (sizes + 0.05 * sizes[-1]))])

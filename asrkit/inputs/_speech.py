@@ -1,34 +1,51 @@
 """The input pipeline for audio with transcripts."""
 
+import functools
 import logging
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
-from asrkit.core import Assets, Batch, HostShare, Input, Padded, Task, _assets
+from asrkit._base.user_code import user_code
+from asrkit.core import (
+    Assets,
+    Batch,
+    FeatureExtractor,
+    HostShare,
+    Input,
+    Padded,
+    Task,
+    Vocabulary,
+    _assets,
+)
 from asrkit.core._input import OnLost
-from asrkit.corpus._audio import SAMPLE_RATES
+from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Define
-from asrkit.inputs import _selection, _statistics
+from asrkit.inputs import _statistics
+from asrkit.inputs._augmentation import Augmentation
+from asrkit.inputs._augmenter import AugmentationStep, make_steps
 from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._columns import Column, ColumnReader
-from asrkit.inputs._cropping import Bounds
 from asrkit.inputs._extractor import SpeechFeatures
-from asrkit.inputs._features import Frontend, LingvoLogMel, LogMel, SpecAugment, Waveform
 from asrkit.inputs._feed import SpeechFeed
-from asrkit.inputs._loader import Loader, Request
+from asrkit.inputs._frontend_probes import require_frame_counts, require_sizes
+from asrkit.inputs._frontends import Frontend, LogMel
+from asrkit.inputs._loader import Request
 from asrkit.inputs._noise import Noise
-from asrkit.inputs._normalization import by_utterance
+from asrkit.inputs._overrides import overrides
+from asrkit.inputs._pipeline import Pipeline
 from asrkit.inputs._plan import partition
+from asrkit.inputs._selection import select
+from asrkit.inputs._spec_augment import SpecAugment
 from asrkit.inputs._text import TextNormalizer
-from asrkit.inputs._tokenizers import Characters, Tokenizer
-from asrkit.inputs._vocabulary import TokenizerVocabulary
+from asrkit.inputs._tokenizer import Tokenizer, checked_assets
+from asrkit.inputs._tokenizers import Characters
+from asrkit.inputs._vocabulary import EmptyVocabulary, TokenizerVocabulary
 
 _log = logging.getLogger(__name__)
 
@@ -37,34 +54,48 @@ class SpeechInput(Input):
     """Reads audio where it lies, and computes and augments its features on the fly."""
 
     class Params(Input.Params):
-        frontend: Frontend.Params = Define(LogMel.Params(), "From audio to features.")
+        frontend: Frontend.Params = Define(LogMel.Params(), "Turns audio into features.")
         normalization: Literal["global", "speaker", "utterance"] = Define(
-            "global", "Over what the features have mean 0 and deviation 1."
+            "global",
+            "Whether the features get mean 0 and deviation 1 over the whole training set, each "
+            "speaker, or each utterance.",
         )
-        text: TextNormalizer.Params | None = Define(None, "None leaves transcripts as written.")
-        tokenizer: Tokenizer.Params = Define(Characters.Params(), "From text to labels.")
+        text: TextNormalizer.Params | None = Define(
+            None, "Normalises transcripts and references. None leaves them as written."
+        )
+        tokenizer: Tokenizer.Params | None = Define(
+            Characters.Params(), "Turns text into labels. None gives no labels, and needs no text."
+        )
         columns: dict[str, Column.Params] = Define(
             {}, "The manifest's columns that reach the task's loss as `labels.columns`, by name."
         )
         cache: AudioCache.Params | None = Define(
-            None, "None decodes the audio in every epoch.", role="local"
+            None, "Keeps decoded training audio. None decodes it in every epoch.", role="local"
         )
 
-        spec_augment: SpecAugment.Params | None = Define(SpecAugment.Params(), "None is off.")
-        noise: Noise.Params | None = Define(None, "None is off.")
+        augmentations: list[Augmentation.Params] = Define(
+            [], "Steps of augmentation in order: those on the waveform, then those on the features."
+        )
+        spec_augment: SpecAugment.Params | None = Define(
+            SpecAugment.Params(),
+            "Masks the features in training, after any other step. None does not.",
+        )
+        noise: Noise.Params | None = Define(
+            None, "Adds noise in training, after any other step on the waveform. None does not."
+        )
         speeds: tuple[float, ...] = Define(
-            (1.0,), "Each epoch plays an utterance at one of these.", at_least=0.5, at_most=2
+            (1.0,), "Each epoch plays an utterance at one of these speeds.", at_least=0.5, at_most=2
         )
 
         crop_seconds: float | None = Define(
             None,
-            "Of a longer clip, a random part is trained on, and the middle is used after that.",
+            "A longer clip is cropped to this: at random in training, and else to its middle.",
             at_least=0.001,
             at_most=LONGEST_SECONDS,
         )
         pad_seconds: float = Define(
             0.0,
-            "A shorter clip gets silence, in the same way.",
+            "A shorter clip is padded to this with silence: at random in training, else evenly.",
             at_least=0,
             at_most=LONGEST_SECONDS,
         )
@@ -77,164 +108,216 @@ class SpeechInput(Input):
             at_most=LONGEST_SECONDS,
         )
         min_characters: int = Define(0, "Shorter transcripts are not trained on.", at_least=0)
-        max_characters: int | None = Define(None, "Nor are longer ones.", at_least=0)
+        max_characters: int | None = Define(
+            None, "Longer transcripts are not trained on.", at_least=0
+        )
         drop_unknown: bool = Define(False, "Do not train on a transcript with an unknown token.")
 
         length_jitter: float = Define(
-            0.05, "Lengths this close, as a share, trade places between epochs.", at_least=0
+            0.05,
+            "Utterances whose lengths differ by this share may swap batches between epochs.",
+            at_least=0,
         )
-        sorted_epochs: int = Define(0, "The first epochs go from short to long.", at_least=0)
+        sorted_epochs: int = Define(
+            0, "The number of first epochs that go from short utterances to long.", at_least=0
+        )
         bucket_upper_bound: tuple[int, ...] = Define(
-            (), "Each bucket's most frames. Buckets take the place of batch_seconds.", at_least=1
+            (),
+            "The most frames in each bucket of lengths. Buckets replace batch_seconds.",
+            at_least=1,
         )
         bucket_batch_limit: tuple[int, ...] = Define(
-            (), "Each bucket's utterances in a step.", at_least=1
+            (), "The number of utterances in a step, for each bucket.", at_least=1
         )
 
     def __init__(self, p: Params, assets: Assets) -> None:
         _check(p)
         self.p = p
         mean, stddev = (_assets.load(assets, _assets.STATISTICS, key) for key in ("mean", "stddev"))
-        self._frontend: Frontend = p.frontend.Instantiate(mean, stddev)
-        self._tokenizer: Tokenizer = p.tokenizer.Instantiate(assets)
-        self._columns = ColumnReader(p.columns)
-        self._augment = p.spec_augment.Instantiate() if p.spec_augment else None
-        self._noise = p.noise.Instantiate() if p.noise else None
-        self._cache = p.cache.Instantiate() if p.cache else None
-        self.feature_dim = self._frontend._num_bins
-        self.sample_rate = self._frontend._sample_rate
-        self.vocabulary = self._tokenizer.vocabulary
+        frontend = _make_frontend(p, mean, stddev)
+        self.feature_dim, self.sample_rate = frontend.feature_dim, frontend.sample_rate
         self._longest_seconds = _assets.load(
             assets, _assets.STATISTICS, "longest_seconds", p.max_seconds
         )
-        self._bounds = None
-        if p.crop_seconds or p.pad_seconds:
-            most = self._samples(p.crop_seconds) if p.crop_seconds else tf.int32.max
-            self._bounds = Bounds(self._samples(p.pad_seconds), most)
+        self._tokenizer: Tokenizer | None = None
+        self._own_vocabulary: Vocabulary = EmptyVocabulary()
+        if p.tokenizer:
+            with user_code("building input.tokenizer"):
+                self._tokenizer = tokenizer = p.tokenizer.Instantiate(assets)
+            normalizer = p.text.Instantiate() if p.text else None
+            self._own_vocabulary = TokenizerVocabulary(tokenizer, normalizer)
+        self._speech_pipeline = Pipeline(
+            p,
+            frontend,
+            ColumnReader(p.columns),
+            _make_augmentation(p, frontend),
+            p.cache.Instantiate() if p.cache else None,
+            lambda features: self.transform(features),
+            lambda corpus: self.reference_texts(corpus),
+            lambda texts: self._made_vocabulary.encode_texts(texts),
+        )
 
     def transform(self, features: Padded) -> Padded:
-        """A subclass may change the values here, before SpecAugment, but not their shape."""
+        """Returns normalised features as they are. A subclass may change their values, not shape.
+
+        It runs in training and after it, before any augmentation of the features.
+        """
         return features
+
+    @property
+    def vocabulary(self) -> Sequence[str]:
+        """The tokens of `make_vocabulary`, by id."""
+        return self._token_names
+
+    @vocabulary.setter
+    def vocabulary(self, names: Sequence[str]) -> None:
+        self._token_names = names
 
     @classmethod
     def planned_sizes(cls, p: Params) -> tuple[int, int] | None:
-        vocab_size = p.tokenizer.cls._planned_size(p.tokenizer)
-        return vocab_size and (p.frontend.Instantiate()._num_bins, vocab_size)
+        size = p.tokenizer.cls.planned_vocab_size(p.tokenizer) if p.tokenizer else len(RESERVED)
+        return (_make_frontend(p).feature_dim, size) if size else None
+
+    @classmethod
+    def planned_frame_seconds(cls, p: Params) -> float:
+        frontend = _make_frontend(p)
+        return frontend.hop_samples / frontend.sample_rate
 
     @classmethod
     def fit_assets(cls, p: Params, corpus: Index) -> Assets:
         _check(p)
         ColumnReader(p.columns).require(corpus, training=True)
-        frontend = p.frontend.Instantiate()
-        _check_stored_features(p, corpus, training=True)
-
-        if not any(_normalized(p, corpus)):
-            raise UserError("every transcript in the training set is empty")
+        frontend = _make_frontend(p)
+        require_frame_counts(frontend)
+        _check_stored_features(p, frontend, corpus, _make_augmentation(p, frontend))
         _log.info("Learning the tokens and the feature statistics")
-        tokens = p.tokenizer.cls._fit(p.tokenizer, _normalized(p, corpus))
-        mean, stddev = np.zeros(1), np.ones(1)
-        if not isinstance(frontend, Waveform):
+        tokens = _fit_tokenizer(p.tokenizer, _Transcripts(p, corpus)) if p.tokenizer else {}
+        mean, stddev = np.zeros(frontend.feature_dim), np.ones(frontend.feature_dim)
+        if frontend.needs_statistics:
             (mean,), (stddev,) = _statistics.of_corpus(frontend, corpus, p.stall_seconds)
         longest = min(float(corpus.seconds.max()), p.max_seconds)
         values = _assets.dump(mean=mean.tolist(), stddev=stddev.tolist(), longest_seconds=longest)
         return {**tokens, _assets.STATISTICS: values}
 
     def token_assets_for(self, p: Any, corpus: Index) -> Assets:
-        if p.tokenizer.cls is not self.p.tokenizer.cls:
+        theirs = getattr(p, "tokenizer", None)
+        # Only the class that wrote the assets is sure to read them in the same way.
+        if not (self._tokenizer and theirs and theirs.cls is self.p.tokenizer.cls):
             return {}
-        return self._tokenizer._assets_for(_normalized(p, corpus))
+        with user_code("trying the tokens of train.init_from on the training set"):
+            assets = self._tokenizer.assets_to_keep(_Transcripts(p, corpus))
+        return checked_assets(assets, theirs.cls)
 
-    def unusable_rows(self, corpus: Index, task: Task | None) -> dict[int, str]:
-        _check_stored_features(self.p, corpus, training=False)
-        if task is not None and len(corpus):
-            self._columns.require(corpus, training=False)
-        return _selection.screen(self, corpus, task, training=False)[0]
+    def make_vocabulary(self) -> Vocabulary:
+        return self._own_vocabulary
+
+    def make_feature_extractor(self) -> FeatureExtractor:
+        pipeline = self._speech_pipeline
+        transform = self.transform if overrides(self, SpeechInput, "transform") else None
+        return SpeechFeatures(pipeline.frontend, pipeline.bounds, self.p.normalization, transform)
 
     def make_feed(self, corpus: Index, task: Task, seed: int, share: HostShare) -> SpeechFeed:
-        _check_stored_features(self.p, corpus, training=True)
-        self._columns.require(corpus, training=True)
-        return SpeechFeed(self, corpus, task, seed, share)
+        pipeline = self._speech_pipeline
+        if overrides(self, SpeechInput, "make_feature_extractor") and not all(
+            overrides(self, SpeechInput, name) for name in ("make_feed", "evaluation_batches")
+        ):
+            raise UserError(
+                f"training would bypass {type(self).__name__}.make_feature_extractor. To change "
+                "the features, override transform, or set input.frontend to a Frontend of your own."
+            )
+        _check_stored_features(self.p, pipeline.frontend, corpus, pipeline.augmentation)
+        pipeline.columns.require(corpus, training=True)
+        selection = select(pipeline, corpus, task, training=True)
+        if overrides(self, SpeechInput, "unusable_rows"):
+            reasons = self.unusable_rows(corpus, task) | selection.unusable
+            selection = selection._replace(unusable=dict(sorted(reasons.items())))
+        return SpeechFeed(pipeline, corpus, selection, task, seed, share)
 
     def evaluation_batches(
         self, corpus: Index, on_lost: OnLost, with_labels: bool = True
     ) -> Generator[tuple[Rows, Batch], None, None]:
-        lengths = self._lengths(corpus, (1.0,))[0]
+        pipeline = self._speech_pipeline
+        lengths = pipeline.lengths(corpus, (1.0,))[0]
         order = np.argsort(lengths, kind="stable")
-        budget = self._samples(min(self.p.batch_seconds, self.p.micro_batch_seconds))
-        labels = self._labels(corpus.take(order)) if with_labels else None
-        columns = self._columns.values(corpus.take(order)) if with_labels else None
-        request = Request(order, partition(lengths[order], budget), labels, columns=columns)
-        yield from (each for each in self._loader(corpus, on_lost).load(request) if len(each[0]))
+        budget = pipeline.samples(min(self.p.batch_seconds, self.p.micro_batch_seconds))
+        request = Request(order, partition(lengths[order], budget))
+        if with_labels:
+            ordered = corpus.take(order)
+            labels, columns = pipeline.labels(ordered), pipeline.columns.values(ordered)
+            request = request._replace(labels=labels, columns=columns)
+        yield from (each for each in pipeline.loader(corpus, on_lost).load(request) if len(each[0]))
 
-    def make_feature_extractor(self) -> SpeechFeatures:
-        has_transform = type(self).transform is not SpeechInput.transform
-        transform = self.transform if has_transform else None
-        return SpeechFeatures(self._frontend, self._bounds, self.p.normalization, transform)
+    def unusable_rows(self, corpus: Index, task: Task | None) -> dict[int, str]:
+        pipeline = self._speech_pipeline
+        _check_stored_features(self.p, pipeline.frontend, corpus, None)
+        if task is not None and len(corpus):
+            pipeline.columns.require(corpus, training=False)
+        return select(pipeline, corpus, task, training=False).unusable
 
-    def make_vocabulary(self) -> TokenizerVocabulary:
-        return TokenizerVocabulary(self._tokenizer, self.p.text and self.p.text.Instantiate())
+    def reference_texts(self, corpus: Index) -> list[str]:
+        return list(_Transcripts(self.p, corpus))
 
     def column_types(self) -> dict[str, tf.DType]:
-        return self._columns.types
+        return self._speech_pipeline.columns.types
 
     def longest_training_seconds(self) -> float:
         return self._longest_seconds
 
-    @classmethod
-    def planned_frame_seconds(cls, p: Params) -> float:
-        frontend = p.frontend.Instantiate()
-        return frontend._frame_step / frontend._sample_rate
+    @functools.cached_property
+    def _token_names(self) -> Sequence[str]:
+        return list(self._made_vocabulary.tokens)
 
-    def reference_texts(self, corpus: Index) -> list[str]:
-        return list(_normalized(self.p, corpus))
+    @functools.cached_property
+    def _made_vocabulary(self) -> Vocabulary:
+        """What `make_vocabulary` returns. It is asked for late, when a subclass is fully built."""
+        return self.make_vocabulary()
 
-    def _loader(self, corpus: Index, lost: OnLost) -> Loader:
-        loader = Loader(
-            corpus, self._frontend, lost, self.p.stall_seconds, self._bounds, self.transform
+
+class _Transcripts(Iterable[str]):
+    """A corpus's normalised transcripts. They can be read many times, and are never all held."""
+
+    def __init__(self, p: SpeechInput.Params, corpus: Index) -> None:
+        self._normalizer, self._texts = p.text.Instantiate() if p.text else None, corpus.texts
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self._normalizer, self._texts) if self._normalizer else iter(self._texts)
+
+
+def _fit_tokenizer(p: Tokenizer.Params, texts: Iterable[str]) -> Assets:
+    if not any(texts):
+        raise UserError(
+            "every transcript in the training set is empty. For a task that needs none, set "
+            "input.tokenizer:None."
         )
-        if self.p.normalization == "speaker":
-            loader.normalizer = _statistics.speaker_normalizer(
-                self._frontend, corpus, self.p.stall_seconds
-            )
-        elif self.p.normalization == "utterance":
-            loader.normalizer = lambda features, rows: by_utterance(features)
-        return loader
-
-    def _samples(self, seconds: float) -> int:
-        return int(min(seconds * self.sample_rate, 2**53))
-
-    def _lengths(self, corpus: Index, speeds: Sequence[float]) -> NDArray[np.int64]:
-        """[speeds, utterances]: the number of samples after resampling, cropping and padding."""
-        samples = corpus.num_samples * self.sample_rate
-        lengths = np.stack([samples // self._rates(corpus, speed) for speed in speeds])
-        return self._bounds.lengths(lengths) if self._bounds else lengths
-
-    @staticmethod
-    def _rates(corpus: Index, speeds: Any) -> NDArray[np.int64]:
-        """The rates to claim to the resampler, so that the audio plays at these speeds."""
-        rates = np.rint(corpus.sample_rates * np.where(corpus.has(Kind.FEATURES), 1, speeds))
-        return np.clip(rates.astype(np.int64), SAMPLE_RATES[0], SAMPLE_RATES[-1])
-
-    def _frames(self, corpus: Index, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-        stored = corpus.num_samples // self.feature_dim
-        return np.where(corpus.has(Kind.FEATURES), stored, self._frontend._num_frames(lengths))
-
-    def _labels(self, corpus: Index) -> tf.RaggedTensor:
-        return self._tokenizer._labels(self.reference_texts(corpus))
+    with user_code("learning the tokens from the training set"):
+        return checked_assets(p.cls.fit_assets(p, texts), p.cls)
 
 
-def _normalized(p: SpeechInput.Params, corpus: Index) -> Iterator[str]:
-    return map(p.text.Instantiate(), corpus.texts) if p.text else iter(corpus.texts)
+def _make_frontend(p: SpeechInput.Params, mean: Any = None, stddev: Any = None) -> Frontend:
+    with user_code("building input.frontend"):
+        frontend = p.frontend.Instantiate(mean, stddev)
+    require_sizes(frontend)
+    return frontend
+
+
+def _make_augmentation(p: SpeechInput.Params, frontend: Frontend) -> list[AugmentationStep]:
+    with_own_keys = {"input.noise": p.noise, "input.spec_augment": p.spec_augment}
+    steps = make_steps(p.augmentations, with_own_keys, frontend.sample_rate)
+    gives_samples = frontend.feature_dim == frontend.hop_samples == 1
+    changes_features = any(step.augmentation.applies_to == "features" for step in steps)
+    if gives_samples and (changes_features or p.normalization != "global"):
+        raise UserError(
+            f"a {type(frontend).__name__} has no bins to mask or to normalise: set "
+            "input.spec_augment:None and input.normalization:global, and list no step on the "
+            "features in input.augmentations"
+        )
+    return steps
 
 
 def _check(p: SpeechInput.Params) -> None:
+    """Refuses Params that contradict each other."""
     if not p.speeds:
         raise UserError("input.speeds needs at least one speed: (1.0,) leaves audio as it is")
-    if p.frontend.cls is Waveform and (p.spec_augment or p.normalization != "global"):
-        raise UserError(
-            "a Waveform has no bins to mask or to normalise: set input.spec_augment:None and "
-            "input.normalization:global"
-        )
     if p.pad_seconds > (p.crop_seconds or LONGEST_SECONDS):
         raise UserError("input.pad_seconds must not be more than input.crop_seconds")
     bounds = p.bucket_upper_bound
@@ -245,16 +328,25 @@ def _check(p: SpeechInput.Params) -> None:
         )
 
 
-def _check_stored_features(p: SpeechInput.Params, corpus: Index, training: bool) -> None:
+def _check_stored_features(
+    p: SpeechInput.Params,
+    frontend: Frontend,
+    corpus: Index,
+    augmentation: Sequence[AugmentationStep] | None,
+) -> None:
+    """Refuses whatever needs the audio that Lingvo's records lack. Only training has steps."""
     stored = corpus.has(Kind.FEATURES)
-    if stored.any() and not issubclass(p.frontend.cls, LingvoLogMel):
+    if not stored.any():
+        return
+    if not frontend.matches_lingvo_records():
         raise UserError(
             "Lingvo's records hold its features, so they need a model that is trained with "
             "input.frontend:LingvoLogMel"
         )
-    if stored.any() and (p.crop_seconds or p.pad_seconds):
+    if p.crop_seconds or p.pad_seconds:
         raise UserError("Lingvo's records hold no audio for input.crop_seconds or pad_seconds")
-    if training and stored.all() and (p.speeds != (1.0,) or p.noise):
-        raise UserError(
-            "Lingvo's records hold no audio to change: set input.speeds:(1.0,) and input.noise:None"
-        )
+    if augmentation is not None and stored.all():
+        keys = [step.key for step in augmentation if step.augmentation.applies_to == "waveform"]
+        if keys or p.speeds != (1.0,):
+            remedy = f"remove {keys[0]}" if keys else "set input.speeds:(1.0,)"
+            raise UserError(f"Lingvo's records hold no audio to change: {remedy}")

@@ -6,7 +6,7 @@ from tqdm import tqdm
 from asrkit._base.errors import UserError
 from asrkit.corpus._index import LONGEST_SECONDS, Index
 from asrkit.corpus._strings import Rows
-from asrkit.inputs._features import Frontend
+from asrkit.inputs._frontends import Frontend
 from asrkit.inputs._loader import Loader, Request
 from asrkit.inputs._normalization import LEAST_VARIANCE, ByGroup, Moments
 
@@ -15,6 +15,7 @@ _UTTERANCES_PER_BATCH = 8
 
 
 def of_corpus(frontend: Frontend, corpus: Index, stall_seconds: float) -> Moments:
+    """Returns the moments of up to 2,000 utterances, as one group."""
     rows = np.flatnonzero(corpus.seconds <= LONGEST_SECONDS)
     sample = _spread(rows, _UTTERANCES_PER_CORPUS)
     loader = Loader(corpus, frontend, _ignore, stall_seconds)
@@ -25,6 +26,7 @@ def of_corpus(frontend: Frontend, corpus: Index, stall_seconds: float) -> Moment
 
 
 def speaker_normalizer(frontend: Frontend, corpus: Index, stall_seconds: float) -> ByGroup:
+    """Returns a normalizer with the moments of up to 20 utterances of each speaker."""
     names, codes = corpus.speakers.coded()
     groups = np.where(codes == names.index(""), -1, codes) if "" in names else codes
     order = np.argsort(groups, kind="stable")
@@ -36,16 +38,20 @@ def speaker_normalizer(frontend: Frontend, corpus: Index, stall_seconds: float) 
 
 
 def _ignore(row: int, reason: str) -> None:
-    """A file that is lost here is reported when it is needed."""
+    """Ignores a lost file, which is reported when a batch needs it."""
 
 
 def _spread(rows: Rows, most: int) -> Rows:
+    """Returns at most this many of the rows, evenly spaced."""
     return rows[:: len(rows) // most + 1]
 
 
 def _moments(loader: Loader, rows: Rows, groups: Rows, count: int) -> tuple[Moments, float]:
-    """Also gives the number of frames."""
-    frames, (sums, squares) = np.zeros([count, 1]), np.zeros([2, count, loader.frontend._num_bins])
+    """Returns the moments of each of `count` groups, and the number of frames in all."""
+    frames, (sums, squares) = (
+        np.zeros([count, 1]),
+        np.zeros([2, count, loader.frontend.feature_dim]),
+    )
     bounds = np.append(np.arange(0, len(rows), _UTTERANCES_PER_BATCH), len(rows))
     batches = loader.load(Request(rows, bounds))
     for loaded, batch in tqdm(batches, "Statistics", len(bounds) - 1, False, disable=None, delay=1):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,36 +13,54 @@ from asrkit import ops
 from asrkit.core import FeatureStream
 from asrkit.core._graphs import compiled
 from asrkit.core._padded import one_row
-from asrkit.inputs._features import Frontend
+from asrkit.inputs._frontends import Frontend
 
-_FILTER_REACH = 36  # Past that of resample.cc, in samples at the lower rate.
+_FILTER_REACH = 36  # More than the filter of resample.cc reaches, in samples at the lower rate.
+
+
+OneRowGraph = Callable[[NDArray[np.float32]], tf.Tensor]
+
+
+def one_row_graph(frontend: Frontend) -> OneRowGraph:
+    """Returns a graph from [samples] to [time, feature_dim], which streams can share."""
+
+    def features(samples: tf.Tensor) -> tf.Tensor:
+        values, lengths = frontend.normalized_features(one_row(samples))
+        return values[0, : lengths[0]]
+
+    return compiled(features, tf.TensorSpec([None]))
 
 
 class SampleStream(FeatureStream):
-    def __init__(self, frontend: Frontend, rate: int) -> None:
-        self._frontend = frontend
-        self._resampler = _Resampler(rate, frontend._sample_rate)
+    """Resamples audio from `rate`, and computes each frame once its window has come."""
+
+    def __init__(self, frontend: Frontend, rate: int, graph: OneRowGraph | None = None) -> None:
+        self._frontend, self._graph = frontend, graph or one_row_graph(frontend)
+        self._resampler = _Resampler(rate, frontend.sample_rate)
         self._unresampled: list[NDArray[np.float32]] = []
-        self._waiting, self._worth_a_call = 0, rate // 100
+        self._waiting, self._least_per_call = 0, rate // 100
         self._unframed = np.zeros(0, np.float32)
         self._to_skip = 0  # Where frames are further apart than they are long.
 
     def add(self, samples: NDArray[np.float32], is_last: bool) -> NDArray[np.float32]:
         self._unresampled.append(samples)
         self._waiting += len(samples)
-        if self._waiting < self._worth_a_call and not is_last:
-            return np.zeros([0, self._frontend._num_bins], np.float32)
+        if self._waiting < self._least_per_call and not is_last:
+            return np.zeros([0, self._frontend.feature_dim], np.float32)
         resampled = self._resampler.add(np.concatenate(self._unresampled), is_last)
         self._unresampled, self._waiting = [], 0
         audio = np.concatenate([self._unframed, resampled])
-        features = self._frontend._of_one_row(audio[self._to_skip :]).numpy()
-        used = self._to_skip + len(features) * self._frontend._frame_step
+        features = self._graph(audio[self._to_skip :]).numpy()
+        used = self._to_skip + len(features) * self._frontend.hop_samples
         self._unframed, self._to_skip = audio[used:], max(used - len(audio), 0)
         return features
 
 
 class _Resampler:
-    """Keeps what the filter still reaches, from a point where the two rates' samples coincide."""
+    """Resamples audio that comes in pieces.
+
+    It keeps what the filter still reaches, from a point where the two rates' samples coincide.
+    """
 
     def __init__(self, rate: int, new_rate: int) -> None:
         common = math.gcd(rate, new_rate)
@@ -49,7 +68,7 @@ class _Resampler:
         self._reach = math.ceil(_FILTER_REACH * max(rate / new_rate, 1))
         self._resample = _resampling(rate, new_rate)
         self._kept = np.zeros(0, np.float32)
-        self._given = 0  # Of the new samples that `_kept` makes.
+        self._given = 0  # How many of the samples that `_kept` makes were returned already.
 
     def add(self, samples: NDArray[np.float32], is_last: bool) -> NDArray[np.float32]:
         if self._up == self._down:

@@ -11,8 +11,13 @@ from asrkit._base import shutdown
 from asrkit._base.errors import RunError
 
 
-def within(seconds: float, items: Iterator[Any], complaint: Callable[[], str]) -> Iterator[Any]:
-    """A read that hangs cannot be interrupted, so another thread makes it. No item is None."""
+def with_timeout(
+    seconds: float, items: Iterator[Any], complaint: Callable[[], str]
+) -> Iterator[Any]:
+    """Yields the items, none of which is None, or raises RunError if one takes too long.
+
+    A read that hangs cannot be interrupted, so another thread makes it.
+    """
     wanted, answers = queue.SimpleQueue[bool](), queue.SimpleQueue[Any]()
 
     def serve() -> None:

@@ -1,83 +1,58 @@
-"""Text to token ids and back. Id 0 is the blank, and id 1 stands for anything unknown."""
+"""The built-in tokenizers. In each, id 0 is the blank and id 1 stands for anything unknown."""
 
 import abc
 import collections
+import functools
 import io
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import sentencepiece
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._base.parallel import cores
-from asrkit.core import Assets, _assets
-from asrkit.core._vocabulary import RESERVED, UNKNOWN
-from asrkit.hyperparams import Configurable, Define
+from asrkit.core import Assets, SpecialIds, _assets
+from asrkit.core._vocabulary import BLANK, RESERVED, UNKNOWN, ragged_ids
+from asrkit.hyperparams import Define
+from asrkit.inputs._overrides import overrides
+from asrkit.inputs._tokenizer import Tokenizer
 
 _MOST_SENTENCES = 1_000_000  # SentencePiece holds them all in memory, many times over.
 
 
-class Tokenizer(Configurable):
-    """A vocabulary that is learned from the training transcripts."""
-
-    vocabulary: Sequence[str]
-
-    @classmethod
-    @abc.abstractmethod
-    def _fit(cls, p: Any, texts: Iterable[str]) -> Assets:
-        """Learns the assets that the constructor takes."""
-
-    @classmethod
-    def _planned_size(cls, p: Any) -> int | None:
-        return None
-
-    @abc.abstractmethod
-    def _assets_for(self, texts: Iterable[str]) -> Assets:
-        """Its own, if it can spell all of the texts."""
-
-    @abc.abstractmethod
-    def encode(self, text: str) -> list[int]: ...
-
-    @abc.abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
-
-    @abc.abstractmethod
-    def _spelling(self, token: str) -> str:
-        """With a space on each side where it parts words."""
-
-    def _labels(self, texts: list[str]) -> tf.RaggedTensor:
-        return _ragged([self.encode(text) for text in texts])
-
-
 class _Units(Tokenizer):
-    """Every unit that occurs in the training transcripts."""
+    """A token for each unit of text, such as a word, that occurs in the training transcripts."""
 
     class Params(Tokenizer.Params):
         min_count: int = Define(1, "A unit that occurs less often is unknown.", at_least=1)
 
-    _separator: str
+    special_ids = SpecialIds(BLANK, UNKNOWN)
+    _separator: str  # What stands between two units.
 
     def __init__(self, p: Tokenizer.Params, assets: Assets) -> None:
+        super().__init__(p, assets)
         self.vocabulary = _assets.load(assets, _assets.TOKENS, "tokens")
         self._ids = {token: id for id, token in enumerate(self.vocabulary) if id >= UNKNOWN}
 
     @staticmethod
     @abc.abstractmethod
-    def _split(text: str) -> Iterable[str]: ...
+    def _split(text: str) -> Iterable[str]:
+        """Returns a text's units."""
 
     @classmethod
-    def _fit(cls, p: Params, texts: Iterable[str]) -> Assets:
+    def fit_assets(cls, p: Params, texts: Iterable[str]) -> Assets:
         counts = collections.Counter(itertools.chain.from_iterable(map(cls._split, texts)))
         units = {unit for unit, n in counts.items() if n >= p.min_count} - {RESERVED[UNKNOWN]}
         if not units:
             raise UserError(f"no token occurs {p.min_count} times (input.tokenizer.min_count)")
         return {_assets.TOKENS: _assets.dump(tokens=[*RESERVED, *sorted(units)])}
 
-    def _assets_for(self, texts: Iterable[str]) -> Assets:
-        """In the texts' case, if that is all that differs."""
+    def assets_to_keep(self, texts: Iterable[str]) -> Assets:
+        """The tokens are put in the texts' case, if that is all that differs."""
         units = set(itertools.chain.from_iterable(map(self._split, texts))) - set(RESERVED)
         for in_case in (str, str.lower, str.upper):
             tokens = [in_case(token) for token in self.vocabulary[len(RESERVED) :]]
@@ -91,8 +66,9 @@ class _Units(Tokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._separator.join(self.vocabulary[id] for id in ids).split())
 
-    def _spelling(self, token: str) -> str:
-        return self._separator + token + self._separator
+    def token_bytes(self) -> list[bytes]:
+        spellings = (self._separator + token + self._separator for token in self.vocabulary[1:])
+        return [b"", *(each.encode() for each in spellings)]
 
 
 class Characters(_Units):
@@ -104,14 +80,19 @@ class Characters(_Units):
     def _split(text: str) -> Iterable[str]:
         return text
 
-    def _labels(self, texts: list[str]) -> tf.RaggedTensor:
-        """As `encode` for each, but quick enough for millions."""
+    def encode_texts(self, texts: Sequence[str]) -> tf.RaggedTensor:
+        if overrides(self, Characters, "encode"):
+            return super().encode_texts(texts)
         points = np.frombuffer("".join(texts).encode("utf-32-le"), np.uint32)
+        ids, lengths = self._ids_by_code_point[points], np.fromiter(map(len, texts), np.int64)
+        return tf.RaggedTensor.from_row_lengths(ids, lengths, validate=False)
+
+    @functools.cached_property
+    def _ids_by_code_point(self) -> NDArray[np.int32]:
         ids = np.full(0x110000, UNKNOWN, np.int32)
         letters = {ord(unit): id for unit, id in self._ids.items() if len(unit) == 1}
         ids[list(letters)] = list(letters.values())
-        lengths = np.fromiter(map(len, texts), np.int64)
-        return tf.RaggedTensor.from_row_lengths(ids[points], lengths, validate=False)
+        return ids
 
 
 class Words(_Units):
@@ -139,12 +120,20 @@ class SentencePieces(Tokenizer):
 
     class Params(Tokenizer.Params):
         vocab_size: int = Define(1024, "The most tokens; a small corpus gives fewer.", at_least=3)
-        algorithm: Literal["unigram", "bpe"] = Define("unigram", "How pieces are chosen.")
+        algorithm: Literal["unigram", "bpe"] = Define(
+            "unigram", "How SentencePiece chooses pieces."
+        )
         character_coverage: float = Define(
-            1.0, "The rarest characters past this share are unknown.", at_least=0.98, at_most=1
+            1.0,
+            "The share of the text that known characters cover. The rarest others are unknown.",
+            at_least=0.98,
+            at_most=1,
         )
 
+    special_ids = SpecialIds(BLANK, UNKNOWN)
+
     def __init__(self, p: Params, assets: Assets) -> None:
+        super().__init__(p, assets)
         try:
             self._model = sentencepiece.SentencePieceProcessor()
             self._model.LoadFromSerializedProto(assets["sentencepiece.model"])
@@ -153,11 +142,11 @@ class SentencePieces(Tokenizer):
         self.vocabulary = [self._model.IdToPiece(id) for id in range(len(self._model))]
 
     @classmethod
-    def _planned_size(cls, p: Params) -> int:
+    def planned_vocab_size(cls, p: Params) -> int:
         return p.vocab_size
 
     @classmethod
-    def _fit(cls, p: Params, texts: Iterable[str]) -> Assets:
+    def fit_assets(cls, p: Params, texts: Iterable[str]) -> Assets:
         sample: list[str] = []
         stride = 1  # Doubles as the corpus goes on, so that the sample is spread through it.
         for number, text in enumerate(texts):
@@ -188,8 +177,8 @@ class SentencePieces(Tokenizer):
             # Characters are kept as written, so that decoding gives the transcript back.
             normalization_rule_name="identity",
             max_sentence_length=1 << 20,
-            pad_id=0,
-            pad_piece=RESERVED[0],
+            pad_id=BLANK,
+            pad_piece=RESERVED[BLANK],
             unk_id=UNKNOWN,
             unk_surface=RESERVED[UNKNOWN],
             bos_id=-1,
@@ -199,7 +188,7 @@ class SentencePieces(Tokenizer):
         )
         return {"sentencepiece.model": model.getvalue()}
 
-    def _assets_for(self, texts: Iterable[str]) -> Assets:
+    def assets_to_keep(self, texts: Iterable[str]) -> Assets:
         if any(UNKNOWN in self.encode(text) for text in texts):
             return {}
         return {"sentencepiece.model": self._model.serialized_model_proto()}
@@ -210,14 +199,10 @@ class SentencePieces(Tokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._model.DecodeIds(list(ids)).split())
 
-    def _spelling(self, token: str) -> str:
-        return token.replace("\u2581", " ")
+    def token_bytes(self) -> list[bytes]:
+        return [b"", *(token.replace("\u2581", " ").encode() for token in self.vocabulary[1:])]
 
-    def _labels(self, texts: list[str]) -> tf.RaggedTensor:
-        return _ragged(self._model.Encode(texts, num_threads=cores()) if texts else [])
-
-
-def _ragged(rows: list[list[int]]) -> tf.RaggedTensor:
-    ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
-    lengths = np.fromiter(map(len, rows), np.int64)
-    return tf.RaggedTensor.from_row_lengths(ids, lengths, validate=False)
+    def encode_texts(self, texts: Sequence[str]) -> tf.RaggedTensor:
+        if len(texts) < 2 or overrides(self, SentencePieces, "encode"):
+            return super().encode_texts(texts)
+        return ragged_ids(self._model.Encode(list(texts), num_threads=cores()))

@@ -1,4 +1,7 @@
-"""A large index, and a long run. Too slow for `make test`: `make check-scale` runs them."""
+"""A large index, a whole epoch's plan, and a long run.
+
+Too slow for `make test`: `make check-scale` runs them.
+"""
 
 import json
 import os
@@ -8,9 +11,11 @@ import sys
 import time
 
 import numpy as np
+import pytest
 import soundfile
 
 from support.corpora import open_corpus
+from support.padding import LibriSpeechPlans
 
 ROWS = 3_000_000
 LOAD_AND_PLAN = """
@@ -29,7 +34,8 @@ input = SpeechInput.Params().Instantiate(assets)
 began = time.monotonic()
 corpus = Corpus.Params().Instantiate().build_index(Data(sys.argv[1]))
 loaded = time.monotonic()
-plan = BatchPlan(input._lengths(corpus, (1.0,)), input._samples(2000), 0.05, seed=1)
+lengths = (corpus.num_samples * input.sample_rate // corpus.sample_rates)[None]
+plan = BatchPlan(lengths, 2000 * input.sample_rate, 0.05, seed=1)
 planned = sum(len(plan[step].rows) for step in range(plan.steps_per_epoch))
 print(planned, loaded - began, time.monotonic() - began)
 print(*(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
@@ -82,6 +88,15 @@ def test_three_million_rows_load_and_are_planned_in_under_1_5_gb(tmp_path):
     print(f"loaded in {loading:.1f} s, planned after {seconds:.1f} s, {kilobytes * 1024e-9:.2f} GB")
     assert rows == ROWS
     assert kilobytes * 1024 < 1.5e9
+
+
+@pytest.mark.parametrize(("static", "most"), [(False, 0.03), (True, 0.08)])
+def test_padding_over_a_whole_epoch_of_960_hours(real_data, static, most):
+    plans = LibriSpeechPlans(real_data("LibriSpeech"))
+    for devices, micro_batch_seconds in [(1, 40), (1, 2000), (8, 40), (8, 250)]:
+        padding, shapes = plans.measure(static, devices, micro_batch_seconds, stride=1)
+        print(f"{devices} x {micro_batch_seconds} s: padding {padding:.2%}, {shapes} shapes")
+        assert padding <= most
 
 
 def test_memory_is_flat_over_2000_steps_of_changing_shapes(real_data, tmp_path):

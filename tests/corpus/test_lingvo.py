@@ -11,7 +11,7 @@ from asrkit import UserError, ops
 from asrkit.core import Padded
 from asrkit.corpus import _audio
 from asrkit.corpus._index import Index
-from asrkit.inputs import LingvoLogMel, SpeechInput
+from asrkit.inputs import LingvoLogMel, Reverberation, SpeechInput
 from support import formats
 from support.corpora import TINY, fitted, never_lost, noise, open_corpus
 
@@ -38,7 +38,7 @@ def write_records(path, examples):
 def test_the_front_end_follows_its_definition():
     samples = noise(0.7).astype(np.float32)
     audio = Padded(np.stack([samples] * 3), [11200, 401, 400])
-    features = LingvoLogMel.Params().Instantiate()._compute(audio)
+    features = LingvoLogMel.Params().Instantiate().compute_features(audio)
     assert features.lengths.numpy().tolist() == [68, 1, 0]
     np.testing.assert_allclose(features.values[0], lingvo_log_mel(samples), atol=1e-3)
 
@@ -47,7 +47,9 @@ def test_the_front_end_follows_its_definition():
 def test_the_front_end_matches_lingvos_output(real_data, name):
     folder = real_data("../reference/lingvo")
     features = (
-        LingvoLogMel.Params().Instantiate()._compute(ops.read_audio([f"{folder}/{name}.wav"])[0])
+        LingvoLogMel.Params()
+        .Instantiate()
+        .compute_features(ops.read_audio([f"{folder}/{name}.wav"])[0])
     )
     expected = np.load(folder / f"{name}.logmel.npy").reshape(-1, 80)
     np.testing.assert_allclose(features.values[0], expected, rtol=0, atol=1e-3)
@@ -69,16 +71,17 @@ def test_lingvos_own_records(real_data):
 
 
 @pytest.fixture
-def said(tmp_path):
-    said = formats.some_speech(tmp_path / "audio", ["a b", "b", "a", "b a"])
-    examples = [(e.id, e.text, lingvo_log_mel(soundfile.read(e.path)[0])) for e in said]
+def utterances(tmp_path):
+    """Four utterances, as audio files and as two shards of Lingvo's records."""
+    utterances = formats.some_speech(tmp_path / "audio", ["a b", "b", "a", "b a"])
+    examples = [(e.id, e.text, lingvo_log_mel(soundfile.read(e.path)[0])) for e in utterances]
     for n in range(2):
         write_records(tmp_path / f"train.tfrecords-0000{n}-of-00002", examples[2 * n : 2 * n + 2])
-    return said
+    return utterances
 
 
-def test_records_and_their_audio_give_the_same_features_in_one_batch(said, tmp_path):
-    records, audio = open_corpus(tmp_path), open_corpus(formats.nemo(said, tmp_path / "m"))
+def test_records_and_their_audio_give_the_same_features_in_one_batch(utterances, tmp_path):
+    records, audio = open_corpus(tmp_path), open_corpus(formats.nemo(utterances, tmp_path / "m"))
     pipeline = fitted(SpeechInput.Params(frontend=LingvoLogMel.Params()), records)
 
     ((rows, batch),) = pipeline.evaluation_batches(Index.concatenate([records, audio]), never_lost)
@@ -88,18 +91,31 @@ def test_records_and_their_audio_give_the_same_features_in_one_batch(said, tmp_p
     np.testing.assert_allclose(values[:4], values[4:], atol=1e-3)
     with pytest.raises(UserError, match=r"input\.frontend:LingvoLogMel"):
         fitted(SpeechInput.Params(), records)
-    with pytest.raises(UserError, match="no audio to change"):
-        fitted(SpeechInput.Params(frontend=LingvoLogMel.Params(), speeds=(0.9,)), records)
+    p = SpeechInput.Params(frontend=LingvoLogMel.Params())
+    with pytest.raises(UserError, match=r"no audio to change: set input\.speeds"):
+        fitted(p.Copy().Set(speeds=(0.9,)), records)
+    with pytest.raises(UserError, match=r"no audio to change: remove input\.augmentations\[0\]"):
+        fitted(p.Copy().Set(augmentations=[Reverberation.Params(folder="rooms")]), records)
+
+    class Doubled(LingvoLogMel):
+        def compute_features(self, audio):
+            values, lengths = super().compute_features(audio)
+            return Padded(2 * values, lengths)
+
+    with pytest.raises(UserError, match=r"input\.frontend:LingvoLogMel"):
+        fitted(p.Set(frontend=Doubled.Params()), records)
 
 
-def test_a_model_trains_on_records_and_transcribes_audio(trainer, cli, said, tmp_path):
+def test_a_model_trains_on_records_and_transcribes_audio(trainer, cli, utterances, tmp_path):
     pattern, logdir = f"tfrecord:{tmp_path}/train.tfrecords-*", tmp_path / "run"
     overrides = f"--model_params_override={TINY};task.encoder.num_blocks:1;train.max_steps:2"
     log = trainer(
         "--model=custom.Conformer", "--data_dir", pattern, "--logdir", logdir, overrides
     ).err
     assert "input.frontend : LingvoLogMel" in log
-    from_audio = cli("transcribe", "--model", logdir, "--format=kaldi", *(e.path for e in said)).out
+    from_audio = cli(
+        "transcribe", "--model", logdir, "--format=kaldi", *(e.path for e in utterances)
+    ).out
     assert from_audio == cli("transcribe", "--model", logdir, "--format=kaldi", pattern).out
 
 

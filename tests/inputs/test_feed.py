@@ -1,5 +1,6 @@
 """How a step is shared between hosts, split into micro-batches, and given static shapes."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -7,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrkit import registry
 from asrkit.inputs import SpeechInput, Words, _shapes
 from asrkit.tasks.asr import AsrTask, TransducerHead
 from support.corpora import feed_of, fitted, never_lost, open_corpus, some_utterances, write_subset
+from support.padding import LibriSpeechPlans
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,15 @@ def corpus(tmp_path_factory):
 def pipeline(corpus):
     p = SpeechInput.Params(batch_seconds=9, micro_batch_seconds=2.9, speeds=(0.9, 1.1))
     return fitted(p.Set(max_shapes=3), corpus)
+
+
+@pytest.fixture(scope="module")
+def steps(pipeline, corpus):
+    @functools.cache
+    def first_seven(static, **share):
+        return list(feed_of(pipeline, corpus, static=static, **share).steps(range(7), never_lost))
+
+    return first_seven
 
 
 def utterances(step):
@@ -37,13 +47,10 @@ def utterances(step):
 
 @pytest.mark.parametrize("static", [False, True])
 @pytest.mark.parametrize(("hosts", "devices"), [(2, 1), (3, 2), (9, 1)])
-def test_the_hosts_shares_make_up_the_step(pipeline, corpus, static, hosts, devices):
-    def steps(**share):
-        return list(feed_of(pipeline, corpus, static=static, **share).steps(range(7), never_lost))
+def test_the_hosts_shares_make_up_the_step(steps, static, hosts, devices):
+    shares = [steps(static, host=host, hosts=hosts, devices=devices) for host in range(hosts)]
 
-    shares = [steps(host=host, hosts=hosts, devices=devices) for host in range(hosts)]
-
-    for whole, *parts in zip(steps(), *shares, strict=True):
+    for whole, *parts in zip(steps(static), *shares, strict=True):
         assert sorted(each for part in parts for each in utterances(part)) == sorted(
             utterances(whole)
         )
@@ -52,7 +59,7 @@ def test_the_hosts_shares_make_up_the_step(pipeline, corpus, static, hosts, devi
 
 def test_static_batches_have_few_shapes_and_play_each_speed_of_each_utterance(pipeline, corpus):
     feed = feed_of(pipeline, corpus, static=True)
-    turn = range(round(2 * feed._plan.steps_per_epoch))
+    turn = range(round(2 * feed.plan.steps_per_epoch))
 
     steps = list(feed.steps(turn, never_lost))
 
@@ -104,7 +111,7 @@ def test_long_and_wordy_utterances_count_for_more(tmp_path):
     def most_at_once(kind, task):
         feed = feed_of(pipeline, corpus, task.Instantiate(80, 1024))
         seconds, words = kinds[kind]
-        return int(feed._room(16000 * seconds, 100 * seconds - 2, words))
+        return int(feed._rows_that_fit(16000 * seconds, 100 * seconds - 2, words))
 
     ctc = AsrTask.Params().FromText("encoder.dim:16;encoder.num_blocks:4")
     transducer = ctc.Copy().Set(heads={"transducer": TransducerHead.Params()})
@@ -126,12 +133,7 @@ def test_no_micro_batch_costs_more_than_the_one_that_is_tried_first(pipeline, co
 
 @pytest.fixture(scope="module")
 def librispeech(real_data):
-    sample = open_corpus(real_data("LibriSpeech"))
-    p = registry.get_params("librispeech.Conformer")
-    assets = SpeechInput.fit_assets(p.input, sample)
-    repeats = int(960 * 3600 / sample.seconds.sum()) + 1
-    corpus = sample.take(np.tile(np.arange(len(sample)), repeats))
-    return p.input, assets, corpus, p.task.Instantiate(80, 1024)
+    return LibriSpeechPlans(real_data("LibriSpeech"))
 
 
 @pytest.mark.parametrize(("static", "most"), [(False, 0.03), (True, 0.08)])
@@ -141,23 +143,7 @@ def librispeech(real_data):
 def test_padding_over_an_epoch_of_960_hours(
     librispeech, static, most, devices, micro_batch_seconds
 ):
-    """Rows that only fill a shape count as padding, and so does a device that has no batch."""
-    p, assets, corpus, task = librispeech
-    pipeline = p.Copy().Set(micro_batch_seconds=micro_batch_seconds).Instantiate(assets)
-    feed = feed_of(pipeline, corpus, task, static=static, devices=devices)
-    frames = pipeline._frames(corpus, corpus.num_samples)
-    padded, shapes, rows = 0, set(), []
-
-    for number in range(int(feed._plan.steps_per_epoch)):
-        batches, shape, _ = feed.layout(number)
-        rows += [each.rows for each in batches]
-        if static:
-            padded += -(-len(batches) // devices) * devices * shape.rows * shape.frames
-            shapes.add(shape)
-        else:
-            padded += sum(len(each.rows) * frames[each.rows].max() for each in batches)
-
-    print(f"padding {1 - frames.sum() / padded:.2%}, {len(shapes)} shapes")
-    np.testing.assert_array_equal(np.sort(np.concatenate(rows)), np.arange(len(corpus)))
-    assert 1 - frames.sum() / padded <= most
-    assert len(shapes) <= 12
+    """On every 25th step. `make check-scale` measures all of them."""
+    padding, shapes = librispeech.measure(static, devices, micro_batch_seconds, stride=25)
+    assert padding <= most
+    assert shapes <= 12

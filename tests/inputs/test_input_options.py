@@ -12,7 +12,7 @@ from asrkit import RunError, UserError, ops
 from asrkit.core import Padded
 from asrkit.corpus import Mixture, _audio
 from asrkit.corpus._dataset import Data, hold_out
-from asrkit.inputs import AudioCache, LogMel, Noise, SpeechInput, TextNormalizer, Words, _noise
+from asrkit.inputs import AudioCache, LogMel, Noise, SpeechInput, TextNormalizer, Words, _random
 from asrkit.tasks.asr import AsrTask
 from support import formats
 from support.corpora import (
@@ -56,11 +56,18 @@ def test_noise_is_added_at_its_ratio_repeated_and_never_to_the_padding():
     speech = Padded(np.float32([noise(0.1, n) for n in range(3)]), np.int32([1600, 700, 1600]))
     hum = Padded(np.float32([sweep(0.05) * 9] * 3), np.int32([500, 800, 0]))
 
-    mixed = _noise.mix(speech, hum, np.float32([0.1, 1, 1]))
+    seeds = np.int64([5, 2**63 - 1, 7])
+
+    mixed = (
+        Noise.Params(folder="unused", snr_db=(0, 20))
+        .Instantiate()
+        .combine_batch(speech, hum, seeds)
+    )
 
     added = (mixed.values - speech.zeroed()).numpy()
     ratios = np.linalg.norm(added, axis=1) / np.linalg.norm(speech.zeroed(), axis=1)
-    np.testing.assert_allclose(ratios, [0.1, 1, 0], rtol=1e-4)
+    gains = 10 ** -_random.uniform(seeds, 4)[3]
+    np.testing.assert_allclose(ratios, gains * [1, 1, 0], rtol=1e-4)
     np.testing.assert_allclose(added[0, 500:1000], added[0, :500], atol=1e-6)
     assert not added[1, 700:].any()
 
@@ -77,15 +84,16 @@ def test_noise_is_drawn_from_the_seed_alone_and_only_in_training(corpus, tmp_pat
     with caplog.at_level(logging.WARNING):
         mixed = steps(noisy, corpus, range(60))
 
-    assert "1 noise files cannot be used" in caplog.text
+    assert "Noise cannot use 1 of its recordings" in caplog.text
     np.testing.assert_equal(arrays(steps(noisy, corpus, range(50, 60))), arrays(mixed[50:]))
     pairs = zip(arrays(mixed)[::4], arrays(steps(plain, corpus, range(60)))[::4], strict=True)
     assert 0.35 < np.mean(np.concatenate([(a != b).any(axis=(1, 2)) for a, b in pairs])) < 0.65
     np.testing.assert_equal(features_by_row(noisy, corpus), features_by_row(plain, corpus))
-    draw = noisy._noise._draw(np.arange(2000), np.full(2000, 1.0))
-    assert -20 * np.log10(draw.gains).mean() == pytest.approx(3, abs=0.2)
-    assert (draw.clips.starts.max(), len(set(draw.clips.paths))) >= (18 * 8000, 2)
-    with pytest.raises(UserError, match=r"input\.noise\.folder: there is no folder"):
+    clips = p.noise.Instantiate().draw_clips(np.arange(2000), np.full(2000, 1.0))
+    assert clips.starts.max() >= 18 * 8000
+    assert len(set(clips.paths)) == 2
+    assert _random.uniform(np.arange(2000), 4)[3].mean() == pytest.approx(0.5, abs=0.03)
+    with pytest.raises(UserError, match=r"input\.noise: there is no file or folder absent"):
         steps(fitted(p.Set(**{"noise.folder": "absent"}), corpus), corpus)
 
 
@@ -113,8 +121,10 @@ def test_normalisation_takes_away_a_speakers_loudness(tmp_path, scope):
 
 
 def test_ranges_and_unknown_tokens_say_which_key_left_an_utterance_out(tmp_path, task, caplog):
-    said = [(1, "a b"), (0.5, "a b"), (1, "a"), (1, "a b a b"), (1, "a z"), (1, "A, b!")]
-    folder = write_subset(tmp_path / "train", {f"1-1-{n}": each for n, each in enumerate(said)})
+    utterances = [(1, "a b"), (0.5, "a b"), (1, "a"), (1, "a b a b"), (1, "a z"), (1, "A, b!")]
+    folder = write_subset(
+        tmp_path / "train", {f"1-1-{n}": each for n, each in enumerate(utterances)}
+    )
     corpus = open_corpus(folder)
     p = SpeechInput.Params(min_seconds=0.6, min_characters=2, max_characters=3, drop_unknown=True)
     pipeline = fitted(
@@ -184,7 +194,7 @@ def test_the_cache_changes_no_batch_and_keeps_to_its_cap(
     monkeypatch.setattr(_audio, "read", lambda clip: reads.append(clip) or read(clip))
     np.testing.assert_equal(arrays(steps(cached, corpus, range(1))), expected[:4])
     assert least <= len(reads) <= most
-    assert cached._cache._used <= gigabytes * 1e9
+    assert cached._speech_pipeline.cache._used <= gigabytes * 1e9
 
 
 def test_segments_at_any_rate_give_the_features_of_samples_in_memory(tmp_path):

@@ -1,3 +1,5 @@
+"""The built-in tokenizers, and the batches of a SpeechInput."""
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -26,7 +28,7 @@ def test_tokens_give_the_text_back_and_leave_0_for_the_blank(p):
         assert tokenizer.decode(tokenizer.encode(text)) == text
         assert min(tokenizer.encode(text), default=2) >= 2
     texts = [*TEXTS, "", "THE Z"]
-    assert tokenizer._labels(texts).to_list() == [tokenizer.encode(text) for text in texts]
+    assert tokenizer.encode_texts(texts).to_list() == [tokenizer.encode(text) for text in texts]
     assert 1 in tokenizer.encode("THE Z")
     assert 0 not in tokenizer.encode("<blank>")
 

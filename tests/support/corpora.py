@@ -1,5 +1,6 @@
 """Small corpora and small runs for the tests."""
 
+import functools
 import json
 import os
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from asrkit.core import HostShare, Input
+from asrkit.core import HostShare
 from asrkit.corpus import _detect
 from asrkit.tasks.asr import AsrTask
 
@@ -29,22 +30,27 @@ def open_corpus(path, **options):
 
 
 def never_lost(row, reason):
+    """An `on_lost` that fails the test."""
     raise AssertionError(reason)
 
 
 def fitted(p, material):
-    return p.Instantiate(
-        (p.cls.fit_assets if issubclass(p.cls, Input) else p.cls._fit)(p, material)
-    )
+    """Builds an input from a corpus, or a tokenizer from texts."""
+    return p.Instantiate(p.cls.fit_assets(p, material))
+
+
+@functools.cache
+def _small_ctc_task():
+    return AsrTask.Params().FromText("encoder.num_blocks:0").Instantiate(80, 4)
 
 
 def feed_of(pipeline, corpus, task=None, **share):
-    task = task or AsrTask.Params().FromText("encoder.num_blocks:0").Instantiate(80, 4)
-    return pipeline.make_feed(corpus, task, 1, HostShare(**share))
+    """Returns an input's training steps with the seed 1, by default for a CTC task."""
+    return pipeline.make_feed(corpus, task or _small_ctc_task(), 1, HostShare(**share))
 
 
 def age(folder):
-    """Only files that are not brand new are trusted to be unchanged."""
+    """Backdates a folder's files, since brand new ones are not trusted to stay unchanged."""
     for path in [folder, *folder.rglob("*")]:
         os.utime(path, (1e9, 1e9))
 
@@ -69,6 +75,7 @@ def write_subset(folder, utterances):
 
 
 def some_utterances(speakers, each=4):
+    """Returns utterances of about a second, all of different lengths, for `write_subset`."""
     texts = ["THE CAT SAT", "A DOG RAN", "THE DOG SAT DOWN", "A CAT"]
     return {
         f"{speaker}-1-{n:04}": (0.9 + 0.1 * n + 0.01 * speaker, texts[n % 4])
@@ -95,6 +102,7 @@ def start(command, *arguments, **options):
 
 
 def finish(process, status=0, timeout=400):
+    """Waits for a process to end with this status, and returns its stdout and stderr."""
     try:
         out, err = process.communicate(timeout=timeout)
     finally:
