@@ -19,7 +19,7 @@ SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 
 @contextlib.contextmanager
 def _gfile(url: str) -> Iterator[Any]:
-    """Gives gfile the errors of a local file."""
+    """Yields `tf.io.gfile`, and turns its errors into the OSErrors that a local file raises."""
     tf = import_quietly()
     try:
         yield tf.io.gfile
@@ -33,7 +33,7 @@ def _gfile(url: str) -> Iterator[Any]:
 
 @dataclasses.dataclass(frozen=True)
 class RemotePath:
-    """The part of pathlib.Path that asrkit uses."""
+    """A URL, with those methods of pathlib.Path that asrkit uses."""
 
     scheme: str
     inner: PurePosixPath
@@ -81,7 +81,7 @@ class RemotePath:
             return gfile.isdir(str(self))
 
     def size_and_time(self) -> tuple[int, int]:
-        """The time is in nanoseconds, or 0 where the file system keeps none."""
+        """Returns the bytes and the modification time in nanoseconds, or 0 if none is kept."""
         with _gfile(str(self)) as gfile:
             status = gfile.stat(str(self))
         return status.length, status.mtime_nsec
@@ -92,7 +92,7 @@ class RemotePath:
         return (self / name for name in sorted(names) if name)
 
     def glob(self, pattern: str) -> Iterator[Self]:
-        """Not gfile's own, which would take this path for a pattern too."""
+        """Yields the matching paths. gfile's glob would take this path itself for a pattern too."""
         first, _, rest = pattern.partition("/")
         for child in self.iterdir() if self.is_dir() else ():
             if fnmatch.fnmatchcase(child.name, first):
@@ -120,8 +120,13 @@ class RemotePath:
         with self.open("rb") as file:
             return file.read()
 
+    def read_text(self, encoding: str = "utf-8") -> str:
+        return self.read_bytes().decode(encoding)
+
 
 class _Reader(io.RawIOBase):
+    """A seekable binary file over a GFile."""
+
     def __init__(self, path: RemotePath) -> None:
         self._url, self._position = str(path), 0
         self._size, _ = path.size_and_time()
@@ -150,6 +155,8 @@ class _Reader(io.RawIOBase):
 
 
 class _Writer(io.RawIOBase):
+    """A binary file that writes or appends through a GFile."""
+
     def __init__(self, url: str, mode: str) -> None:
         self._url = url
         with _gfile(url) as gfile:

@@ -1,30 +1,44 @@
-"""The part of a corpus that a recipe trains or scores on."""
+"""Datasets: the parts of corpora that a recipe trains or scores on, and holding out a Dev set."""
 
 import abc
 import hashlib
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
+from asrkit._base.file_io import absolute, as_path
+from asrkit._base.user_code import user_code
 from asrkit.corpus._index import Index
 from asrkit.hyperparams import Configurable
 
 
 class NotPresent(UserError):
-    """The dataset is not under the data folder."""
+    """Says that the data folder lacks a dataset. A run can do without its Dev or Test set.
 
-    def __init__(self, fact: str, remedy: str) -> None:
-        super().__init__(f"{fact}. {remedy}")
+    `fact` says what is missing, and `remedy` is a sentence on what to do about it.
+    """
+
+    def __init__(self, fact: str, remedy: str = "") -> None:
+        super().__init__(f"{fact}. {remedy}".rstrip())
         self.fact = fact
 
 
-class Data(NamedTuple):
-    """What the command line says about the data. Params are text, so they cannot allow commands."""
+class DataOptions(NamedTuple):
+    """What the command line says about the data. No Params can change these options."""
 
-    location: str
-    allow_commands: bool = False
+    location: str  # --data_dir, as it was typed.
+    allow_commands: bool = False  # --allow_shell_commands
+
+    @property
+    def path(self) -> Path:
+        """`location` as an absolute path. For a URL it is an object with Path's usual methods."""
+        return cast(Path, absolute(as_path(self.location)))
+
+
+Data = DataOptions
 
 
 class Dataset(Configurable):
@@ -32,17 +46,36 @@ class Dataset(Configurable):
 
     def __init__(self, p: Configurable.Params) -> None:
         self.p = p
+        owners = [cls for cls in type(self).__mro__ if "build_index" in vars(cls)]
+        is_listed = any("list_utterances" in vars(cls) for cls in owners)
+        if not is_listed and hasattr(type(self), "list_utterances"):
+            raise UserError(
+                f"{type(self).__name__}.list_utterances would never be called. Subclass "
+                "ListedDataset, or override build_index and change the index that super() returns."
+            )
 
     @abc.abstractmethod
-    def build_index(self, data: Data) -> Index:
-        """Raises NotPresent if there is nothing to index."""
+    def build_index(self, data: DataOptions) -> Index:
+        """Returns the utterances, bad rows included. Raises NotPresent if the folder lacks them."""
+
+
+def index_of(p: Dataset.Params, data: DataOptions) -> Index:
+    """Returns a dataset's index. An exception in a user's own dataset becomes a UserError."""
+    name = p.cls.__name__
+    with user_code(f"building the index of {name}"):
+        index = p.Instantiate().build_index(data)
+    if not isinstance(index, Index):
+        raise UserError(f"{name}.build_index must return an Index, but returned {index!r:.60}")
+    if not len(index):
+        raise UserError(f"{name}.build_index returned no utterances")
+    return index
 
 
 def hold_out(corpus: Index, share: float, by_speaker: bool) -> tuple[Index, Index]:
-    """Splits off at least one speaker, or utterance. Names alone decide which, and no seed.
+    """Returns (train, dev), where dev has this share of the speakers or utterances, at least one.
 
-    Bad rows stay on the training side, where they are listed. Without two named speakers, it is
-    utterances that are held out.
+    Hashes of the names choose them, so no seed matters. Bad rows stay in train, where they are
+    reported. With fewer than two named speakers, utterances are held out.
     """
     rows = corpus.rows_except(corpus.bad_rows())
     if len(rows) < 2:
@@ -51,22 +84,23 @@ def hold_out(corpus: Index, share: float, by_speaker: bool) -> tuple[Index, Inde
     if corpus.weights.any():  # Each corpus of a mixture gives its share, so none vanishes.
         codes = corpus.take(rows).subsets.coded()[1]
         parts = [rows[codes == code] for code in range(codes.max() + 1)]
-    held = np.concatenate([part[_held(corpus.take(part), share, by_speaker)] for part in parts])
+    held = np.concatenate([part[_dev_rows(corpus.take(part), share, by_speaker)] for part in parts])
     return corpus.take(corpus.rows_except(held)), corpus.take(held)
 
 
-def _held(corpus: Index, share: float, by_speaker: bool) -> NDArray[np.int64]:
+def _dev_rows(corpus: Index, share: float, by_speaker: bool) -> NDArray[np.int64]:
     names, codes = corpus.speakers.coded()
-    speakers = sorted(np.flatnonzero(list(map(bool, names))), key=lambda code: _rank(names[code]))
+    speakers = sorted(np.flatnonzero(list(map(bool, names))), key=lambda code: _hash(names[code]))
     if by_speaker and len(speakers) > 1:
-        return np.flatnonzero(np.isin(codes, _first(np.array(speakers), share)))
+        return np.flatnonzero(np.isin(codes, _first_share(np.array(speakers), share)))
     scattered = corpus.hashes * np.uint32(2654435761)  # The CRCs of similar ids are regular.
-    return np.sort(_first(np.argsort(scattered, kind="stable"), share))
+    return np.sort(_first_share(np.argsort(scattered, kind="stable"), share))
 
 
-def _rank(name: str) -> bytes:
+def _hash(name: str) -> bytes:
     return hashlib.sha256(ascii(name).encode()).digest()
 
 
-def _first(items: NDArray[np.int64], share: float) -> NDArray[np.int64]:
+def _first_share(items: NDArray[np.int64], share: float) -> NDArray[np.int64]:
+    """Returns this share of the items from the front, but neither none nor all of them."""
     return items[: min(max(round(share * len(items)), 1), len(items) - 1)]

@@ -11,7 +11,7 @@ from asrkit._base.file_io import AnyPath, absolute, as_path
 from asrkit.corpus._audio import is_audio_name
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts
-from asrkit.corpus._listing import Part, entries
+from asrkit.corpus._listing import Part, list_folder
 from asrkit.corpus._readers import folder, kaldi, librispeech, lingvo, manifests, packed, sphinx
 
 _log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ def _in_folder(path: AnyPath, depth: int, needs_text: bool = True) -> list[Part]
             return parts
     if parts := manifests.find(path, needs_text) or lingvo.find(path):
         return _without_repeats(parts, path)
-    children = entries(path)[0]
+    children = list_folder(path)[0]
     if depth == 0 and (parts := _librispeech(path, children)):
         return parts
     parts = []
@@ -124,14 +124,14 @@ def _in_folder(path: AnyPath, depth: int, needs_text: bool = True) -> list[Part]
 
 def _plain_roots(path: AnyPath) -> list[AnyPath]:
     """Returns the subfolders of a plain folder if they are splits, and otherwise the folder."""
-    children, files = entries(path)
+    children, files = list_folder(path)
     if "train" not in map(split_of, children) or any(map(is_audio_name, files)):
         return [path]
     return [path / name for name in children]
 
 
 def _plain_folders(path: AnyPath) -> list[Part]:
-    for name in manifests.likely(entries(path)[1])[:3]:
+    for name in manifests.likely(list_folder(path)[1])[:3]:
         _say_once(f"Not read, having no columns of audio and of text: {path / name}")
     return _without_repeats([part for top in _plain_roots(path) for part in folder.find(top)], path)
 

@@ -10,32 +10,32 @@ import numpy as np
 from asrkit._text.writing_systems import is_unspaced, normalize
 from asrkit.corpus._index import Index, Kind
 
-_SAMPLE = 20_000
+_SAMPLE_SIZE = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Facts:
-    """The defaults stand in where there is no corpus to look at."""
+class CorpusFacts:
+    """Measurements of a training set. The defaults stand in where there is no corpus."""
 
     hours: float = 100.0
-    speakers: int = 250  # 0 unless nearly every utterance has one.
+    speakers: int = 250  # 0 unless over 90% of the utterances name their speaker.
     longest_seconds: float = 20.0
-    sample_rate: int = 16000  # The highest.
-    has_features: bool = False
-    unspaced: bool = False
+    sample_rate: int = 16000  # The highest of any utterance.
+    has_features: bool = False  # Whether any rows are Lingvo's features, and not audio.
+    unspaced: bool = False  # Whether the script has no spaces between words, as in Chinese.
     mixed_case: bool = False
     punctuated: bool = False
-    # The rest describe the normalised text of a sample.
-    characters: int = 28
-    is_a_to_z: bool = True  # With spaces and apostrophes.
-    words: int = 30_000
+    # The rest describe the normalised text of at most 20,000 utterances.
+    characters: int = 28  # Distinct ones.
+    is_a_to_z: bool = True  # Whether those are only a to z, the space and the apostrophe.
+    words: int = 30_000  # Distinct ones.
     new_word_rate: float = 0.02  # The share of words that occur once: the chance of a new one.
-    characters_per_second: float = 18.0  # All but the fastest 1% of utterances are slower.
+    characters_per_second: float = 18.0  # The 99th percentile over the utterances.
 
     @classmethod
     def of(cls, corpus: Index) -> Self:
-        """`corpus` has usable utterances only."""
-        sample = corpus.take(np.arange(0, len(corpus), len(corpus) // _SAMPLE + 1))
+        """Measures an index that has no bad rows."""
+        sample = corpus.take(np.arange(0, len(corpus), len(corpus) // _SAMPLE_SIZE + 1))
         written = list(sample.texts)
         texts = [normalize(text) for text in written]
         joined = " ".join(written).replace("<unk>", "")
@@ -59,3 +59,6 @@ class Facts:
             new_word_rate=sum(count == 1 for count in words.values()) / max(words.total(), 1),
             characters_per_second=float(np.quantile(speeds, 0.99)),
         )
+
+
+Facts = CorpusFacts

@@ -24,7 +24,7 @@ VERSION = 1
 _MAGIC = b"asrkit-index"
 
 
-class Stored(NamedTuple):
+class IndexFile(NamedTuple):
     fingerprint: str
     tables: dict[str, dict[str, Any]]  # Each table's columns, by name.
     content: mmap.mmap | bytes
@@ -57,7 +57,7 @@ def save(tables: Mapping[str, Mapping[str, Any]], fingerprint: str, path: AnyPat
         file.write(crc.to_bytes(4, "little"))
 
 
-def load(path: AnyPath) -> Stored:
+def load(path: AnyPath) -> IndexFile:
     try:
         with path.open("rb") as file:
             content = _mapped(file) if isinstance(path, Path) else file.read()
@@ -77,7 +77,7 @@ def load(path: AnyPath) -> Stored:
         for key, parts in arrays.items():
             table, _, name = key.partition(".")
             tables.setdefault(table, {})[name] = Strings(*parts) if parts[1:] else parts[0]
-        return Stored(header.fingerprint, tables, content)
+        return IndexFile(header.fingerprint, tables, content)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, TypeError, message.DecodeError):

@@ -1,4 +1,8 @@
-"""Indexes the parts of a corpus, and keeps each index in the cache until its files change."""
+"""Builds indexes by measuring the listed audio, and caches each until its files change.
+
+A cached index has the tables `rows` (the Index), `watched` (the manifests and folders that the
+listing depends on) and `files` (each audio file's stamp and measurements), and its extra columns.
+"""
 
 import contextlib
 import hashlib
@@ -18,98 +22,171 @@ from asrkit._base.file_io import AnyPath
 from asrkit._base.parallel import in_parallel
 from asrkit.corpus import _audio, _extras, _index_file, _rows, _stamps
 from asrkit.corpus._audio import Measurement
+from asrkit.corpus._extras import Extras
 from asrkit.corpus._index import Index
-from asrkit.corpus._index_file import Stored
-from asrkit.corpus._listing import Part, Survey, Utterance, names_for
+from asrkit.corpus._index_file import IndexFile
+from asrkit.corpus._listing import Entry, FileTracker, Part, ids_for_files
 from asrkit.corpus._strings import Strings
 
 _log = logging.getLogger(__name__)
 
 _READERS_VERSION = 3  # Raise it when the same files should give another index.
 
+Table = Mapping[str, Any]
+
 
 def index_parts(parts: Iterable[Part], allow_commands: bool = False) -> Index:
+    """Returns one index of these parts, each from the cache unless its files have changed."""
     return Index.concatenate([_cached_index(part, allow_commands) for part in parts])
 
 
 def index_files(paths: Sequence[AnyPath]) -> Index:
-    """Audio files with no transcripts, in the order given."""
-    names = names_for(map(str, paths))
-    utterances = [Utterance(id, path, "", path) for path, id in names.items()]
-    index = _rows.build("files", utterances, _measure("files", list(names)), {})
-    rows = {path: row for row, path in enumerate(names)}
+    """Returns an index of audio files with empty transcripts, in order. Nothing is cached."""
+    ids = ids_for_files(map(str, paths))
+    entries = [Entry(id, path, "", path) for path, id in ids.items()]
+    index = _rows.build("files", entries, _measure("files", list(ids)), {})
+    rows = {path: row for row, path in enumerate(ids)}
     return index.take(np.array([rows[str(path)] for path in paths], np.int64))
 
 
+def index_entries(name: str, listing: Iterable[Entry], location: str, variant: str) -> Index:
+    """Returns an index of a listing that may differ each time. Only measurements are cached.
+
+    Each `variant` of a dataset at a `location`, such as a split, has a cache file of its own, and
+    takes what it lacks from the others' files.
+    """
+    began = time.time_ns()
+    entries, extras = _collect(listing)
+    audio = _audio_paths(entries)
+    prefix = _file_key(_READERS_VERSION, location)
+    path = file_io.cache_folder() / "indexes" / f"{prefix}-{_file_key(variant)}.measurements"
+    stamps = _stamps.take(Strings.of(audio))
+    measured = _cached_measurements([path], audio)
+    if len(measured) < len(audio):
+        others = [each for each in path.parent.glob(f"{prefix}-*") if each != path]
+        measured |= _cached_measurements(others, [each for each in audio if each not in measured])
+        measured |= _measure_new(name, audio, measured)
+        _save({"files": _files_table(audio, _stamps.to_keep(stamps, began), measured)}, "", path)
+    return _rows.build(name, entries, measured, extras)
+
+
+def _file_key(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def _load(path: Path) -> IndexFile | None:
+    with contextlib.suppress(UserError):  # Missing, damaged or newer: it is only a cache.
+        return _index_file.load(path)
+    return None
+
+
+def _save(tables: Mapping[str, Table], fingerprint: str, path: Path) -> None:
+    try:
+        _index_file.save(tables, fingerprint, path)
+    except OSError as error:
+        _log.warning("the index cannot be kept (%s). Set ASRKIT_CACHE to a writable folder.", error)
+
+
 def _cached_index(part: Part, allow_commands: bool) -> Index:
-    key = hashlib.sha256(ascii((part.name, part.key)).encode()).hexdigest()[:24]
-    path = file_io.cache_folder() / "indexes" / f"{key}.index"
+    path = file_io.cache_folder() / "indexes" / f"{_file_key(part.name, part.key)}.index"
     # Paths in a manifest may be relative to the working folder.
     fingerprint = ascii((_READERS_VERSION, os.getcwd(), allow_commands))
-    stored = None
-    with contextlib.suppress(UserError):  # Missing, damaged or newer: it is only a cache.
-        stored = _index_file.load(path)
-    if stored and stored.fingerprint == fingerprint and _still_holds(stored):
-        stored.release()
-        return Index(stored.tables["rows"], extras=_extras.from_tables(stored.tables))
-    return _index_anew(part, Survey(allow_commands), stored, fingerprint, path)
+    cached = _load(path)
+    if cached and cached.fingerprint == fingerprint and _is_current(cached):
+        cached.release()
+        return Index(cached.tables["rows"], extras=_extras.from_tables(cached.tables))
+    return _rebuild(part, FileTracker(allow_commands), cached, fingerprint, path)
 
 
-def _still_holds(stored: Stored) -> bool:
-    watched, files = stored.tables["watched"], stored.tables["files"]
+def _is_current(cached: IndexFile) -> bool:
+    """Returns whether no file has changed, and each unreadable one still fails in the same way."""
+    watched, files = cached.tables["watched"], cached.tables["files"]
     for table in (watched, files):
         if not _stamps.unchanged(table["stamps"], _stamps.take(table["paths"])).all():
             return False
-    # A failure may have been the moment's, or for want of PyAV.
+    # A failure may have been temporary, or PyAV may have been installed since.
     failed = np.flatnonzero(files["damage"].ends > files["damage"].starts)
     again = in_parallel(_audio.measure, files["paths"].take(failed))
     return all(now.damage == files["damage"][row] for row, now in zip(failed, again, strict=True))
 
 
-def _index_anew(
-    part: Part, survey: Survey, earlier: Stored | None, fingerprint: str, path: Path
+def _rebuild(
+    part: Part, tracker: FileTracker, stale: IndexFile | None, fingerprint: str, path: Path
 ) -> Index:
+    """Lists a part again and caches its index. Audio that has not changed is not decoded again."""
     began = time.time_ns()
-    listing = tqdm(part.utterances(survey), f"Listing {part.name}", **_bar("utt"))
-    utterances, extras = list[Utterance](), _extras.ExtrasBuilder()
-    for each in listing:
-        extras.add_row(each.where, each.extras)
-        utterances.append(each._replace(extras=()) if each.extras else each)
-    if not utterances:
+    entries, extras = _collect(tqdm(part.read(tracker), f"Listing {part.name}", **_bar("utt")))
+    if not entries:
         raise UserError(f"{part.key} lists no utterances")
-    audio = list(dict.fromkeys(u.path for u in utterances if not u.problem and not u.record))
-    watched, paths = Strings.of(survey.watched), Strings.of(audio)
-    watched_stamps, stamps = _stamps.take(watched), _stamps.take(paths)
+    audio, watched = _audio_paths(entries), Strings.of(tracker.watched)
+    watched_stamps, stamps = _stamps.take(watched), _stamps.take(Strings.of(audio))
 
-    measured = _unchanged_files(earlier.tables["files"]) if earlier else {}
-    if fresh := [each for each in audio if each not in measured]:
-        _log.info("Indexing %s: decoding %s files", part.name, f"{len(fresh):,}")
-        measured |= _measure(part.name, fresh)
-    index = _rows.build(part.name, utterances, measured, extras.finish())
+    measured = _valid_measurements(stale.tables["files"]) if stale else {}
+    measured |= _measure_new(part.name, audio, measured)
+    index = _rows.build(part.name, entries, measured, extras)
     tables = {
         "rows": index.columns(),
-        **_extras.to_tables(index.extra_columns()),
+        **_extras.to_tables(extras),
         "watched": {"paths": watched, "stamps": _stamps.to_keep(watched_stamps, began)},
-        "files": {
-            "paths": paths,
-            "stamps": _stamps.to_keep(stamps, began),
-            "numbers": np.fromiter((n for each in audio for n in measured[each][:4]), np.int64),
-            "damage": Strings.shared(measured[each].damage for each in audio),
-        },
+        "files": _files_table(audio, _stamps.to_keep(stamps, began), measured),
     }
-    try:
-        _index_file.save(tables, fingerprint if survey.is_final else "", path)
-    except OSError as error:
-        _log.warning("the index cannot be kept (%s). Set ASRKIT_CACHE to a writable folder.", error)
+    _save(tables, fingerprint if tracker.is_repeatable else "", path)
     return index
 
 
-def _unchanged_files(files: Mapping[str, Any]) -> dict[str, Measurement]:
-    same = _stamps.unchanged(files["stamps"], _stamps.take(files["paths"]))
-    rows = np.flatnonzero(same & (files["damage"].ends == files["damage"].starts))
+def _collect(listing: Iterable[Entry]) -> tuple[list[Entry], Extras]:
+    """Returns the entries, and their extra cells moved into compact columns."""
+    entries, extras = [], _extras.ExtrasBuilder()
+    for each in listing:
+        extras.add_row(each.where, each.extras)
+        entries.append(each._replace(extras=()) if each.extras else each)
+    return entries, extras.finish()
+
+
+def _audio_paths(entries: Iterable[Entry]) -> list[str]:
+    """Returns the distinct files to measure. A shard's reader has measured its records."""
+    return list(dict.fromkeys(each.path for each in entries if not (each.problem or each.record)))
+
+
+def _files_table(
+    audio: Sequence[str], stamps: _stamps.Stamps, measured: Mapping[str, Measurement]
+) -> Table:
+    return {
+        "paths": Strings.of(audio),
+        "stamps": stamps,
+        "numbers": np.fromiter((n for each in audio for n in measured[each][:4]), np.int64),
+        "damage": Strings.shared(measured[each].damage for each in audio),
+    }
+
+
+def _valid_measurements(files: Table, wanted: set[str] | None = None) -> dict[str, Measurement]:
+    """Returns a `files` table's measurements of the undamaged files that have not changed."""
+    rows = np.flatnonzero(files["damage"].ends == files["damage"].starts)
+    if wanted is not None:
+        rows = rows[np.fromiter((each in wanted for each in files["paths"].take(rows)), bool)]
+    stamps = files["stamps"].reshape(-1, 2)[rows]
+    rows = rows[_stamps.unchanged(stamps, _stamps.take(files["paths"].take(rows)))]
     numbers = files["numbers"].reshape(-1, 4)[rows].tolist()
     paths = files["paths"].take(rows)
     return {path: Measurement(*each) for path, each in zip(paths, numbers, strict=True)}
+
+
+def _cached_measurements(caches: Iterable[Path], audio: Iterable[str]) -> dict[str, Measurement]:
+    """Returns the valid measurements of these audio files that any of the cache files has."""
+    missing, measured = set(audio), dict[str, Measurement]()
+    for path in caches:
+        if missing and (cached := _load(path)):
+            measured |= _valid_measurements(cached.tables["files"], missing)
+            missing.difference_update(measured)
+    return measured
+
+
+def _measure_new(
+    name: str, audio: Iterable[str], known: Mapping[str, Measurement]
+) -> dict[str, Measurement]:
+    if new := [each for each in audio if each not in known]:
+        _log.info("Indexing %s: decoding %s files", name, f"{len(new):,}")
+    return _measure(name, new) if new else {}
 
 
 def _measure(name: str, paths: Sequence[str]) -> dict[str, Measurement]:
@@ -118,4 +195,5 @@ def _measure(name: str, paths: Sequence[str]) -> dict[str, Measurement]:
 
 
 def _bar(unit: str) -> dict[str, Any]:
+    """Returns the options of a progress bar that shows only on a terminal, and then vanishes."""
     return {"unit": unit, "leave": False, "disable": None}

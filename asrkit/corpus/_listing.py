@@ -1,4 +1,4 @@
-"""What a format's reader gives, and the Survey through which it looks at files."""
+"""What a format's reader yields, and the helpers with which it finds files."""
 
 import collections
 import itertools
@@ -17,7 +17,7 @@ from asrkit.corpus._audio import is_audio_name
 
 
 class Record(NamedTuple):
-    """An utterance in a shard, which its reader has checked and measured."""
+    """The place and length of an utterance in a shard, which its reader has checked."""
 
     offset: int
     num_samples: int
@@ -25,51 +25,55 @@ class Record(NamedTuple):
     are_features: bool = False
 
 
-class Utterance(NamedTuple):
+class Entry(NamedTuple):
+    """An utterance as a manifest lists it, before its audio is measured."""
+
     id: str
     path: str
     text: str | None  # None if it has no transcript.
-    where: str
+    where: str  # The file and line that list it.
     speaker: str = ""
-    problem: str = ""
+    problem: str = ""  # Why it cannot be used, if the listing shows that already.
     start: float | None = None  # Seconds. None is the file's own start, or end.
     end: float | None = None
-    channel: int = -1
+    channel: int = -1  # -1 for the mean of all.
     record: Record | None = None
     extras: Sequence[tuple[str, str]] = ()  # The name and value of each extra column.
 
 
-def faulty(where: str, problem: str, id: str = "") -> Utterance:
-    """A row that says too little to find its audio."""
-    return Utterance(id or posixpath.basename(where), "", None, where, problem=problem)
+def bad_entry(where: str, problem: str, id: str = "") -> Entry:
+    """Returns the entry for a row that is too broken to find its audio."""
+    return Entry(id or posixpath.basename(where), "", None, where, problem=problem)
 
 
-class Survey:
-    """Notes each file and folder that a listing depends on: while they stand, so does the index."""
+class FileTracker:
+    """Notes each file and folder that a listing depends on, to tell when its index is stale."""
 
     def __init__(self, allow_commands: bool) -> None:
         self.allow_commands = allow_commands
         self.watched: dict[str, None] = {}
-        self.is_final = True  # False if the same files could give another listing next time.
+        self.is_repeatable = True  # False if the same files could give another listing next time.
         self.failed_commands: dict[str, str] = {}  # With the reasons, so that each runs once.
         self._remote_names: dict[str, set[str]] = {}
 
     def watch(self, path: AnyPath) -> AnyPath:
+        """Notes that the listing depends on this path, and returns it."""
         self.watched[str(path)] = None
         return path
 
     def lines(self, path: AnyPath) -> Iterator[tuple[str, str]]:
+        """Watches a text file, and yields ("file:number", line) for each line that is not blank."""
         return text_files.read_lines(self.watch(path))
 
     def exists(self, path: str) -> bool:
-        """A file that is missing is watched, in case it turns up."""
+        """Returns whether a file exists. A missing one is watched, in case it turns up."""
         found = self._exists_remotely(path) if SCHEME.match(path) else os.path.exists(path)
         if not found:
             self.watched[path] = None
         return found
 
     def _exists_remotely(self, url: str) -> bool:
-        """One listing answers for a whole folder."""
+        """Answers from a listing of the URL's folder, which is requested once."""
         path = as_path(url)
         if (folder := str(path.parent)) not in self._remote_names:
             try:
@@ -79,19 +83,19 @@ class Survey:
         return path.name in self._remote_names[folder]
 
     def find(self, written: str, folders: Sequence[str]) -> str:
-        """The file that a manifest means. If there is none, the likeliest place for it."""
+        """Returns the file that a manifest's path means or, if none exists, its likeliest place."""
         candidates = _candidates(written, folders)
         first = next(candidates)
         return first if self.exists(first) else next(filter(self.exists, candidates), first)
 
     def walk(self, top: AnyPath) -> Iterator[tuple[AnyPath, list[str]]]:
-        """Each folder with the names of its files, in order. Links are followed, once."""
+        """Yields each folder with its files' names, in sorted order. Follows each link once."""
         pending, seen = [top], set()
         while pending:
             folder = pending.pop()
             if (real := folder.resolve() if isinstance(folder, Path) else folder) not in seen:
                 seen.add(real)
-                children, files = entries(self.watch(folder))
+                children, files = list_folder(self.watch(folder))
                 yield folder, files
                 pending += [folder / name for name in reversed(children)]
 
@@ -100,17 +104,17 @@ class Part(NamedTuple):
     """A subset of a corpus that has an index of its own."""
 
     name: str
-    key: str  # Tells it from every other part.
-    utterances: Callable[[Survey], Iterable[Utterance]]
+    key: str  # Identifies it in the cache and in messages: usually its path.
+    read: Callable[[FileTracker], Iterable[Entry]]
 
 
-def entries(folder: AnyPath) -> tuple[list[str], list[str]]:
-    """The names of the folders and of the files, sorted, without hidden ones."""
+def list_folder(folder: AnyPath) -> tuple[list[str], list[str]]:
+    """Returns the names of a folder's subfolders and of its files, sorted, without hidden ones."""
     try:
         if isinstance(folder, Path):
             with os.scandir(folder) as listing:
                 kinds = {each.name: each.is_dir() for each in listing}
-        else:  # Each question is a request, so the likely files are taken on trust.
+        else:  # Each is_dir is a request, so names of audio and text are assumed to be files.
             kinds = {
                 each.name: each.suffix != ".txt" and not is_audio_name(each.name) and each.is_dir()
                 for each in folder.iterdir()
@@ -122,7 +126,10 @@ def entries(folder: AnyPath) -> tuple[list[str], list[str]]:
 
 
 def search_folders(manifest: AnyPath) -> list[str]:
-    """Where a relative path may start. Kaldi's start two folders up, from a recipe's root."""
+    """Returns the folders that a manifest's relative paths may start from, the likeliest first.
+
+    Kaldi's paths start two folders up, from a recipe's root.
+    """
     folder = manifest.parent
     folders = [folder, Path.cwd(), folder.parent, folder.parent.parent]
     if (folder / "clips").is_dir():  # First for Common Voice, so a missing file is named there.
@@ -131,6 +138,7 @@ def search_folders(manifest: AnyPath) -> list[str]:
 
 
 def _candidates(written: str, folders: Sequence[str]) -> Iterator[str]:
+    """Yields each path that a manifest may mean, with either slash and either form of accents."""
     slashed = os.path.expanduser(written.replace("\\", "/"))
     # macOS stores accents decomposed, and most other tools compose them.
     accented = [unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")]
@@ -141,8 +149,8 @@ def _candidates(written: str, folders: Sequence[str]) -> Iterator[str]:
             yield str(as_path(path)) if SCHEME.match(path) else path.replace("/./", "/")
 
 
-def names_for(paths: Iterable[str]) -> dict[str, str]:
-    """An id for each file: its stem or, where stems clash, as much of its path as parts them."""
+def ids_for_files(paths: Iterable[str]) -> dict[str, str]:
+    """Returns an id for each path: its stem, or enough of the path to tell equal stems apart."""
     stems: dict[str, list[str]] = collections.defaultdict(list)
     for path in dict.fromkeys(paths):
         stems[posixpath.splitext(posixpath.basename(path))[0]].append(path)

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -26,13 +27,25 @@ _FLAC_HIGHEST_RATE = 655350
 
 
 class Packed(NamedTuple):
+    """What `pack` wrote."""
+
     utterances: int
     shards: int
     size_in_bytes: int
 
 
+def write_pack(corpus: Index, folder: str | os.PathLike[str], shard_megabytes: float = 256) -> None:
+    """Writes any dataset's index as `asrkit pack` does, to a folder that `Corpus` can read."""
+    if corpus.weights.any():
+        raise UserError("a pack does not keep a Mixture's weights. Pack each of its corpora.")
+    pack(corpus, as_path(folder), round(shard_megabytes * 1e6))
+
+
 def pack(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
-    """Unreadable rows stay in the index, so that a packed Dev set still reports them."""
+    """Writes the shards and their index, and returns their sizes.
+
+    Unreadable rows stay in the index, so that a packed Dev set still reports them.
+    """
     if corpus.has(Kind.FEATURES).any():
         raise UserError("Lingvo's records hold features and no audio. Train on them as they are.")
     _prepare(folder)
@@ -53,21 +66,23 @@ def pack(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
                     break
         total += size
 
+    # Only a row that is in no shard keeps its place in the manifest.
+    sources = ("" if shard else each for shard, each in zip(shards, corpus.sources, strict=True))
     columns = {name: Strings.shared(getattr(corpus, name)) for name in ("speakers", "subsets")}
     columns |= {name: Strings.of(getattr(corpus, name)) for name in ("ids", "texts", "problems")}
     columns |= {
         "paths": Strings.of(names).take(shards),
-        "wheres": Strings.of("" if s else w for s, w in zip(shards, corpus.sources, strict=True)),
+        "wheres": Strings.of(sources),  # The format's name for `sources`.
     }
     numbers = {"num_samples": corpus.num_samples, "sample_rates": corpus.sample_rates}
     tables = {"rows": {**columns, **numbers, "records": offsets}}
-    # Last: until the index is there, the folder is no corpus.
+    # The index comes last: without it, an unfinished folder is not taken for a corpus.
     _index_file.save(tables | _extras.to_tables(corpus.extra_columns()), "", folder / INDEX)
     return Packed(len(rows), len(names) - 1, total)
 
 
 def _prepare(folder: AnyPath) -> None:
-    """Clears away what an interrupted packing left, and touches nothing else."""
+    """Makes the folder, and deletes what an interrupted packing left. Refuses any other content."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"--out: {folder} is not a folder")
     leftovers = matches(folder, _SHARDS)
@@ -82,6 +97,7 @@ def _prepare(folder: AnyPath) -> None:
 
 
 def _record(corpus: Index, row: int) -> bytes:
+    """Returns one utterance as a framed TFRecord of a `tf.train.Example`."""
     clip = Clip.of(corpus, row)
     try:
         audio = _compressed(clip)
@@ -100,7 +116,7 @@ def _record(corpus: Index, row: int) -> bytes:
 
 
 def _compressed(clip: Clip) -> bytes:
-    """A whole file that is compressed already stays as it is."""
+    """Returns a clip as the bytes of an audio file. A whole compressed file is kept as it is."""
     if clip.record >= 0:
         with _audio.for_native(clip.path) as shard:
             return _native.find_feature(_native.read_record(shard, clip.record), "audio") or b""
@@ -114,7 +130,7 @@ def _compressed(clip: Clip) -> bytes:
 
 
 def _encoded(samples: NDArray[np.float32], rate: int) -> bytes:
-    """FLAC of 16 bits where that is exact, else of 24. Float WAV for what FLAC cannot hold."""
+    """Returns FLAC of 16 bits where that is exact, else of 24, or float WAV if FLAC cannot do."""
     file = io.BytesIO()
     if len(samples) == 0 or np.abs(samples).max() > 1 or rate > _FLAC_HIGHEST_RATE:
         soundfile.write(file, samples, rate, "FLOAT", format="WAV")

@@ -1,16 +1,20 @@
 """The public corpora that have recipes, as they are downloaded or as `asrkit pack` writes them."""
 
 import fnmatch
+import re
 import shlex
+from collections.abc import Iterator
 from typing import Literal
 
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import absolute, as_path
-from asrkit.corpus._dataset import Data, Dataset, NotPresent
+from asrkit.corpus._dataset import DataOptions, Dataset, NotPresent
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts
-from asrkit.corpus._readers import fsdd, librispeech, packed, sphinx
+from asrkit.corpus._listed_dataset import ListedDataset, Utterance
+from asrkit.corpus._readers import librispeech, packed, sphinx
 from asrkit.hyperparams import Define
+
+_FSDD_NAME = re.compile(r"(?P<id>(?P<digit>\d)_(?P<speaker>\w+)_(?P<take>\d+))\.wav")
 
 
 class LibriSpeech(Dataset):
@@ -18,14 +22,14 @@ class LibriSpeech(Dataset):
 
     class Params(Dataset.Params):
         subsets: tuple[str, ...] = Define(
-            ("train-*",), "Names of subset folders. One with a * takes whichever are present."
+            ("train-*",), "The subset folders to read. A name with a `*` matches those present."
         )
 
     p: Params
 
-    def build_index(self, data: Data) -> Index:
-        folder = absolute(as_path(data.location))
-        present = {part.name: part for part in packed.find(folder) or librispeech.subsets(folder)}
+    def build_index(self, data: DataOptions) -> Index:
+        parts = packed.find(data.path) or librispeech.subsets(data.path)
+        present = {part.name: part for part in parts}
         for name in self.p.subsets:
             if "*" not in name and present and name not in present:
                 raise UserError(
@@ -52,13 +56,14 @@ class An4(Dataset):
     """CMU's AN4: letters, numbers and a few commands, 42 minutes to train on."""
 
     class Params(Dataset.Params):
-        split: Literal["train", "test"] = Define("train", "AN4 has no dev split.")
+        split: Literal["train", "test"] = Define(
+            "train", "The split to read. AN4 has no dev split."
+        )
 
     p: Params
 
-    def build_index(self, data: Data) -> Index:
-        folder = absolute(as_path(data.location))
-        parts = packed.find(folder) or sphinx.find(folder) or sphinx.find(folder / "an4")
+    def build_index(self, data: DataOptions) -> Index:
+        parts = packed.find(data.path) or sphinx.find(data.path) or sphinx.find(data.path / "an4")
         if wanted := [part for part in parts if part.name.endswith(f"_{self.p.split}")]:
             return index_parts(wanted)
         raise NotPresent(
@@ -68,21 +73,33 @@ class An4(Dataset):
         )
 
 
-class Fsdd(Dataset):
+class Fsdd(ListedDataset):
     """The Free Spoken Digit Dataset, with its official split. The labels are `0` to `9`."""
 
-    class Params(Dataset.Params):
-        split: Literal["train", "test"] = Define("train", "It has no dev split.")
+    class Params(ListedDataset.Params):
+        split: Literal["train", "test"] = Define(
+            "train", "The split to read. FSDD has no dev split."
+        )
 
     p: Params
 
-    def build_index(self, data: Data) -> Index:
-        top = absolute(as_path(data.location))
-        for folder in (top / "fsdd/recordings", top / "recordings", top):
-            if parts := fsdd.find(folder, self.p.split):
-                return index_parts(parts)
-        raise NotPresent(
-            f"the folder {data.location} has no recordings/0_george_0.wav or the like",
-            "Point --data_dir at FSDD, or fetch it with "
-            f"`asrkit download fsdd --data_dir={shlex.quote(data.location)}`.",
-        )
+    def list_utterances(self, data: DataOptions) -> Iterator[Utterance]:
+        for folder in (data.path / "fsdd/recordings", data.path / "recordings", data.path):
+            names = (_FSDD_NAME.fullmatch(path.name) for path in folder.glob("*.wav"))
+            if recordings := [name for name in names if name]:
+                break
+        else:
+            raise NotPresent(
+                f"the folder {data.location} has no recordings/0_george_0.wav or the like",
+                "Point --data_dir at FSDD, or fetch it with "
+                f"`asrkit download fsdd --data_dir={shlex.quote(data.location)}`.",
+            )
+        for name in recordings:
+            if (int(name["take"]) < 5) == (self.p.split == "test"):
+                yield Utterance(
+                    name["id"],
+                    folder / name[0],
+                    name["digit"],
+                    speaker=name["speaker"],
+                    subset=f"fsdd_{self.p.split}",
+                )

@@ -11,7 +11,7 @@ from asrkit.corpus import _audio
 from asrkit.corpus._audio import Clip, Measurement
 from asrkit.corpus._extras import Extras
 from asrkit.corpus._index import NO_TRANSCRIPT, Index, Kind, transcript_problem
-from asrkit.corpus._listing import Utterance
+from asrkit.corpus._listing import Entry
 from asrkit.corpus._strings import Strings
 
 OVERSHOOT_SECONDS = 0.5  # As in Kaldi. The stated lengths of MP3s are off by up to 0.3 s.
@@ -20,7 +20,7 @@ _NO_AUDIO = Clip("", 0, -1, -1, 0, -1, 16000)
 
 
 def build(
-    subset: str, utterances: Sequence[Utterance], files: Mapping[str, Measurement], extras: Extras
+    subset: str, utterances: Sequence[Entry], files: Mapping[str, Measurement], extras: Extras
 ) -> Index:
     # Without spaces, for `id text` lines.
     ids = [_shortened("_".join(clean(each.id).split())) for each in utterances]
@@ -65,7 +65,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= 1000 else f"{text[:500]}...{text[-497:]}"
 
 
-def _locate(utterance: Utterance, files: Mapping[str, Measurement]) -> tuple[Clip, str]:
+def _locate(utterance: Entry, files: Mapping[str, Measurement]) -> tuple[Clip, str]:
     """Where the samples are, and what is wrong with them."""
     path, channel = utterance.path, utterance.channel
     if utterance.problem:

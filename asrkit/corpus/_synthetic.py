@@ -15,7 +15,7 @@ from tqdm import tqdm
 from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit._base.parallel import in_parallel
-from asrkit.corpus._dataset import Data, Dataset
+from asrkit.corpus._dataset import DataOptions, Dataset
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts
 from asrkit.corpus._readers import librispeech
@@ -38,7 +38,7 @@ class SyntheticDigits(Dataset):
 
     p: Params
 
-    def build_index(self, data: Data) -> Index:
+    def build_index(self, data: DataOptions) -> Index:
         listing = (FOLDER / "voices.tsv").read_text()
         key = hashlib.sha256(f"{_VERSION} {self.p.strings_per_voice} {listing}".encode())
         cache = file_io.cache_folder() / "digits" / key.hexdigest()[:16]

@@ -8,7 +8,7 @@ import soundfile
 
 from asrkit import UserError
 from asrkit.corpus import Corpus, Mixture, _extras, _listing
-from asrkit.corpus._dataset import Data, hold_out
+from asrkit.corpus._dataset import DataOptions, hold_out
 from asrkit.corpus._index import NO_TRANSCRIPT, Index
 from support import formats
 from support.corpora import age, noise, open_corpus
@@ -27,7 +27,7 @@ def extras(corpus):
 
 
 def build(p, location="unused"):
-    return p.Instantiate().build_index(Data(str(location)))
+    return p.Instantiate().build_index(DataOptions(str(location)))
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_columns_survive_the_cache_selection_joining_mixing_and_packing(cli, fol
     part = joined.take(np.array([299, 0, 7])).take([0, 2]).without_transcripts()
     assert extras(part) == {"language": ["-100", "l7"], "w": ["100", ""]}
     with monkeypatch.context() as patch:
-        patch.setattr(_listing.Survey, "watch", None)  # No manifest is read again.
+        patch.setattr(_listing.FileTracker, "watch", None)  # No manifest is read again.
         mixture = build(Mixture.Params(weights={str(first): 1, str(second): 1}))
     dev_first = np.r_[200:300, 0:200]
     assert extras(mixture) == extras(joined.take(dev_first))

@@ -8,8 +8,8 @@ import soundfile
 
 from asrkit import UserError
 from asrkit.corpus import Corpus, _audio
-from asrkit.corpus._dataset import Data, NotPresent
-from asrkit.corpus._listing import Survey
+from asrkit.corpus._dataset import DataOptions, NotPresent
+from asrkit.corpus._listing import FileTracker
 from asrkit.corpus._readers import commands
 from asrkit.corpus._readers.values import BadRow
 from support import formats
@@ -54,7 +54,9 @@ def test_splits_go_by_name_and_lists_that_repeat_them_are_left(said, tmp_path):
         write_lines(tmp_path / f"cv/en/{name}.tsv", ["path\tsentence", *rows])
 
     def ids(data, **keys):
-        return list(Corpus.Params(**keys).Instantiate().build_index(Data(str(tmp_path / data))).ids)
+        return list(
+            Corpus.Params(**keys).Instantiate().build_index(DataOptions(str(tmp_path / data))).ids
+        )
 
     assert (ids("cv"), ids("cv/en", split="dev")) == (["u0", "u1"], ["u2"])
     assert len(ids("cv/en/validated.tsv")) == 4
@@ -73,7 +75,7 @@ def test_splits_may_be_folders(said, tmp_path, write):
     write(said[3:], tmp_path / "data/valid")
     for split, count in [("train", 3), ("dev", 1)]:
         dataset = Corpus.Params(split=split).Instantiate()
-        assert len(dataset.build_index(Data(str(tmp_path / "data")))) == count
+        assert len(dataset.build_index(DataOptions(str(tmp_path / "data")))) == count
 
 
 def test_a_folder_for_each_label_and_namesakes_among_files(tmp_path):
@@ -161,8 +163,8 @@ def test_a_shell_command_runs_only_behind_the_flag_and_once(cli, said, tmp_path,
 
 
 def test_a_command_that_fails_runs_once_for_all_its_utterances(tmp_path):
-    survey, mark = Survey(allow_commands=True), tmp_path / "ran"
+    tracker, mark = FileTracker(allow_commands=True), tmp_path / "ran"
     for _ in range(3):
         with pytest.raises(BadRow, match="status 3"):
-            commands.output_of(f"echo >> {mark}; exit 3", "here", survey)
+            commands.output_of(f"echo >> {mark}; exit 3", "here", tracker)
     assert mark.read_text() == "\n"

@@ -6,13 +6,13 @@ import pytest
 import soundfile
 
 from asrkit import UserError
-from asrkit.corpus import An4, LibriSpeech, SyntheticDigits, _audio
-from asrkit.corpus._dataset import Data, NotPresent, hold_out
+from asrkit.corpus import An4, DataOptions, LibriSpeech, NotPresent, SyntheticDigits, _audio
+from asrkit.corpus._dataset import hold_out
 from support.corpora import ROOT, age, noise, open_corpus, some_utterances, write_subset
 
 
 def index(p, folder):
-    return p.Instantiate().build_index(Data(str(folder)))
+    return p.Instantiate().build_index(DataOptions(str(folder)))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import soundfile
 import tensorflow as tf
 
 from asrkit.corpus import LibriSpeech, _audio, _index_file
-from asrkit.corpus._dataset import Data
+from asrkit.corpus._dataset import DataOptions
 from asrkit.inputs import SpeechInput
 from support import formats
 from support.corpora import (
@@ -30,7 +30,7 @@ def packed(cli, tmp_path):
 
 
 def batches(location):
-    corpus = LibriSpeech.Params().Instantiate().build_index(Data(str(location)))
+    corpus = LibriSpeech.Params().Instantiate().build_index(DataOptions(str(location)))
     pipeline = fitted(SpeechInput.Params(speeds=(0.9, 1.1), batch_seconds=40), corpus)
     steps = feed_of(pipeline, corpus).steps(range(8), never_lost)
     return [each.numpy() for step in steps for each in tf.nest.flatten(step.batches)]

@@ -13,7 +13,7 @@ from typing import IO
 from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit.corpus import _stamps
-from asrkit.corpus._listing import Survey
+from asrkit.corpus._listing import FileTracker
 from asrkit.corpus._readers.values import BadRow
 from asrkit.corpus._strings import Strings
 
@@ -21,9 +21,9 @@ LONGEST_SECONDS = 600
 LARGEST_OUTPUT = 8 << 30
 
 
-def output_of(command: str, where: str, survey: Survey) -> str:
-    """The path of the output. The command runs again if a file that it names changes."""
-    if not survey.allow_commands:
+def output_of(command: str, where: str, tracker: FileTracker) -> str:
+    """Returns the path of a command's cached output. It runs again if a file it names changes."""
+    if not tracker.allow_commands:
         raise UserError(
             f"{where}: this entry is a shell command ({command[:60]}). If you trust the file, "
             "pass --allow_shell_commands."
@@ -32,23 +32,24 @@ def output_of(command: str, where: str, survey: Survey) -> str:
         words = shlex.split(command)
     except ValueError:
         words = command.split()
-    named = [str(survey.watch(Path(word).absolute())) for word in words if os.path.isfile(word)]
+    named = [str(tracker.watch(Path(word).absolute())) for word in words if os.path.isfile(word)]
     state = ascii((os.getcwd(), command, _stamps.take(Strings.of(named)).tolist()))
     path = file_io.cache_folder() / "commands" / hashlib.sha256(state.encode()).hexdigest()[:32]
-    survey.watch(path)
-    if command in survey.failed_commands:
-        raise BadRow(survey.failed_commands[command])
+    tracker.watch(path)
+    if command in tracker.failed_commands:
+        raise BadRow(tracker.failed_commands[command])
     if not path.exists():
         try:
             with file_io.writing(path) as output:
                 _run(command, output)
         except BadRow as fault:
-            survey.is_final, survey.failed_commands[command] = False, str(fault)
+            tracker.is_repeatable, tracker.failed_commands[command] = False, str(fault)
             raise
     return str(path)
 
 
 def _run(command: str, output: IO[bytes]) -> None:
+    """Runs a command in bash, writing to `output`. Raises BadRow if it fails."""
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
             ["bash", "-o", "pipefail", "-c", command],
@@ -65,11 +66,12 @@ def _run(command: str, output: IO[bytes]) -> None:
                 process.wait()
         if process.returncode:
             errors.seek(max(errors.seek(0, os.SEEK_END) - 200, 0))
-            said = " ".join(errors.read().decode(errors="replace").split())
-            raise BadRow(f"its command ended with status {process.returncode}: {said}")
+            message = " ".join(errors.read().decode(errors="replace").split())
+            raise BadRow(f"its command ended with status {process.returncode}: {message}")
 
 
 def _wait(process: "subprocess.Popen[bytes]", outputs: list[IO[bytes]]) -> None:
+    """Waits for a process. Raises BadRow once it has run too long or written too much."""
     deadline = time.monotonic() + LONGEST_SECONDS
     while time.monotonic() < deadline:
         try:

@@ -10,7 +10,7 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
 from asrkit._text.writing_systems import clean
 from asrkit.corpus._audio import is_audio_name
-from asrkit.corpus._listing import Part, Survey, Utterance, names_for
+from asrkit.corpus._listing import Entry, FileTracker, Part, ids_for_files
 
 _log = logging.getLogger(__name__)
 
@@ -18,31 +18,31 @@ _TRANSCRIPTS = (".txt", ".lab")
 
 
 def find(folder: AnyPath, with_transcripts: bool = True) -> list[Part]:
-    listing = Survey(allow_commands=False).walk(folder)
+    listing = FileTracker(allow_commands=False).walk(folder)
     if any(is_audio_name(name) for _, files in listing for name in files):
-        read, key = (_utterances, "") if with_transcripts else (_recordings, " (audio alone)")
+        read, key = (_entries, "") if with_transcripts else (_recordings, " (audio alone)")
         return [Part(folder.name, f"{folder}{key}", functools.partial(read, folder))]
     return []
 
 
-def _recordings(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
-    for folder, files in survey.walk(top):
+def _recordings(top: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
+    for folder, files in tracker.walk(top):
         for path in (f"{folder}/{name}" for name in files if is_audio_name(name)):
-            yield Utterance(path.removeprefix(f"{top}/"), path, "", path)
+            yield Entry(path.removeprefix(f"{top}/"), path, "", path)
 
 
 def has_texts(top: AnyPath) -> bool:
     """Returns whether any audio in a plain folder has a transcript, or a label from its folder."""
-    found, are_labels = _audio_files(top, Survey(allow_commands=False))
+    found, are_labels = _audio_files(top, FileTracker(allow_commands=False))
     return are_labels or any(transcript for _, _, transcript in found)
 
 
 def _audio_files(
-    top: AnyPath, survey: Survey
+    top: AnyPath, tracker: FileTracker
 ) -> tuple[list[tuple[AnyPath, str, str | None]], bool]:
     """Returns each file's (folder, name, transcript's name), and whether folders are labels."""
     found: list[tuple[AnyPath, str, str | None]] = []
-    for folder, files in survey.walk(top):
+    for folder, files in tracker.walk(top):
         texts = {_stem(name): name for name in files if name.lower().endswith(_TRANSCRIPTS)}
         for name in filter(is_audio_name, files):
             found.append((folder, name, texts.get(_stem(name)) or texts.get(clean(name))))
@@ -51,19 +51,19 @@ def _audio_files(
     return found, are_labels and all(folder.parent == top for folder in folders)
 
 
-def _utterances(top: AnyPath, survey: Survey) -> Iterator[Utterance]:
-    found, are_labels = _audio_files(top, survey)
+def _entries(top: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
+    found, are_labels = _audio_files(top, tracker)
     if are_labels:
         _log.info("%s has no .txt files, so its folders' names are taken as the transcripts", top)
 
-    ids = names_for(f"{folder}/{name}" for folder, name, _ in found)
+    ids = ids_for_files(f"{folder}/{name}" for folder, name, _ in found)
     for folder, name, transcript in found:
         path = f"{folder}/{name}"
         label = folder.name.encode(errors="replace").decode() if are_labels else None
-        utterance = Utterance(ids[path], path, label, path)
+        utterance = Entry(ids[path], path, label, path)
         if transcript:
             try:
-                text = text_files.read_text(survey.watch(folder / transcript))
+                text = text_files.read_text(tracker.watch(folder / transcript))
                 utterance = utterance._replace(text=text)
             except UserError as fault:
                 utterance = utterance._replace(problem=str(fault))

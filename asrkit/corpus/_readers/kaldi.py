@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
 from asrkit._text.writing_systems import clean
-from asrkit.corpus._listing import Part, Survey, Utterance, entries, faulty, search_folders
+from asrkit.corpus._listing import Entry, FileTracker, Part, bad_entry, list_folder, search_folders
 from asrkit.corpus._readers import commands, values
 from asrkit.corpus._readers.values import BadRow
 
@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 def find(folder: AnyPath) -> list[Part]:
     if (folder / "wav.scp").exists():
-        return [Part(folder.name, str(folder), functools.partial(_utterances, folder))]
+        return [Part(folder.name, str(folder), functools.partial(_entries, folder))]
     if (folder / "feats.scp").exists():
         raise UserError(f"{folder} has feats.scp but no wav.scp. Kaldi's features are not read.")
     return []
@@ -27,12 +27,12 @@ def find(folder: AnyPath) -> list[Part]:
 class _Table:
     """`key value` lines."""
 
-    def __init__(self, path: AnyPath, survey: Survey) -> None:
-        self.name, self.exists = path.name, survey.exists(str(path))
+    def __init__(self, path: AnyPath, tracker: FileTracker) -> None:
+        self.name, self.exists = path.name, tracker.exists(str(path))
         self.lines: list[tuple[str, str, str]] = []  # Where, key, value.
         self._first: dict[str, tuple[str, str]] = {}
         self._disputed: dict[str, str] = {}
-        for where, line in survey.lines(path) if self.exists else ():
+        for where, line in tracker.lines(path) if self.exists else ():
             key, *rest = line.split(None, 1)
             key, value = clean(key), "".join(rest)
             self.lines.append((where, key, value))
@@ -50,12 +50,12 @@ class _Table:
         return found[1] if (found := self.get(key)) else None
 
 
-def _utterances(folder: AnyPath, survey: Survey) -> Iterator[Utterance]:
+def _entries(folder: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
     recordings, texts, speakers, segments = (
-        _Table(folder / name, survey) for name in ("wav.scp", "text", "utt2spk", "segments")
+        _Table(folder / name, tracker) for name in ("wav.scp", "text", "utt2spk", "segments")
     )
     folders = search_folders(folder / "wav.scp")
-    extra_columns = _extra_columns(folder, survey)
+    extra_columns = _extra_columns(folder, tracker)
 
     @functools.cache
     def audio(recording: str) -> str | BadRow:
@@ -63,14 +63,14 @@ def _utterances(folder: AnyPath, survey: Survey) -> Iterator[Utterance]:
         try:
             if not (entry := recordings.get(recording)):
                 raise BadRow(f"its recording, {recording}, has no line in wav.scp")
-            return _audio_path(*entry, folders, survey)
+            return _audio_path(*entry, folders, tracker)
         except BadRow as fault:
             return fault
 
     listing = segments if segments.exists else recordings
     for where, id, value in listing.lines:
         extras = [(name, column.get(id, "")) for name, column in extra_columns.items()]
-        utterance = Utterance(id, "", None, where, extras=extras)
+        utterance = Entry(id, "", None, where, extras=extras)
         try:
             utterance = utterance._replace(text=texts.value(id), speaker=speakers.value(id) or "")
             if segments.exists:
@@ -83,24 +83,24 @@ def _utterances(folder: AnyPath, survey: Survey) -> Iterator[Utterance]:
     listed = {id for _, id, _ in listing.lines}
     for where, id, text in texts.lines:
         if id not in listed:
-            yield faulty(where, f"it has no line in {listing.name}", id)._replace(text=text)
+            yield bad_entry(where, f"it has no line in {listing.name}", id)._replace(text=text)
 
 
-def _extra_columns(folder: AnyPath, survey: Survey) -> dict[str, dict[str, str]]:
+def _extra_columns(folder: AnyPath, tracker: FileTracker) -> dict[str, dict[str, str]]:
     """Returns the values by id of each `utt2NAME` file, under its NAME, apart from `utt2spk`."""
     found = {}
-    for name in entries(survey.watch(folder))[1]:
+    for name in list_folder(tracker.watch(folder))[1]:
         if re.fullmatch(r"utt2\w+", name) and name != "utt2spk":
             try:
-                found[name.removeprefix("utt2")] = _values_by_id(folder / name, survey)
+                found[name.removeprefix("utt2")] = _values_by_id(folder / name, tracker)
             except UserError as error:  # Most runs never use the file.
                 _log.warning("%s is not read: %s", name, error)
     return found
 
 
-def _values_by_id(path: AnyPath, survey: Survey) -> dict[str, str]:
+def _values_by_id(path: AnyPath, tracker: FileTracker) -> dict[str, str]:
     found: dict[str, str] = {}
-    for where, line in survey.lines(path):
+    for where, line in tracker.lines(path):
         id, *rest = line.split(None, 1)
         value = sys.intern("".join(rest))
         if found.setdefault(clean(id), value) != value:
@@ -108,7 +108,7 @@ def _values_by_id(path: AnyPath, survey: Survey) -> dict[str, str]:
     return found
 
 
-def _with_segment(utterance: Utterance, line: str) -> tuple[str, Utterance]:
+def _with_segment(utterance: Entry, line: str) -> tuple[str, Entry]:
     """Also gives the recording."""
     fields = line.split()
     if len(fields) not in (3, 4):
@@ -120,12 +120,12 @@ def _with_segment(utterance: Utterance, line: str) -> tuple[str, Utterance]:
     return clean(fields[0]), segment
 
 
-def _audio_path(where: str, entry: str, folders: list[str], survey: Survey) -> str:
+def _audio_path(where: str, entry: str, folders: list[str], tracker: FileTracker) -> str:
     if entry.endswith("|"):
-        return commands.output_of(entry[:-1].strip(), where, survey)
+        return commands.output_of(entry[:-1].strip(), where, tracker)
     if re.search(r"\.ark:\d+$", entry):
         raise UserError(f"{where}: audio inside a Kaldi archive (.ark) is not read. List files.")
     if not entry:
         raise BadRow(f"{where} names no audio file")
     quoted = re.fullmatch(r"""(["'])(.+)\1""", entry)
-    return survey.find(quoted[2] if quoted else entry, folders)
+    return tracker.find(quoted[2] if quoted else entry, folders)

@@ -5,7 +5,7 @@ from typing import Any
 
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, matches
-from asrkit.corpus._listing import Survey, Utterance, faulty, search_folders
+from asrkit.corpus._listing import Entry, FileTracker, bad_entry, search_folders
 from asrkit.corpus._readers import commands, json_rows, values
 from asrkit.corpus._readers.values import BadRow
 
@@ -37,8 +37,8 @@ def partner(path: AnyPath, kind: str, other: str) -> AnyPath:
     )
 
 
-def from_cuts(path: AnyPath, survey: Survey) -> Iterator[Utterance]:
-    folders = search_folders(survey.watch(path))
+def from_cuts(path: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
+    folders = search_folders(tracker.watch(path))
     for where, cut in json_rows.rows(path):
         try:
             if isinstance(cut, BadRow):
@@ -50,26 +50,26 @@ def from_cuts(path: AnyPath, survey: Survey) -> Iterator[Utterance]:
                 raise UserError(f"{where}: this cut has no recording, and features are not read")
             whole = {"id": cut["id"], "start": 0, "duration": cut["duration"]}
             for each in list(cut.get("supervisions") or [whole]):
-                yield _utterance(where, each, cut["recording"], cut, folders, survey)
+                yield _utterance(where, each, cut["recording"], cut, folders, tracker)
         except _MALFORMED as fault:
-            yield faulty(where, _reason(fault))
+            yield bad_entry(where, _reason(fault))
 
 
-def from_supervisions(path: AnyPath, listing: AnyPath, survey: Survey) -> Iterator[Utterance]:
+def from_supervisions(path: AnyPath, listing: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
     """`listing` holds the recordings."""
-    folders = search_folders(survey.watch(listing))
+    folders = search_folders(tracker.watch(listing))
     recordings: dict[str, tuple[str, Object]] = {}
     for where, row in json_rows.rows(listing):
         if not isinstance(row, BadRow):  # Its supervisions are reported.
             first = recordings.setdefault(str(row.get("id")), (where, row))
             if first[1] != row:
                 raise UserError(f"{where}: the recording's id is used twice, first at {first[0]}")
-    for where, row in json_rows.rows(survey.watch(path)):
+    for where, row in json_rows.rows(tracker.watch(path)):
         if isinstance(row, BadRow):
-            yield faulty(where, str(row))
+            yield bad_entry(where, str(row))
         else:
             place, recording = recordings.get(str(row.get("recording_id")), (where, None))
-            yield _utterance(place, row, recording, {}, folders, survey)._replace(where=where)
+            yield _utterance(place, row, recording, {}, folders, tracker)._replace(where=where)
 
 
 def _utterance(
@@ -78,9 +78,9 @@ def _utterance(
     recording: Object | None,
     cut: Object,
     folders: list[str],
-    survey: Survey,
-) -> Utterance:
-    found = faulty(where, "")
+    tracker: FileTracker,
+) -> Entry:
+    found = bad_entry(where, "")
     try:
         found = found._replace(id=values.string(supervision["id"], "id"))
         if (text := supervision.get("text")) is not None:
@@ -95,9 +95,9 @@ def _utterance(
         source, channel = _source(where, recording, wanted)
         written = values.string(source["source"], "source")
         return found._replace(
-            path=commands.output_of(written, where, survey)
+            path=commands.output_of(written, where, tracker)
             if source["type"] == "command"
-            else survey.find(written, folders),
+            else tracker.find(written, folders),
             speaker=values.string(supervision.get("speaker") or "", "speaker"),
             start=0 if -1e-3 < start < 0 else start,
             end=start + values.seconds(supervision["duration"], "duration"),

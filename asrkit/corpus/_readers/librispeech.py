@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from asrkit._base.file_io import AnyPath, matches
 from asrkit.corpus._audio import is_audio_name
-from asrkit.corpus._listing import Part, Survey, Utterance
+from asrkit.corpus._listing import Entry, FileTracker, Part
 
 _TRANSCRIPTS = "*.trans.txt"
 
@@ -30,23 +30,23 @@ def find(folder: AnyPath) -> list[Part]:
 
 
 def part(folder: AnyPath) -> Part:
-    return Part(folder.name, str(folder), functools.partial(_utterances, folder))
+    return Part(folder.name, str(folder), functools.partial(_entries, folder))
 
 
 def _holds_transcripts(folder: AnyPath, depth: int) -> bool:
     return any(folder.glob("*/" * depth + _TRANSCRIPTS))
 
 
-def _utterances(subset: AnyPath, survey: Survey) -> Iterator[Utterance]:
-    for folder, files in survey.walk(subset):
+def _entries(subset: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
+    for folder, files in tracker.walk(subset):
         names = sorted(filter(is_audio_name, files), key=lambda name: name.endswith(".flac"))
         audio = {os.path.splitext(name)[0]: name for name in names}
         speaker, untranscribed = folder.parent.name, dict(audio)
         for transcripts in fnmatch.filter(files, _TRANSCRIPTS):
-            for where, line in survey.lines(folder / transcripts):
+            for where, line in tracker.lines(folder / transcripts):
                 id, *words = line.split()
                 untranscribed.pop(id, None)
                 path = f"{folder}/{audio.get(id, id + '.flac')}"
-                yield Utterance(id, path, " ".join(words), where, speaker)
+                yield Entry(id, path, " ".join(words), where, speaker)
         for id, name in untranscribed.items():
-            yield Utterance(id, f"{folder}/{name}", None, f"{folder}/{name}", speaker)
+            yield Entry(id, f"{folder}/{name}", None, f"{folder}/{name}", speaker)

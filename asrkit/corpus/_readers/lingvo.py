@@ -13,7 +13,7 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, absolute, as_path, matches
 from asrkit._base.parallel import in_parallel
 from asrkit.corpus import _native
-from asrkit.corpus._listing import Part, Record, Survey, Utterance, entries, faulty
+from asrkit.corpus._listing import Entry, FileTracker, Part, Record, bad_entry, list_folder
 from asrkit.corpus._native import Unreadable
 
 PREFIX = "tfrecord:"
@@ -31,7 +31,7 @@ def is_shard(path: AnyPath) -> bool:
 
 def find(folder: AnyPath) -> list[Part]:
     """A part for each set of shards, such as `train.tfrecords-*` and `dev.tfrecords-*`."""
-    names = [name for name in entries(folder)[1] if re.search(r"tfrec|-\d+-of-\d+$", name)]
+    names = [name for name in list_folder(folder)[1] if re.search(r"tfrec|-\d+-of-\d+$", name)]
     groups = itertools.groupby(names, lambda name: re.sub(r"-\d+-of-\d+", "", name))
     return [_part(name, f"{folder}/{name}", [folder / each for each in g]) for name, g in groups]
 
@@ -62,8 +62,8 @@ def _part(name: str, key: str, shards: Sequence[AnyPath]) -> Part:
     )
 
 
-def _all(shards: Sequence[AnyPath], survey: Survey) -> Iterator[Utterance]:
-    for utterances in in_parallel(_utterances, map(survey.watch, shards)):
+def _all(shards: Sequence[AnyPath], tracker: FileTracker) -> Iterator[Entry]:
+    for utterances in in_parallel(_entries, map(tracker.watch, shards)):
         yield from utterances
 
 
@@ -72,7 +72,7 @@ def _size_in(header: bytes) -> int | None:
     return int.from_bytes(header[:8], "little") if sound else None
 
 
-def _utterances(shard: AnyPath) -> list[Utterance]:
+def _entries(shard: AnyPath) -> list[Entry]:
     found, offset = [], 0
     try:
         with shard.open("rb") as file:
@@ -87,7 +87,7 @@ def _utterances(shard: AnyPath) -> list[Utterance]:
                     example = _native.read_record(file, offset)
                     found.append(_utterance(example, str(shard), offset, where))
                 except Unreadable as cause:
-                    found.append(faulty(where, f"cannot read {shard}: {cause}"))
+                    found.append(bad_entry(where, f"cannot read {shard}: {cause}"))
                 offset += _HEADER + size + _FOOTER
     except OSError as error:
         raise UserError(f"cannot read {shard}: {error.strerror}") from None
@@ -105,13 +105,13 @@ def _broken(shard: AnyPath, offset: int, header: bytes, size: int | None) -> Use
     )
 
 
-def _utterance(example: bytes, path: str, offset: int, where: str) -> Utterance:
+def _utterance(example: bytes, path: str, offset: int, where: str) -> Entry:
     id, text, frames = (_native.find_feature(example, n) for n in ("uttid", "transcript", "frames"))
     if frames is None:
         is_ours = _native.find_feature(example, "audio") is not None
         hint = " If `asrkit pack` wrote it, give its folder, with the index." * is_ours
         raise UserError(f"{where}: this record has no `frames`, so it is not Lingvo's.{hint}")
-    found = faulty(where, "", (id or b"").decode(errors="replace"))
+    found = bad_entry(where, "", (id or b"").decode(errors="replace"))
     try:
         found = found._replace(text=None if text is None else text.decode())
     except UnicodeDecodeError:

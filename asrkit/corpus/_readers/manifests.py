@@ -8,7 +8,7 @@ from typing import NamedTuple
 from asrkit._base import text_files
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
-from asrkit.corpus._listing import Part, Survey, Utterance, entries
+from asrkit.corpus._listing import Entry, FileTracker, Part, list_folder
 from asrkit.corpus._readers import columns, delimited, json_rows, lhotse, table
 
 _SUFFIXES = re.compile(r"(\.(csv|tsv|jsonl?|ndjson|list|lst|manifest))+(\.gz)?$", re.IGNORECASE)
@@ -31,7 +31,7 @@ def likely(names: list[str]) -> list[str]:
 
 def find(folder: AnyPath, needs_text: bool = True) -> list[Part]:
     """Returns a part for each manifest in a folder, but not for supervisions beside their cuts."""
-    names = likely(entries(folder)[1])
+    names = likely(list_folder(folder)[1])
     found = [each for name in names if (each := _recognise(folder / name, among_others=True))]
     kinds = {each.kind for each in found}
     spare = {"supervisions"} if "cuts" in kinds else set()
@@ -61,18 +61,18 @@ def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:
     return _Manifest(part, "table", bool(roles["text"]), bool(roles["audio"]))
 
 
-def _from_table(path: AnyPath, header: delimited.Header, survey: Survey) -> Iterator[Utterance]:
-    return table.utterances(path, delimited.rows(path, header), survey, header.delimiter == ";")
+def _from_table(path: AnyPath, header: delimited.Header, tracker: FileTracker) -> Iterator[Entry]:
+    return table.utterances(path, delimited.rows(path, header), tracker, header.delimiter == ";")
 
 
-def _from_json(path: AnyPath, survey: Survey) -> Iterator[Utterance]:
-    return table.utterances(path, json_rows.rows(path), survey)
+def _from_json(path: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
+    return table.utterances(path, json_rows.rows(path), tracker)
 
 
-def _from_pair(path: AnyPath, kind: str, survey: Survey) -> Iterator[Utterance]:
+def _from_pair(path: AnyPath, kind: str, tracker: FileTracker) -> Iterator[Entry]:
     if kind == "supervisions":
-        return lhotse.from_supervisions(path, lhotse.partner(path, kind, "recordings"), survey)
-    return lhotse.from_supervisions(lhotse.partner(path, kind, "supervisions"), path, survey)
+        return lhotse.from_supervisions(path, lhotse.partner(path, kind, "recordings"), tracker)
+    return lhotse.from_supervisions(lhotse.partner(path, kind, "supervisions"), path, tracker)
 
 
 def refuse(path: AnyPath) -> UserError:

@@ -11,7 +11,7 @@ from asrkit._base.file_io import AnyPath
 from asrkit._base.parallel import in_parallel
 from asrkit.corpus import _audio, _extras, _index_file, _native
 from asrkit.corpus._index import NO_TRANSCRIPT, Index
-from asrkit.corpus._listing import Part, Record, Survey, Utterance
+from asrkit.corpus._listing import Entry, FileTracker, Part, Record
 from asrkit.corpus._native import Unreadable
 
 INDEX = "asrkit.index"
@@ -26,20 +26,20 @@ def find(folder: AnyPath) -> list[Part]:
     names, codes = index.subsets.coded()
     subsets = {name: index.take(np.flatnonzero(codes == code)) for code, name in enumerate(names)}
     return [
-        Part(name, str(folder), functools.partial(_utterances, folder, subset))
+        Part(name, str(folder), functools.partial(_entries, folder, subset))
         for name, subset in subsets.items()
     ]
 
 
-def _utterances(folder: AnyPath, index: Index, survey: Survey) -> Iterator[Utterance]:
-    survey.watch(folder / INDEX)
-    shards = {name: str(survey.watch(folder / name)) for name in index.paths.coded()[0] if name}
+def _entries(folder: AnyPath, index: Index, tracker: FileTracker) -> Iterator[Entry]:
+    tracker.watch(folder / INDEX)
+    shards = {name: str(tracker.watch(folder / name)) for name in index.paths.coded()[0] if name}
     by_shard = itertools.groupby(_listed(index, shards), lambda each: each.path)
     for utterances in in_parallel(_verified, (list(group) for _, group in by_shard)):
         yield from utterances
 
 
-def _listed(index: Index, shards: dict[str, str]) -> Iterator[Utterance]:
+def _listed(index: Index, shards: dict[str, str]) -> Iterator[Entry]:
     columns: list[Any] = [index.ids, index.paths, index.texts, index.sources, index.speakers]
     numbers = zip(index.records, index.num_samples, index.sample_rates, strict=True)
     names = index.extra_names()
@@ -51,10 +51,10 @@ def _listed(index: Index, shards: dict[str, str]) -> Iterator[Utterance]:
         path, found = shards.get(shard, ""), Record(*map(int, record))  # type: ignore[arg-type]
         where = f"{path}@{found.offset}" if path else where
         extras = list(zip(names, values, strict=True))
-        yield Utterance(id, path, text, where, speaker, problem, record=found, extras=extras)
+        yield Entry(id, path, text, where, speaker, problem, record=found, extras=extras)
 
 
-def _verified(utterances: list[Utterance]) -> list[Utterance]:
+def _verified(utterances: list[Entry]) -> list[Entry]:
     """Checks each record of one shard. The index knows where the next starts, so none is lost."""
     path = utterances[0].path
     try:
@@ -66,7 +66,7 @@ def _verified(utterances: list[Utterance]) -> list[Utterance]:
     return utterances
 
 
-def _fault(file: Any, utterance: Utterance) -> str:
+def _fault(file: Any, utterance: Entry) -> str:
     assert utterance.record
     try:
         example = _native.read_record(file, utterance.record.offset)
@@ -77,5 +77,5 @@ def _fault(file: Any, utterance: Utterance) -> str:
     return ""
 
 
-def _with_fault(utterance: Utterance, cause: str) -> Utterance:
+def _with_fault(utterance: Entry, cause: str) -> Entry:
     return utterance._replace(problem=f"cannot read {utterance.path}: {cause}" if cause else "")

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, matches
-from asrkit.corpus._listing import Part, Survey, Utterance, faulty
+from asrkit.corpus._listing import Entry, FileTracker, Part, bad_entry
 
 SUFFIXES = (".fileids", ".transcription")
 
@@ -18,14 +18,14 @@ def find(folder: AnyPath) -> list[Part]:
 
 def part(file: AnyPath) -> Part:
     fileids = file.with_suffix(".fileids")
-    return Part(file.stem, str(fileids), functools.partial(_utterances, fileids))
+    return Part(file.stem, str(fileids), functools.partial(_entries, fileids))
 
 
-def _utterances(fileids: AnyPath, survey: Survey) -> Iterator[Utterance]:
+def _entries(fileids: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
     transcription = fileids.with_suffix(".transcription")
     texts: dict[str, str] = {}
     unlisted: dict[str, str] = {}
-    for where, line in survey.lines(transcription):
+    for where, line in tracker.lines(transcription):
         text, bracket, id = line.removesuffix(")").rpartition("(")
         if not (bracket and id and line.endswith(")")):
             raise UserError(f"{where}: expected `TEXT (id)`, but found {line[:80]!r}")
@@ -34,11 +34,11 @@ def _utterances(fileids: AnyPath, survey: Survey) -> Iterator[Utterance]:
             raise UserError(f"{where}: {id} already has another transcript")
         unlisted[id] = where
 
-    for where, line in survey.lines(fileids):
+    for where, line in tracker.lines(fileids):
         stem = PurePosixPath("wav", line.replace("\\", "/"))
         paths = [f"{fileids.parent.parent / str(stem)}{end}" for end in (".wav", ".sph", ".flac")]
         unlisted.pop(stem.name, None)
-        path = next(filter(survey.exists, paths), paths[0])
-        yield Utterance(stem.name, path, texts.get(stem.name), where, stem.parent.name)
+        path = next(filter(tracker.exists, paths), paths[0])
+        yield Entry(stem.name, path, texts.get(stem.name), where, stem.parent.name)
     for id, where in unlisted.items():
-        yield faulty(where, f"it has no line in {fileids.name}", id)._replace(text=texts[id])
+        yield bad_entry(where, f"it has no line in {fileids.name}", id)._replace(text=texts[id])

@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
-from asrkit.corpus._listing import Survey, Utterance, faulty, names_for, search_folders
+from asrkit.corpus._listing import Entry, FileTracker, bad_entry, ids_for_files, search_folders
 from asrkit.corpus._readers import columns, values
 from asrkit.corpus._readers.columns import Cell, Row
 from asrkit.corpus._readers.values import BadRow
 
 
 def utterances(
-    path: AnyPath, rows: Iterable[Row], survey: Survey, decimal_comma: bool = False
-) -> Iterator[Utterance]:
-    folders = search_folders(survey.watch(path))
-    found: list[Utterance] = []
+    path: AnyPath, rows: Iterable[Row], tracker: FileTracker, decimal_comma: bool = False
+) -> Iterator[Entry]:
+    folders = search_folders(tracker.watch(path))
+    found: list[Entry] = []
     durations: list[Cell | None] = []
     for where, row in rows:
         cells: Mapping[str, Cell] = {}
@@ -30,7 +30,7 @@ def utterances(
             cells = columns.cells(where, row)
             utterance = _utterance(where, cells, decimal_comma)
             found.append(
-                utterance._replace(path=survey.find(utterance.path, folders), extras=extras)
+                utterance._replace(path=tracker.find(utterance.path, folders), extras=extras)
             )
         except BadRow as fault:
             found.append(_salvaged(where, cells, str(fault))._replace(extras=extras))
@@ -40,7 +40,7 @@ def utterances(
 
     # The audio is trusted over a duration, unless the duration is what ends a segment.
     cut = {each.path for each in found if each.start}
-    names = names_for(each.path for each in found)
+    names = ids_for_files(each.path for each in found)
     for each, duration in zip(found, durations, strict=True):
         is_segment = each.path in cut or each.start is not None
         if not each.id:
@@ -55,7 +55,7 @@ def utterances(
         yield each
 
 
-def _utterance(where: str, cells: Mapping[str, Cell], decimal_comma: bool) -> Utterance:
+def _utterance(where: str, cells: Mapping[str, Cell], decimal_comma: bool) -> Entry:
     if "audio" not in cells:
         raise BadRow("it names no audio file, under audio_filepath, audio, path, file or wav")
     id, path, text, speaker = (
@@ -66,7 +66,7 @@ def _utterance(where: str, cells: Mapping[str, Cell], decimal_comma: bool) -> Ut
         _seconds(cells[role], decimal_comma) if role in cells else None for role in ("start", "end")
     )
     selector = cells["channel"].value if "channel" in cells else "average"
-    return Utterance(
+    return Entry(
         (id or "").strip(),
         (path or "").strip(),
         text,
@@ -78,7 +78,7 @@ def _utterance(where: str, cells: Mapping[str, Cell], decimal_comma: bool) -> Ut
     )
 
 
-def _salvaged(where: str, cells: Mapping[str, Cell], problem: str) -> Utterance:
+def _salvaged(where: str, cells: Mapping[str, Cell], problem: str) -> Entry:
     """Keeps a bad row's id and text, so that it still counts in a score."""
     kept = {}
     for role in cells.keys() & {"id", "text"}:
@@ -86,7 +86,7 @@ def _salvaged(where: str, cells: Mapping[str, Cell], problem: str) -> Utterance:
             kept[role] = values.string(cells[role].value, role)
         except BadRow:
             continue
-    return faulty(where, problem, kept.get("id", ""))._replace(text=kept.get("text"))
+    return bad_entry(where, problem, kept.get("id", ""))._replace(text=kept.get("text"))
 
 
 def _seconds(cell: Cell, decimal_comma: bool) -> float:
