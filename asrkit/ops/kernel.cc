@@ -60,6 +60,7 @@ int Position(const std::vector<Port>& ports, const std::string& name) {
   return port - ports.begin();
 }
 
+// Returns the sizes of those axes that are known when the graph is built.
 Sizes BindStaticInputs(const Signature& signature, TF_ShapeInferenceContext* context) {
   Sizes sizes;
   const Status status;

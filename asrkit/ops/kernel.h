@@ -1,4 +1,4 @@
-// What a kernel needs to be a TensorFlow op, over the C API.
+// Turns a C++ class into a TensorFlow op, through the C API.
 //
 // An op is a class with a static `Describe()`, a constructor from `Attrs` and a const `Compute`.
 // Its Signature gives each axis a letter. The letters are the op's shape function, and are checked
@@ -17,17 +17,19 @@
 
 namespace asrkit {
 
+// One input or output tensor of an op.
 struct Port {
   std::string name;
-  std::string type;
-  std::string axes;  // Equal letters have equal sizes. A digit is that size.
+  std::string type;  // As TensorFlow names it: "float", "int32", "int64", "string".
+  std::string axes;  // A character each. Equal letters have equal sizes. A digit is that size.
 };
 
+// An op's name, tensors and attributes.
 struct Signature {
   std::string name;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::vector<std::string> attrs = {};
+  std::vector<std::string> attrs = {};  // In TensorFlow's syntax, such as "threads: int >= 1".
   bool stateful = false;
 };
 
@@ -44,11 +46,13 @@ std::string Concat(const Parts&... parts) {
   return text.str();
 }
 
+// Fails the op with InvalidArgument, and the parts of `message` joined, unless `condition` holds.
 template <class... Parts>
 void Require(bool condition, const Parts&... message) {
   if (!condition) throw Error(TF_INVALID_ARGUMENT, Concat(message...));
 }
 
+// The attributes of one node, by name.
 class Attrs {
  public:
   explicit Attrs(TF_OpKernelConstruction* context) : context_(context) {}
@@ -66,7 +70,7 @@ class Call {
   Call(const Signature& signature, TF_OpKernelContext* context);
 
   int64_t Size(char axis) const { return sizes_.at(axis); }
-  // For an axis that only outputs have.
+  // Gives the size of an axis that only outputs have. Call it before `Output`.
   void SetSize(char axis, int64_t size) { sizes_[axis] = size; }
 
   template <class T>
@@ -74,10 +78,10 @@ class Call {
     return static_cast<const T*>(TF_TensorData(Find(name)));
   }
   std::vector<std::string> Strings(const std::string& name) const;
-  // An int32 vector whose entries are checked to lie in [0, Size(axis)].
+  // Returns an int32 input vector, having checked that its entries lie in [0, Size(axis)].
   const int32_t* Lengths(const std::string& name, char axis) const;
 
-  // Not initialised. Outputs are float or int32.
+  // Allocates an output, float or int32, and returns its memory, which is not initialised.
   template <class T>
   T* Output(const std::string& name) {
     static_assert(sizeof(T) == 4);
@@ -103,7 +107,7 @@ void Register(const Signature&, void (*infer)(TF_ShapeInferenceContext*, TF_Stat
               void (*compute)(void*, TF_OpKernelContext*), void (*destroy)(void*));
 }  // namespace internal
 
-// Call once per op, from a static initialiser.
+// Registers an op and its CPU kernel. Call it once for each op, from a static initialiser.
 template <class Op>
 bool Register() {
   static const Signature& signature = *new Signature(Op::Describe());  // Outlives all threads.

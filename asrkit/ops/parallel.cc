@@ -15,22 +15,25 @@ namespace {
 
 constexpr int64_t kCostPerThread = 1 << 17;
 
-// Each thread starts on a share of its own, and then helps with the others'. So from one kernel to
-// the next a thread tends to get the same rows, which are still in its cache.
+// One call of ParallelFor. Each thread starts on its own slice of the indices, and then helps with
+// the others'. So from one kernel to the next a thread tends to get the same rows, which are still
+// in its cache.
 class Job {
  public:
   Job(int64_t count, int helpers, const std::function<void(int64_t)>& work)
-      : work_(work), count_(count), shares_(helpers + 1) {
-    std::fegetenv(&rounding_);
+      : work_(work), count_(count), slices_(helpers + 1) {
+    std::fegetenv(&float_environment_);
   }
 
-  void Help(size_t seat) {
-    if (seat >= shares_.size()) return;
-    std::fesetenv(&rounding_);  // TensorFlow's threads flush denormals to zero.
-    Drain(seat);
+  // Runs on a pool thread. Workers are numbered from 1, since the caller is 0.
+  void Help(size_t worker) {
+    if (worker >= slices_.size()) return;
+    std::fesetenv(&float_environment_);  // TensorFlow's threads flush denormals to zero.
+    Drain(worker);
   }
 
-  // A helper that comes later finds nothing left, and so never touches `work_`.
+  // Runs on the calling thread, until all the work is done. A helper that arrives later finds
+  // nothing left, and so never touches `work_`.
   void Finish() {
     Drain(0);
     while (done_ < count_) std::this_thread::yield();
@@ -38,17 +41,18 @@ class Job {
   }
 
  private:
-  struct alignas(64) Share {
+  struct alignas(64) Slice {
     std::atomic<int64_t> taken = 0;
   };
 
-  void Drain(int64_t seat) {
-    const int64_t seats = shares_.size();
+  // Takes indices until none is left, starting with this worker's slice.
+  void Drain(int64_t worker) {
+    const int64_t num_workers = slices_.size();
     int64_t done = 0;
-    for (int64_t turn = 0; turn < seats; ++turn) {
-      const int64_t share = (seat + turn) % seats;
-      const int64_t first = count_ * share / seats, end = count_ * (share + 1) / seats;
-      for (int64_t i; (i = first + shares_[share].taken++) < end; ++done) {
+    for (int64_t turn = 0; turn < num_workers; ++turn) {
+      const int64_t slice = (worker + turn) % num_workers;
+      const int64_t first = count_ * slice / num_workers, end = count_ * (slice + 1) / num_workers;
+      for (int64_t i; (i = first + slices_[slice].taken++) < end; ++done) {
         try {
           work_(i);
         } catch (...) {
@@ -61,51 +65,52 @@ class Job {
 
   const std::function<void(int64_t)>& work_;
   const int64_t count_;
-  std::fenv_t rounding_;
-  std::vector<Share> shares_;
+  std::fenv_t float_environment_;
+  std::vector<Slice> slices_;
   std::atomic<int64_t> done_ = 0;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
 };
 
-// Its threads help with the newest job. A caller waits only for work that they have begun.
+// Threads that help with the newest job. A caller waits only for work that they have begun.
 class Pool {
  public:
-  void Offer(std::shared_ptr<Job> job, int helpers) {
+  void Submit(std::shared_ptr<Job> job, int helpers) {
     {
       const std::lock_guard lock(mutex_);
-      while (size_ < helpers) std::thread([this, seat = ++size_] { Serve(seat); }).detach();
+      while (size_ < helpers) std::thread([this, worker = ++size_] { Serve(worker); }).detach();
       newest_ = std::move(job);
-      ++offers_;
+      ++submitted_;
     }
-    offered_.notify_all();
+    has_job_.notify_all();
   }
 
  private:
-  void Serve(int seat) {
+  void Serve(int worker) {
     using Clock = std::chrono::steady_clock;
     for (int64_t seen = 0;;) {
-      // The next kernel tends to come sooner than a sleeping thread wakes.
-      const auto bedtime = Clock::now() + std::chrono::microseconds(200);
-      while (offers_ == seen && Clock::now() < bedtime) std::this_thread::yield();
+      // Spin first: the next kernel tends to come sooner than a sleeping thread wakes.
+      const auto spin_until = Clock::now() + std::chrono::microseconds(200);
+      while (submitted_ == seen && Clock::now() < spin_until) std::this_thread::yield();
       std::unique_lock lock(mutex_);
-      offered_.wait(lock, [&] { return offers_ != seen; });
-      seen = offers_;
+      has_job_.wait(lock, [&] { return submitted_ != seen; });
+      seen = submitted_;
       const std::shared_ptr<Job> job = newest_;
       lock.unlock();
-      job->Help(seat);
+      job->Help(worker);
     }
   }
 
   std::mutex mutex_;
-  std::condition_variable offered_;
-  std::atomic<int64_t> offers_ = 0;
+  std::condition_variable has_job_;
+  std::atomic<int64_t> submitted_ = 0;
   std::shared_ptr<Job> newest_;
   int size_ = 0;
 };
 
-int64_t Parts(int64_t count, int64_t cost, int64_t most) {
-  return std::max<int64_t>(std::min({count, cost / kCostPerThread, most}), 1);
+// Returns how many parts a job of this cost is worth splitting into: at least one.
+int64_t NumParts(int64_t count, int64_t cost, int64_t max_parts) {
+  return std::max<int64_t>(std::min({count, cost / kCostPerThread, max_parts}), 1);
 }
 
 }  // namespace
@@ -113,26 +118,26 @@ int64_t Parts(int64_t count, int64_t cost, int64_t most) {
 void ParallelFor(int64_t count, int64_t cost, int threads,
                  const std::function<void(int64_t)>& work) {
   static Pool& pool = *new Pool;  // Outlives its threads.
-  const int helpers = Parts(count, cost, threads) - 1;
+  const int helpers = NumParts(count, cost, threads) - 1;
   if (helpers == 0) {
     for (int64_t i = 0; i < count; ++i) work(i);
     return;
   }
   const auto job = std::make_shared<Job>(count, helpers, work);
-  pool.Offer(job, helpers);
+  pool.Submit(job, helpers);
   job->Finish();
 }
 
 void ParallelSpans(int64_t count, int64_t cost, int threads,
                    const std::function<void(int64_t, int64_t)>& work) {
-  const int64_t parts = Parts(count, cost, 4 * threads);
+  const int64_t parts = NumParts(count, cost, 4 * threads);
   ParallelFor(parts, cost, threads,
               [&](int64_t i) { work(count * i / parts, count * (i + 1) / parts); });
 }
 
 void ParallelSum(int64_t count, int64_t cost, int threads, float* total, int64_t size,
                  const std::function<void(int64_t, int64_t, float*)>& work) {
-  const int64_t parts = Parts(count, cost, 16);
+  const int64_t parts = NumParts(count, cost, 16);
   std::vector<std::vector<float>> sums(parts);
   ParallelFor(parts, cost, threads, [&](int64_t i) {
     sums[i].resize(size);

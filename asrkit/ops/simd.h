@@ -32,7 +32,7 @@ inline To BitCast(From from) {
   return to;
 }
 
-// e^x for x <= 88, to about 2e-7. Gives 0 below -87, where floats stop being normal.
+// Returns e^x for x <= 88, to about 2e-7. Gives 0 below -87, where floats stop being normal.
 inline float Exp(float x) {
   constexpr float kRounder =
       12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits.
@@ -51,7 +51,7 @@ inline float Exp(float x) {
   return x < -87.f ? 0.f : series * power;
 }
 
-// ln x for positive normal x, to about 1e-7. NaN and infinity give NaN.
+// Returns ln x for positive normal x, to about 1e-7. NaN and infinity give NaN.
 inline float Log(float x) {
   // x = 2^n m, with m within a factor of sqrt(2) of 1; ln m = 2 atanh((m - 1) / (m + 1)).
   const uint32_t bits = BitCast<uint32_t>(x);

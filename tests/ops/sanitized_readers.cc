@@ -1,4 +1,4 @@
-// Feeds the native readers mutations of sound files. test_sanitizers.py builds and runs it.
+// Feeds the native readers mutations of intact files. test_sanitizers.py builds and runs it.
 //
 // usage: sanitized_readers LIBSNDFILE ROUNDS FILE...
 #include <cstdio>
@@ -63,10 +63,10 @@ int main(int argc, char** argv) {
     }
   };
   for (int i = 3; i < argc; ++i) {
-    const std::string sound = FileBytes(argv[i]).Read(0, INT32_MAX);
+    const std::string intact = FileBytes(argv[i]).Read(0, INT32_MAX);
     for (int round = 0; round < std::atoi(argv[2]); ++round) {
       // An exact-size copy, so that reading one byte too many is seen.
-      const std::string mutated = Mutated(sound), record = AsRecord(mutated);
+      const std::string mutated = Mutated(intact), record = AsRecord(mutated);
       const std::vector<char> data(mutated.begin(), mutated.end());
       const MemoryBytes file({data.data(), data.size()});
       attempt([&] { decoder.Measure(file); });

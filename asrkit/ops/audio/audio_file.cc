@@ -12,6 +12,7 @@
 
 namespace asrkit {
 
+// The functions of libsndfile that are used, from a library that is loaded at run time.
 struct Sndfile {
   struct Info {  // SF_INFO
     int64_t frames;
@@ -55,7 +56,7 @@ constexpr int64_t kBlockFrames = 1 << 13;
 
 // libsndfile guesses an MP3's length from its size, unless a header states it, and then stops at
 // its guess. Shown a size this many times too large, it goes on to the true end.
-constexpr int64_t kMpegExaggeration = 1 << 16;
+constexpr int64_t kMpegSizeFactor = 1 << 16;
 
 bool AllFinite(const std::vector<float>& samples) {
   int broken = 0;
@@ -63,28 +64,30 @@ bool AllFinite(const std::vector<float>& samples) {
   return !broken;
 }
 
-// A file as libsndfile sees it: buffered, and with its header's faults hidden.
-class View {
+// The file that libsndfile is shown: buffered, without its tags, and with its header corrected.
+class PatchedFile {
  public:
-  View(const Bytes& file, const Header& header)
+  PatchedFile(const Bytes& file, const Header& header)
       : file_(file),
         header_(header),
         size_(std::max<int64_t>(file.Size() - header.start, 0) *
-              (header.is_mpeg ? kMpegExaggeration : 1)) {}
+              (header.is_mpeg ? kMpegSizeFactor : 1)) {}
 
   static Sndfile::Callbacks Callbacks() {
-    return {
-        [](void* self) { return static_cast<View*>(self)->size_; },
-        [](int64_t by, int from, void* self) { return static_cast<View*>(self)->Seek(by, from); },
-        [](void* out, int64_t count, void* self) {
-          return static_cast<View*>(self)->Read(static_cast<char*>(out), count);
-        },
-        nullptr, [](void* self) { return static_cast<View*>(self)->position_; }};
+    return {[](void* self) { return static_cast<PatchedFile*>(self)->size_; },
+            [](int64_t by, int from, void* self) {
+              return static_cast<PatchedFile*>(self)->Seek(by, from);
+            },
+            [](void* out, int64_t count, void* self) {
+              return static_cast<PatchedFile*>(self)->Read(static_cast<char*>(out), count);
+            },
+            nullptr, [](void* self) { return static_cast<PatchedFile*>(self)->position_; }};
   }
 
-  std::string Unread(int64_t most) const { return file_.Read(header_.start + position_, most); }
+  // Returns up to `most` bytes from the present position, without moving it.
+  std::string Peek(int64_t most) const { return file_.Read(header_.start + position_, most); }
 
-  // Exceptions cannot pass through libsndfile, so they wait here.
+  // Throws the exception of an earlier read. It was held back, since none may cross libsndfile.
   void Rethrow() const {
     if (failure_) std::rethrow_exception(failure_);
   }
@@ -103,25 +106,28 @@ class View {
       position_ += done;
     }
     while (done < count && Buffer(header_.start + position_)) {
-      const int64_t more = buffer_.copy(out + done, count - done, header_.start + position_ - at_);
+      const int64_t more =
+          buffer_.copy(out + done, count - done, header_.start + position_ - buffer_start_);
       done += more, position_ += more;
     }
     return done;
   }
 
-  // False at the end of the file.
+  // Makes the buffer cover `offset`. Returns false at the end of the file.
   bool Buffer(int64_t offset) {
-    if (at_ <= offset && offset < at_ + static_cast<int64_t>(buffer_.size())) return true;
+    if (buffer_start_ <= offset && offset < buffer_start_ + static_cast<int64_t>(buffer_.size()))
+      return true;
     try {
-      buffer_ = failure_ ? "" : file_.Read(at_ = offset, 1 << 16);
+      buffer_ = failure_ ? "" : file_.Read(buffer_start_ = offset, 1 << 16);
     } catch (...) {
       failure_ = std::current_exception();
       buffer_.clear();
     }
-    if (header_.placeholder >= 0) {
-      const uint32_t size = std::min<int64_t>(file_.Size() - header_.placeholder - 4, UINT32_MAX);
+    if (header_.unset_size_offset >= 0) {
+      const uint32_t size =
+          std::min<int64_t>(file_.Size() - header_.unset_size_offset - 4, UINT32_MAX);
       for (int i = 0; i < 4; ++i) {
-        const uint64_t where = header_.placeholder + i - at_;
+        const uint64_t where = header_.unset_size_offset + i - buffer_start_;
         if (where < buffer_.size()) buffer_[where] = static_cast<char>(size >> 8 * i);
       }
     }
@@ -131,24 +137,25 @@ class View {
   const Bytes& file_;
   const Header& header_;
   const int64_t size_;
-  int64_t position_ = 0, at_ = 0;
-  std::string buffer_;  // The file's bytes from `at_`.
+  int64_t position_ = 0, buffer_start_ = 0;
+  std::string buffer_;  // The file's bytes from `buffer_start_`.
   std::exception_ptr failure_;
 };
 
+// An audio file that libsndfile has open. A frame is one sample of each channel.
 class AudioFile {
  public:
   AudioFile(const Sndfile& sndfile, const Bytes& file)
       : sndfile_(sndfile), header_(file), view_(file, header_), handle_(nullptr, sndfile.close) {
     if (file.Size() == 0) throw Unreadable("it is empty");
     if (header_.has_more_streams) throw UnknownFormat();
-    if (header_.is_mpeg) quiet_.emplace();
+    if (header_.is_mpeg) mute_.emplace();
     handle_.reset(sndfile.open(&callbacks_, Sndfile::kRead, &info, &view_));
     view_.Rethrow();
     if (!handle_) throw UnknownFormat();
   }
 
-  // The next frames, interleaved. Empty at the end.
+  // Returns up to `most` more frames, interleaved. The result is empty at the end.
   std::vector<float>& Next(int64_t most) {
     most = std::min(most, kBlockFrames);
     block_.resize(most * info.channels);
@@ -160,7 +167,7 @@ class AudioFile {
   }
 
   void Seek(int64_t frame) {
-    // A lossy decoder needs the sound before a frame to get that frame right.
+    // A lossy decoder needs the audio before a frame to get that frame right.
     const bool lossy = header_.is_mpeg || Is(Sndfile::kOgg);
     int64_t skip = !info.seekable ? frame : lossy ? std::min<int64_t>(frame, info.sample_rate) : 0;
     if (frame > skip && sndfile_.seek(handle_.get(), frame - skip, SEEK_SET) < 0) {
@@ -170,8 +177,8 @@ class AudioFile {
     while (skip > 0 && !Next(skip).empty()) skip -= block_.size() / info.channels;
   }
 
-  // Whether all is well, given that the file ended after this many frames.
-  bool IsWhole(int64_t frames) const {
+  // Returns whether the file was read in full, given that it ended after this many frames.
+  bool IsComplete(int64_t frames) const {
     if (header_.cut_short || failed_) return false;
     if (header_.is_mpeg) {  // A guess is far too large. A stated length may be a frame or two off.
       return info.frames - frames < 4 * 1152 || info.frames / 1000 > frames;
@@ -180,9 +187,10 @@ class AudioFile {
     return frames >= info.frames || (Is(Sndfile::kFlac) && info.frames == INT64_MAX);
   }
 
-  // At the end: whether this was several MP3s joined, of which libsndfile reads only the first.
+  // Returns whether this is several MP3s joined, of which libsndfile reads only the first. Call it
+  // after the last frame.
   bool HasMoreStreams() const {
-    const std::string rest = header_.is_mpeg && !failed_ ? view_.Unread(1 << 13) : "";
+    const std::string rest = header_.is_mpeg && !failed_ ? view_.Peek(1 << 13) : "";
     return rest.size() == 1 << 13 && rest.find("APETAGEX") == rest.npos;
   }
 
@@ -195,9 +203,9 @@ class AudioFile {
 
   const Sndfile& sndfile_;
   const Header header_;
-  View view_;
-  Sndfile::Callbacks callbacks_ = View::Callbacks();
-  std::optional<Quiet> quiet_;
+  PatchedFile view_;
+  Sndfile::Callbacks callbacks_ = PatchedFile::Callbacks();
+  std::optional<MuteStderr> mute_;
   std::unique_ptr<void, int (*)(void*)> handle_;
   std::vector<float> block_;
   bool failed_ = false;
@@ -207,6 +215,7 @@ std::string DamagedAfter(int64_t frames) {
   return "it is damaged or cut short after " + std::to_string(frames) + " samples";
 }
 
+// Returns the mono samples of a clip in an audio file.
 Recording Decode(const Sndfile& sndfile, const Bytes& bytes, const Clip& clip) {
   if (clip.start < 0 && clip.count < 0 && clip.channel <= 0) {
     if (auto whole = Flac::Read(bytes)) return std::move(*whole);
@@ -233,12 +242,13 @@ Recording Decode(const Sndfile& sndfile, const Bytes& bytes, const Clip& clip) {
     samples.insert(samples.end(), block.begin(), block.begin() + frames);
   }
   const int64_t count = samples.size();
-  if (clip.count < 0 ? !file.IsWhole(start + count) : count < wanted || file.failed()) {
+  if (clip.count < 0 ? !file.IsComplete(start + count) : count < wanted || file.failed()) {
     throw Unreadable(DamagedAfter(start + count));
   }
   return {std::move(samples), file.info.sample_rate};
 }
 
+// Returns the samples in a tf.train.Example's `audio`, or else the values in its `frames`.
 Recording DecodeRecord(const Sndfile& sndfile, const std::string& example, const Clip& clip) {
   if (const auto audio = FindFeature(example, "audio")) {
     return Decode(sndfile, MemoryBytes(*audio), clip);
@@ -273,7 +283,7 @@ Measurement Decoder::Measure(const Bytes& bytes) const {
     found.num_samples += block.size() / found.channels;
   }
   if (file.HasMoreStreams()) throw UnknownFormat();
-  if (!file.IsWhole(found.num_samples)) found.damage = DamagedAfter(found.num_samples);
+  if (!file.IsComplete(found.num_samples)) found.damage = DamagedAfter(found.num_samples);
   return found;
 }
 

@@ -1,7 +1,7 @@
 // Decodes audio, for the index and for the batches alike. Nothing here needs TensorFlow.
 //
 // The decoder is the libsndfile that the soundfile package ships, loaded at run time, so that the
-// build needs no system library. flac.h has a shortcut.
+// build needs no system library. flac.h has a faster path for the commonest FLAC files.
 #pragma once
 
 #include <memory>
@@ -11,16 +11,16 @@
 
 namespace asrkit {
 
-// libsndfile does not know the format. Another decoder may.
+// Thrown if libsndfile does not know the format. The caller may then try PyAV.
 struct UnknownFormat : Unreadable {
   UnknownFormat() : Unreadable("it is damaged, or not a supported format") {}
 };
 
-// Where an utterance is in its file. A negative number means "no record" or "all".
+// The place of an utterance in its file.
 struct Clip {
-  int64_t record = -1;  // The offset of a TFRecord, whose `audio` or `frames` is read.
-  int64_t start = -1, count = -1;
-  int64_t channel = -1;  // All channels are averaged.
+  int64_t record = -1;             // The offset of a TFRecord, or -1 if the file is itself audio.
+  int64_t start = -1, count = -1;  // In samples, or -1 for the whole file.
+  int64_t channel = -1;            // -1 for the mean of all channels.
 };
 
 struct Recording {
@@ -31,19 +31,20 @@ struct Recording {
 struct Measurement {
   int64_t num_samples = 0;
   int sample_rate = 0, channels = 0;
-  std::string damage;  // If there is any, parts of the file may still be readable.
+  std::string damage;  // What is wrong, or "". Parts of a damaged file may still be readable.
 };
 
 struct Sndfile;
 
-// Both methods throw Unreadable, and may be called from many threads.
+// Reads and measures audio. Both methods throw Unreadable, and may be called from many threads.
 class Decoder {
  public:
   explicit Decoder(const std::string& libsndfile);
 
-  // Stored features come as they are: 80 values a frame, and so 8,000 a second.
+  // Returns a clip's mono samples. For a record of features it returns their values: 80 a frame,
+  // and so at a "sample rate" of 8,000.
   Recording Read(const Bytes& file, const Clip& clip) const;
-  // Decodes all of a file, in constant memory.
+  // Decodes a whole file, in constant memory, and returns its length and any damage.
   Measurement Measure(const Bytes& file) const;
 
  private:

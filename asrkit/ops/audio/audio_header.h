@@ -1,4 +1,4 @@
-// What libsndfile gets wrong about a file's first bytes, and how to show it the file instead.
+// Finds the tags, unset lengths and truncation in an audio file that libsndfile would get wrong.
 #pragma once
 
 #include <algorithm>
@@ -17,10 +17,10 @@ struct Header {
     if (magic.substr(0, 4) == "OggS") CheckOgg(file);
   }
 
-  int64_t start = 0;         // Of the audio, after any tags.
-  int64_t placeholder = -1;  // The offset of a WAV's data length, if it was never filled in.
+  int64_t start = 0;               // The offset of the audio, after any ID3 tags.
+  int64_t unset_size_offset = -1;  // Of a WAV's data length, if that was never filled in.
   bool is_mpeg = false, cut_short = false;
-  bool has_more_streams = false;  // libsndfile would stop after the first.
+  bool has_more_streams = false;  // Whether Ogg streams are chained. libsndfile reads only one.
 
  private:
   void SkipTags(const Bytes& file) {
@@ -35,6 +35,7 @@ struct Header {
     }
   }
 
+  // Compares the stated size of the data chunk with what the file holds.
   void CheckWav(const Bytes& file) {
     constexpr int64_t kHugeSize = 0x7fff0000;  // Streaming writers put this much, or more.
     constexpr int64_t kSlack = 128;            // Some writers count the header too.
@@ -45,7 +46,7 @@ struct Header {
       const int64_t size = LittleEndian(chunk.substr(4)), left = file.Size() - offset - 8;
       if (chunk.substr(0, 4) == "data") {
         if (size == 0 ? !StartsChunk(file, offset + 8) : size >= kHugeSize && size > left) {
-          placeholder = offset + 4;
+          unset_size_offset = offset + 4;
         } else {
           cut_short = size > left + kSlack;
         }

@@ -14,17 +14,18 @@
 
 namespace asrkit {
 
-// The message is a cause, to follow "cannot read PATH: ".
+// Thrown for a file that cannot be read. The message is to follow "cannot read PATH: ".
 struct Unreadable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A source of bytes with random access.
 class Bytes {
  public:
   virtual ~Bytes() = default;
   virtual int64_t Size() const = 0;
 
-  // Fewer than `count` only at the end.
+  // Returns `count` bytes from `offset`, or fewer if the source ends first.
   std::string Read(int64_t offset, int64_t count) const {
     if (offset < 0 || offset >= Size() || count <= 0) return {};
     return ReadInside(offset, std::min(count, Size() - offset));

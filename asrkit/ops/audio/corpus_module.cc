@@ -1,4 +1,4 @@
-// The readers for Python, as asrkit.corpus._native. They let go of the GIL while they work.
+// The Python module asrkit.corpus._native. Its readers release the GIL while they work.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -28,9 +28,9 @@ class PythonBytes : public Bytes {
   const int64_t size_;
 };
 
-// `file` is a local path as bytes, or an open file.
+// Calls `function` on the Bytes of `file`, which is a local path as bytes or an open Python file.
 template <class Function>
-auto With(const py::object& file, const Function& function) {
+auto WithBytes(const py::object& file, const Function& function) {
   if (py::isinstance<py::bytes>(file)) {
     const std::string path = file.cast<std::string>();
     const py::gil_scoped_release release;
@@ -42,7 +42,7 @@ auto With(const py::object& file, const Function& function) {
 }
 
 py::tuple Read(const Decoder& decoder, const py::object& file, std::array<int64_t, 4> clip) {
-  const Recording found = With(file, [&](const Bytes& bytes) {
+  const Recording found = WithBytes(file, [&](const Bytes& bytes) {
     return decoder.Read(bytes, {clip[0], clip[1], clip[2], clip[3]});
   });
   return py::make_tuple(py::array_t<float>(found.samples.size(), found.samples.data()),
@@ -50,19 +50,20 @@ py::tuple Read(const Decoder& decoder, const py::object& file, std::array<int64_
 }
 
 py::tuple Measure(const Decoder& decoder, const py::object& file) {
-  const Measurement found = With(file, [&](const Bytes& bytes) { return decoder.Measure(bytes); });
+  const Measurement found =
+      WithBytes(file, [&](const Bytes& bytes) { return decoder.Measure(bytes); });
   return py::make_tuple(found.num_samples, found.sample_rate, found.channels, found.damage);
 }
 
-// stat(), but quicker for neighbours: the way to their folder is walked only once.
-class Stat {
+// stat(), but faster for consecutive files in one folder, whose path is resolved only once.
+class CachedStat {
  public:
-  ~Stat() { Leave(); }
+  ~CachedStat() { CloseFolder(); }
 
   int operator()(const std::string& path, struct stat* status) {
     const size_t name = path.rfind('/') + 1;
     if (path.compare(0, name, folder_)) {
-      Leave();
+      CloseFolder();
       folder_ = path.substr(0, name);
     } else if (descriptor_ < 0) {
       descriptor_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -72,7 +73,7 @@ class Stat {
   }
 
  private:
-  void Leave() {
+  void CloseFolder() {
     if (descriptor_ >= 0) close(descriptor_);
     descriptor_ = -1;
   }
@@ -83,7 +84,8 @@ class Stat {
 
 using Integers = py::array_t<int64_t, py::array::c_style | py::array::forcecast>;
 
-// For each path: its size and mode, and its time in nanoseconds. A URL gets (0, 0).
+// Returns [paths, 2]: each file's size and mode packed together, and its modification time in
+// nanoseconds. Path i is data[starts[i]:ends[i]]. A URL gets (0, 0), and a failure (-errno, 1).
 Integers Stamps(const py::array_t<uint8_t, py::array::c_style>& data, const Integers& starts,
                 const Integers& ends) {
   if (starts.size() != ends.size()) throw py::value_error("starts and ends differ in size");
@@ -91,13 +93,13 @@ Integers Stamps(const py::array_t<uint8_t, py::array::c_style>& data, const Inte
   int64_t* out = stamps.mutable_data();
   const std::string_view paths(reinterpret_cast<const char*>(data.data()), data.size());
   const py::gil_scoped_release release;
-  Stat look;
+  CachedStat cached_stat;
   for (py::ssize_t i = 0; i < starts.size(); ++i, out += 2) {
     const std::string path(paths.substr(starts.data()[i], ends.data()[i] - starts.data()[i]));
     struct stat status;
     if (path.find("://") != path.npos) {
       out[0] = out[1] = 0;
-    } else if (look(path, &status)) {
+    } else if (cached_stat(path, &status)) {
       out[0] = -errno, out[1] = 1;
     } else {
       out[0] = static_cast<uint64_t>(status.st_size) << 16 | status.st_mode;
@@ -118,7 +120,8 @@ PYBIND11_MODULE(_native, module) {
       .def("read", Read)
       .def("measure", Measure);
   module.def("read_record", [](const py::object& file, int64_t offset) {
-    return py::bytes(With(file, [&](const Bytes& bytes) { return ReadRecord(bytes, offset); }));
+    return py::bytes(
+        WithBytes(file, [&](const Bytes& bytes) { return ReadRecord(bytes, offset); }));
   });
   module.def("find_feature", [](std::string_view example, std::string_view name) -> py::object {
     const auto found = FindFeature(example, name);

@@ -21,6 +21,7 @@ struct alignas(64) Lanes {
   float at[kLanes];
 };
 
+// One mel filter: its weights on consecutive FFT bins.
 struct Triangle {
   int first_bin = 0;
   std::vector<float> weights;
@@ -28,6 +29,7 @@ struct Triangle {
 
 double Mel(double hertz) { return 1127 * std::log1p(hertz / 700); }
 
+// The op's attributes, and the tables that follow from them.
 struct Filterbank {
   explicit Filterbank(const Attrs& attrs)
       : frame_length(attrs.Int("frame_length")),
@@ -117,11 +119,13 @@ inline void LoadFrames(const Filterbank& bank, const float* samples, int count, 
   }
 }
 
-// Joins four transforms of length `span` at their element k. `re` and `im` point at the first's.
+// One radix-4 butterfly: joins element k of four transforms of length `span`. `re` and `im` point
+// at that element of the first.
 inline void Butterfly(const Filterbank& bank, int span, int k, Lanes* re, Lanes* im) {
-  const int turn = k * (bank.half / (2 * span));
-  const float c1 = bank.cosines[turn], c2 = bank.cosines[2 * turn], c3 = bank.cosines[3 * turn];
-  const float s1 = bank.sines[turn], s2 = bank.sines[2 * turn], s3 = bank.sines[3 * turn];
+  const int twiddle = k * (bank.half / (2 * span));
+  const float c1 = bank.cosines[twiddle], c2 = bank.cosines[2 * twiddle],
+              c3 = bank.cosines[3 * twiddle];
+  const float s1 = bank.sines[twiddle], s2 = bank.sines[2 * twiddle], s3 = bank.sines[3 * twiddle];
   float *r0 = re[0].at, *r1 = re[span].at, *r2 = re[2 * span].at, *r3 = re[3 * span].at;
   float *i0 = im[0].at, *i1 = im[span].at, *i2 = im[2 * span].at, *i3 = im[3 * span].at;
 #pragma omp simd
@@ -156,7 +160,8 @@ inline void Transform(const Filterbank& bank, Lanes* re, Lanes* im) {
   }
 }
 
-// Separates the spectra of the even and odd samples, and joins them into the real signal's.
+// Computes the real signal's power spectrum, or for Lingvo its magnitude, from the complex FFT of
+// its even and odd samples.
 inline void PowerSpectrum(const Filterbank& bank, const Lanes* re, const Lanes* im, Lanes* power) {
   for (int k = 0; k < bank.half; ++k) {
     const int mirror = k ? bank.half - k : 0;
@@ -174,6 +179,7 @@ inline void PowerSpectrum(const Filterbank& bank, const Lanes* re, const Lanes* 
   }
 }
 
+// Writes one utterance's normalised features to `out`, [frames, bins].
 ASRKIT_VECTORIZED_UNFUSED void ComputeFrames(const Filterbank& bank, const float* samples,
                                              int64_t frames, const float* mean, const float* stddev,
                                              float* out) {

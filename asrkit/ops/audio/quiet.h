@@ -1,4 +1,4 @@
-// The MP3 decoder inside libsndfile prints notes on stderr, even about sound files, and cannot be
+// The MP3 decoder inside libsndfile prints notes on stderr, even about good files, and cannot be
 // told not to. Over a corpus they would flood the log.
 #pragma once
 
@@ -9,11 +9,11 @@
 
 namespace asrkit {
 
-// While one exists, what its own thread prints on C's stderr is dropped. Other threads are heard.
+// While one exists, what its thread prints on C's stderr is dropped. Other threads still print.
 #ifdef __GLIBC__
-class Quiet {
+class MuteStderr {
  public:
-  Quiet() {
+  MuteStderr() {
     static FILE* const filter = [] {
       FILE* file = fopencookie(nullptr, "w", {nullptr, Write, nullptr, nullptr});
       if (file) setvbuf(file, nullptr, _IONBF, 0);
@@ -24,7 +24,7 @@ class Quiet {
     ++count_;
     stderr = filter;
   }
-  ~Quiet() {
+  ~MuteStderr() {
     muted_ = false;
     const std::lock_guard lock(mutex_);
     if (--count_ == 0) stderr = original_;
@@ -41,7 +41,7 @@ class Quiet {
   static inline int count_ = 0;
 };
 #else
-class Quiet {};
+class MuteStderr {};
 #endif
 
 }  // namespace asrkit

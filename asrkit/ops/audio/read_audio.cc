@@ -42,7 +42,7 @@ class ReadAudio {
   }
 
  private:
-  // A tolerant op gives an unreadable clip no samples and the rate 0.
+  // Returns a clip. If the op is tolerant, an unreadable one gets no samples and the rate 0.
   Recording Read(const std::string& path, const Clip& clip) const {
     try {
       return decoder_.Read(FileBytes(path), clip);

@@ -55,6 +55,7 @@ class Fields {
   std::string_view rest_;
 };
 
+// Returns the content of a message's first field with this number, or an empty view.
 std::string_view Field(std::string_view message, uint64_t number) {
   for (Fields fields(message); fields.Next();) {
     if (fields.number == number) return fields.content;

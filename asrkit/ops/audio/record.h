@@ -7,13 +7,13 @@
 
 namespace asrkit {
 
-// CRC-32C, scrambled as TFRecord stores it.
+// Returns the CRC-32C of `data`, masked as TFRecord stores it.
 uint32_t MaskedCrc(std::string_view data);
 
-// The content of the record that starts at `offset`, if both of its checksums hold.
+// Returns the content of the record at `offset`. Throws Unreadable unless both checksums hold.
 std::string ReadRecord(const Bytes& file, int64_t offset);
 
-// A feature's first string, or its floats as they are packed.
+// Returns a feature of a serialised Example: its first string, or the bytes of its packed floats.
 std::optional<std::string_view> FindFeature(std::string_view example, std::string_view name);
 
 }  // namespace asrkit

@@ -20,15 +20,17 @@ double BesselI0(double x) {
   return sum;
 }
 
-// Output sample i lies at input position i * down / up, so there are `up` distinct phases.
+// A polyphase filter. Output sample i lies at input position i * down / up, so there are `up`
+// distinct phases.
 struct Filter {
   Filter(int64_t from, int64_t to) : up(to / std::gcd(from, to)), down(from / std::gcd(from, to)) {
     const double scale = std::min(1.0, 1.0 * up / down), gain = 1 / BesselI0(kKaiserBeta);
-    reach = 4 * std::ceil(kZeroCrossings / scale / 4);  // A whole number of vectors.
+    half_width = 4 * std::ceil(kZeroCrossings / scale / 4);  // A whole number of vectors.
     for (int64_t phase = 0; phase < up; ++phase) {
-      for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
+      for (int64_t tap = 1 - half_width; tap <= half_width; ++tap) {
         const double offset = tap - 1.0 * phase / up, angle = kPi * kCutoff * scale * offset;
-        const double window = BesselI0(kKaiserBeta * std::sqrt(1 - std::pow(offset / reach, 2)));
+        const double window =
+            BesselI0(kKaiserBeta * std::sqrt(1 - std::pow(offset / half_width, 2)));
         const double sinc = angle == 0 ? 1 : std::sin(angle) / angle;
         taps.push_back(kCutoff * scale * sinc * window * gain);
       }
@@ -36,11 +38,12 @@ struct Filter {
   }
 
   const int64_t up, down;
-  int64_t reach;
-  std::vector<float> taps;  // [up, 2 * reach]
+  int64_t half_width;
+  std::vector<float> taps;  // [up, 2 * half_width]
 };
 
-// `size` is a multiple of 8. A compiler's own reduction takes longer than so short a loop.
+// Returns the dot product, where `size` is a multiple of 8. It is written out because a compiler's
+// own reduction takes longer than so short a loop.
 inline float Dot(const float* a, const float* b, int64_t size) {
   typedef float Eight __attribute__((vector_size(32), aligned(4), may_alias));
   typedef float Four __attribute__((vector_size(16)));
@@ -54,10 +57,10 @@ inline float Dot(const float* a, const float* b, int64_t size) {
 
 ASRKIT_VECTORIZED void Apply(const Filter& filter, const float* in, int64_t in_length, float* out,
                              int64_t out_length) {
-  const int64_t width = 2 * filter.reach;
+  const int64_t width = 2 * filter.half_width;
   const int64_t stride = filter.down / filter.up, phase_stride = filter.down % filter.up;
   std::vector<float> padded(in_length + width);
-  std::copy_n(in, in_length, padded.begin() + filter.reach - 1);
+  std::copy_n(in, in_length, padded.begin() + filter.half_width - 1);
   for (int64_t i = 0, position = 0, phase = 0; i < out_length; ++i) {
     out[i] = Dot(&filter.taps[phase * width], &padded[position], width);
     position += stride;
@@ -109,10 +112,11 @@ class Resample {
   }
 
  private:
+  // Returns the filter from `rate` to the op's rate, which is cached.
   std::shared_ptr<const Filter> FilterFrom(int32_t rate) const {
-    constexpr size_t kMostFilters = 64;
+    constexpr size_t kMaxFilters = 64;
     const std::lock_guard lock(mutex_);
-    if (filters_.size() > kMostFilters) filters_.clear();
+    if (filters_.size() > kMaxFilters) filters_.clear();
     std::shared_ptr<const Filter>& filter = filters_[rate];
     if (!filter) filter = std::make_shared<Filter>(rate, new_rate_);
     return filter;

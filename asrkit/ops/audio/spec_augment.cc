@@ -1,5 +1,5 @@
 // SpecAugment (Park et al. 2019), with the adaptive time masks of Park et al. 2020. It can
-// also bend and tilt the spectrum, as another voice and another microphone would.
+// also warp and filter the spectrum, as another voice and another microphone would.
 //
 // Each utterance has its own seed, so what happens to it does not depend on the rest of the batch.
 #include <cmath>
@@ -15,15 +15,15 @@ class Random {
  public:
   explicit Random(uint64_t seed) : state_(seed) {}
 
-  // From 0 to `most`, both included.
-  int64_t UpTo(int64_t most) {
+  // Returns an integer from 0 to `max_value`, both included.
+  int64_t UpTo(int64_t max_value) {
     uint64_t z = state_ += 0x9e3779b97f4a7c15;
     z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
     z = (z ^ z >> 27) * 0x94d049bb133111eb;
-    return (z ^ z >> 31) % (most + 1);
+    return (z ^ z >> 31) % (max_value + 1);
   }
 
-  // From -1 to 1.
+  // Returns a number from -1 to 1.
   double Signed() { return UpTo(1 << 24) / double{1 << 23} - 1; }
 
  private:
@@ -38,10 +38,10 @@ ASRKIT_VECTORIZED void Warp(const float* in, int64_t frames, int64_t bins, int64
     const double source =
         t < to ? 1.0 * t * from / to : from + 1.0 * (t - to) * (last - from) / (last - to);
     const int64_t left = std::min<int64_t>(source, last - 1);
-    const float share = source - left, *pair = in + left * bins;
+    const float fraction = source - left, *pair = in + left * bins;
 #pragma omp simd
     for (int64_t f = 0; f < bins; ++f) {
-      out[t * bins + f] = (1 - share) * pair[f] + share * pair[bins + f];
+      out[t * bins + f] = (1 - fraction) * pair[f] + fraction * pair[bins + f];
     }
   }
 }
@@ -87,25 +87,27 @@ class SpecAugment {
       Random random(call.Input<int64_t>("seeds")[row]);
       const int64_t written = WarpTime(in, lengths[row], bins, random, out) * bins;
       std::copy(in + written, in + stride, out + written);
-      if (freq_warp_bins_ > 0 || filter_gain_ > 0) Recolour(lengths[row], bins, random, out);
+      if (freq_warp_bins_ > 0 || filter_gain_ > 0)
+        WarpAndFilterBins(lengths[row], bins, random, out);
       MaskFrequencies(lengths[row], bins, random, out);
       MaskTime(lengths[row], bins, random, out);
     }
   }
 
  private:
-  // Returns the number of frames written.
+  // Writes the time-warped frames to `out`, and returns how many: 0 if there is no warp.
   int64_t WarpTime(const float* in, int64_t frames, int64_t bins, Random& random,
                    float* out) const {
-    const int64_t reach = std::min(time_warp_max_frames_, (frames - 3) / 2);
-    if (reach <= 0) return 0;
-    const int64_t from = reach + 1 + random.UpTo(frames - 3 - 2 * reach);
-    Warp(in, frames, bins, from, from - reach + random.UpTo(2 * reach), out);
+    const int64_t max_shift = std::min(time_warp_max_frames_, (frames - 3) / 2);
+    if (max_shift <= 0) return 0;
+    const int64_t from = max_shift + 1 + random.UpTo(frames - 3 - 2 * max_shift);
+    Warp(in, frames, bins, from, from - max_shift + random.UpTo(2 * max_shift), out);
     return frames;
   }
 
-  // Each bin is read from nearby, and gets an offset. Both are sums of slow waves over the bins.
-  void Recolour(int64_t frames, int64_t bins, Random& random, float* out) const {
+  // Shifts the frequency bins and adds an offset to each, in place. The shifts and the offsets are
+  // sums of slow waves over the bins, and are the same in every frame.
+  void WarpAndFilterBins(int64_t frames, int64_t bins, Random& random, float* out) const {
     const int64_t last = std::max<int64_t>(bins - 1, 1);
     std::vector<float> shifts(bins), offsets(bins, 2 * filter_gain_ * random.Signed());
     for (int wave = 1; wave <= 5; ++wave) {
@@ -136,10 +138,10 @@ class SpecAugment {
   }
 
   void MaskTime(int64_t frames, int64_t bins, Random& random, float* out) const {
-    const auto share = [&](float ratio) { return std::min<int64_t>(ratio * frames, frames); };
-    const int64_t widest = std::min(time_mask_max_frames_, share(time_mask_max_ratio_));
+    const auto fraction = [&](float ratio) { return std::min<int64_t>(ratio * frames, frames); };
+    const int64_t widest = std::min(time_mask_max_frames_, fraction(time_mask_max_ratio_));
     int64_t count = time_mask_count_;
-    if (time_masks_per_frame_ > 0) count = std::min(count, share(time_masks_per_frame_));
+    if (time_masks_per_frame_ > 0) count = std::min(count, fraction(time_masks_per_frame_));
     for (int64_t i = 0; i < count; ++i) {
       const int64_t width = random.UpTo(widest);
       std::fill_n(out + random.UpTo(frames - width) * bins, width * bins, 0.f);

@@ -1,4 +1,5 @@
-// For LD_PRELOAD: a socket that asks for every interface gets $ASRKIT_LOOPBACK instead.
+// Replaces bind() through LD_PRELOAD, so that a socket that asks for every interface is bound to
+// the address in $ASRKIT_LOOPBACK. cli/_loopback.py loads it.
 #include <arpa/inet.h>
 #include <sys/syscall.h>
 #include <unistd.h>

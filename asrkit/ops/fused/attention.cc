@@ -9,12 +9,17 @@
 namespace asrkit {
 namespace {
 
+// The frames from `begin` up to, but not including, `end`.
 struct Span {
   int64_t size() const { return end - begin; }
   int64_t begin, end;
 };
 
-// The tensors and bounds of one call. Frames count from the oldest key.
+// The tensors and bounds of one call. Frames are numbered from the oldest key.
+//
+// `x` is [batch, frames, 3 * dim]: queries, keys and values side by side. The first `past` frames
+// are only keys and values. A query sees keys at most `reach` frames away, and only those in its
+// own chunk of `chunk` frames or in the `history` frames before that chunk.
 struct Inputs {
   Inputs(const Call& call, int64_t heads)
       : frames(call.Size('S')),
@@ -34,15 +39,15 @@ struct Inputs {
             "the bounds of attention are out of range");
   }
 
-  // Neither end falls as the query rises.
+  // Returns the keys that a query sees. Neither end moves back for a later query.
   Span Visible(int64_t query, int64_t length) const {
     const int64_t start = query - (query - past) % chunk;
     return {std::max({int64_t{0}, query - reach, start - history}),
             std::min({length, query + reach + 1, start + chunk})};
   }
 
-  int64_t Widest() const { return std::min({frames, 2 * reach + 1, history + chunk}); }
-  int64_t Cost() const { return (frames - past) * (Widest() + 32) * dim; }
+  int64_t MaxSpan() const { return std::min({frames, 2 * reach + 1, history + chunk}); }
+  int64_t Cost() const { return (frames - past) * (MaxSpan() + 32) * dim; }
 
   const int64_t frames, heads, head_dim, dim;
   const float *const x, *const cos, *const sin;
@@ -50,14 +55,16 @@ struct Inputs {
   const int64_t past, reach, chunk, history;
 };
 
-// Turns each pair (i, i + half) of the frames by its angle, or back if `direction` is -1.
+// Applies the rotary positions: turns each pair (i, i + half) of a frame by its angle, or back if
+// `direction` is -1, and multiplies it by `scale`.
 ASRKIT_VECTORIZED void Rotate(const Inputs& in, Span frames, float direction, float scale,
-                              Matrix from, float* to, int64_t to_down) {
+                              Matrix from, float* to, int64_t to_stride) {
   const int64_t half = in.head_dim / 2;
   for (int64_t t = frames.begin; t < frames.end; ++t) {
     const float* x = from.From(t, 0).data;
-    float* y = to + t * to_down;
-    for (int64_t i = 0; i < in.head_dim + 15; i += 16) __builtin_prefetch(x + 8 * from.down + i);
+    float* y = to + t * to_stride;
+    for (int64_t i = 0; i < in.head_dim + 15; i += 16)
+      __builtin_prefetch(x + 8 * from.row_stride + i);
 #pragma omp simd
     for (int64_t i = 0; i < half; ++i) {
       const float cos = scale * in.cos[t * half + i];
@@ -68,7 +75,7 @@ ASRKIT_VECTORIZED void Rotate(const Inputs& in, Span frames, float direction, fl
   }
 }
 
-// In place, with zeros outside `visible`.
+// Replaces the `visible` part of a row of scores with its softmax, and the rest with zeros.
 ASRKIT_VECTORIZED void Softmax(float* row, int64_t size, Span visible) {
   float *scores = row + visible.begin, top = scores[0], sum = 0;
   const int64_t count = visible.size();
@@ -83,14 +90,15 @@ ASRKIT_VECTORIZED void Softmax(float* row, int64_t size, Span visible) {
   std::fill(scores + count, row + size, 0.f);
 }
 
-// From the gradient of the shares to that of the scores, in place.
-ASRKIT_VECTORIZED void SoftmaxBackward(const float* shares, int64_t rows, int64_t size, float* by) {
-  for (int64_t row = 0; row < rows; ++row, shares += size, by += size) {
+// Turns `grad` [rows, size] from the gradient of the attention weights into that of the scores.
+ASRKIT_VECTORIZED void SoftmaxBackward(const float* weights, int64_t rows, int64_t size,
+                                       float* grad) {
+  for (int64_t row = 0; row < rows; ++row, weights += size, grad += size) {
     float mean = 0;
 #pragma omp simd reduction(+ : mean)
-    for (int64_t i = 0; i < size; ++i) mean += shares[i] * by[i];
+    for (int64_t i = 0; i < size; ++i) mean += weights[i] * grad[i];
 #pragma omp simd
-    for (int64_t i = 0; i < size; ++i) by[i] = shares[i] * (by[i] - mean);
+    for (int64_t i = 0; i < size; ++i) grad[i] = weights[i] * (grad[i] - mean);
   }
 }
 
@@ -112,74 +120,86 @@ class Head {
 
   void Forward(float* y) {
     Clear({std::max(length_, in_.past), in_.frames}, y + OutputOf(0), in_.dim);
-    ForEachBlock([&](Span queries, Span keys, Matrix shares) {
-      Multiply({queries.size(), keys.size(), size_, shares, Part(2).From(keys.begin, 0),
+    ForEachBlock([&](Span queries, Span keys, Matrix weights) {
+      Multiply({queries.size(), keys.size(), size_, weights, Part(2).From(keys.begin, 0),
                 y + OutputOf(queries.begin), in_.dim});
     });
   }
 
-  void Backward(const float* upstream, float* by_x) {
-    const int64_t down = 3 * in_.dim;
-    by_x += row_ * in_.frames * down + column_;
-    Clear({0, in_.past}, by_x, down);
-    Clear({length_, in_.frames}, by_x, down);
-    Clear({length_, in_.frames}, by_x + in_.dim, down);
-    Clear({0, in_.frames}, by_x + 2 * in_.dim, down);
-    std::vector<float> by_queries(queries_.size()), by_keys(keys_.size()), by_scores;
-    ForEachBlock([&](Span queries, Span keys, Matrix shares) {
+  void Backward(const float* upstream, float* grad_x) {
+    const int64_t row_stride = 3 * in_.dim;
+    grad_x += row_ * in_.frames * row_stride + column_;
+    Clear({0, in_.past}, grad_x, row_stride);
+    Clear({length_, in_.frames}, grad_x, row_stride);
+    Clear({length_, in_.frames}, grad_x + in_.dim, row_stride);
+    Clear({0, in_.frames}, grad_x + 2 * in_.dim, row_stride);
+    std::vector<float> grad_queries(queries_.size()), grad_keys(keys_.size()), grad_scores;
+    ForEachBlock([&](Span queries, Span keys, Matrix weights) {
       const int64_t rows = queries.size(), columns = keys.size();
-      by_scores.resize(rows * columns);
-      const Matrix up{upstream + OutputOf(queries.begin), in_.dim}, by{by_scores.data(), columns};
-      float* by_value = by_x + keys.begin * down + 2 * in_.dim;
-      float *by_key = &by_keys[keys.begin * size_], *by_query = &by_queries[queries.begin * size_];
-      Multiply({columns, rows, size_, shares.Transposed(), up, by_value, down, {by_value, down}});
-      Multiply({rows, size_, columns, up, Part(2).From(keys.begin, 0).Transposed(),
-                by_scores.data(), columns});
-      SoftmaxBackward(shares.data, rows, columns, by_scores.data());
-      Multiply({rows, columns, size_, by, From(keys_, keys), by_query, size_});
+      grad_scores.resize(rows * columns);
+      const Matrix up{upstream + OutputOf(queries.begin), in_.dim},
+          grad{grad_scores.data(), columns};
+      float* grad_value = grad_x + keys.begin * row_stride + 2 * in_.dim;
+      float *grad_key = &grad_keys[keys.begin * size_],
+            *grad_query = &grad_queries[queries.begin * size_];
       Multiply({columns,
                 rows,
                 size_,
-                by.Transposed(),
-                From(queries_, queries),
-                by_key,
+                weights.Transposed(),
+                up,
+                grad_value,
+                row_stride,
+                {grad_value, row_stride}});
+      Multiply({rows, size_, columns, up, Part(2).From(keys.begin, 0).Transposed(),
+                grad_scores.data(), columns});
+      SoftmaxBackward(weights.data, rows, columns, grad_scores.data());
+      Multiply({rows, columns, size_, grad, From(keys_, keys), grad_query, size_});
+      Multiply({columns,
+                rows,
                 size_,
-                {by_key, size_}});
+                grad.Transposed(),
+                From(queries_, queries),
+                grad_key,
+                size_,
+                {grad_key, size_}});
     });
-    Rotate(in_, {in_.past, length_}, -1, scale_, {by_queries.data(), size_}, by_x, down);
-    Rotate(in_, {0, length_}, -1, 1, {by_keys.data(), size_}, by_x + in_.dim, down);
+    Rotate(in_, {in_.past, length_}, -1, scale_, {grad_queries.data(), size_}, grad_x, row_stride);
+    Rotate(in_, {0, length_}, -1, 1, {grad_keys.data(), size_}, grad_x + in_.dim, row_stride);
   }
 
  private:
+  // Calls `use(queries, keys, attention weights [queries, keys])` for each block of queries.
   void ForEachBlock(const std::function<void(Span, Span, Matrix)>& use) const {
-    const int64_t block = std::clamp<int64_t>(in_.Widest() / 8 * 8, 16, 256);
-    std::vector<float> shares;
+    const int64_t block = std::clamp<int64_t>(in_.MaxSpan() / 8 * 8, 16, 256);
+    std::vector<float> weights;
     for (int64_t first = in_.past; first < length_; first += block) {
       const Span queries{first, std::min(first + block, length_)};
       const Span keys{in_.Visible(first, length_).begin, in_.Visible(queries.end - 1, length_).end};
-      shares.resize(queries.size() * keys.size());
+      weights.resize(queries.size() * keys.size());
       Multiply({queries.size(), size_, keys.size(), From(queries_, queries),
-                From(keys_, keys).Transposed(), shares.data(), keys.size()});
+                From(keys_, keys).Transposed(), weights.data(), keys.size()});
       for (int64_t query = first; query < queries.end; ++query) {
-        const Span own = in_.Visible(query, length_);
-        Softmax(&shares[(query - first) * keys.size()], keys.size(),
-                {own.begin - keys.begin, own.end - keys.begin});
+        const Span row_span = in_.Visible(query, length_);
+        Softmax(&weights[(query - first) * keys.size()], keys.size(),
+                {row_span.begin - keys.begin, row_span.end - keys.begin});
       }
-      use(queries, keys, {shares.data(), keys.size()});
+      use(queries, keys, {weights.data(), keys.size()});
     }
   }
 
-  void Clear(Span frames, float* head, int64_t down) const {
-    for (int64_t t = frames.begin; t < frames.end; ++t) std::fill_n(head + t * down, size_, 0.f);
+  void Clear(Span frames, float* head, int64_t row_stride) const {
+    for (int64_t t = frames.begin; t < frames.end; ++t)
+      std::fill_n(head + t * row_stride, size_, 0.f);
   }
 
-  // The queries, the keys or the values, as they came.
+  // Returns this head's queries (0), keys (1) or values (2), before any rotation.
   Matrix Part(int part) const {
     return Matrix{in_.x, 3 * in_.dim}.From(row_ * in_.frames, part * in_.dim + column_);
   }
   Matrix From(const std::vector<float>& rows, Span span) const {
     return {&rows[span.begin * size_], size_};
   }
+  // Returns the offset of this head's output for a query.
   int64_t OutputOf(int64_t query) const {
     return (row_ * (in_.frames - in_.past) + query - in_.past) * in_.dim + column_;
   }
@@ -232,9 +252,9 @@ struct AttentionGradient : Attention {
     Require(call.Size('T') == in.frames - in.past && call.Size('D') == in.dim,
             "upstream must have the shape of the output");
     const float* up = call.Input<float>("upstream");
-    float* by_x = call.Output<float>("by_x");
+    float* grad_x = call.Output<float>("by_x");
     ParallelFor(batch * heads_, 3 * batch * in.Cost(), threads_,
-                [&](int64_t number) { Head(in, number).Backward(up, by_x); });
+                [&](int64_t number) { Head(in, number).Backward(up, grad_x); });
   }
 };
 

@@ -12,11 +12,13 @@ struct Block {
   int64_t row, begin, end;
 };
 
-// The stride is over both axes. The zeros are over time: frequency has one on each side.
+// The stride, on both axes, and the frames of zeros before and after the input. Frequency always
+// has one bin of zeros on each side.
 struct Window {
   int64_t stride, before, after;
 };
 
+// The sizes of one call, whose input is [batch, time, bins, in], and its division into blocks.
 struct Layout : Window {
   Layout(const Call& call, Window window)
       : Window(window),
@@ -65,31 +67,32 @@ struct Layout : Window {
   const int32_t* const lengths;
 };
 
-ASRKIT_VECTORIZED Matrix Patches(const Layout& at, Block block, const float* x,
-                                 std::vector<float>& room) {
-  room.assign(at.Positions(block) * at.patch, 0);
-  at.ForEachRun(block, 0, at.time, [&](int64_t to, int64_t from, int64_t count) {
-    if (count == 3) {  // The features themselves. A call would cost more than the copy.
-      std::memcpy(&room[to], x + from, 3 * sizeof *x);
+// Returns a block's input patches, [positions, 9 * in], which are stored in `scratch`.
+ASRKIT_VECTORIZED Matrix Patches(const Layout& layout, Block block, const float* x,
+                                 std::vector<float>& scratch) {
+  scratch.assign(layout.Positions(block) * layout.patch, 0);
+  layout.ForEachRun(block, 0, layout.time, [&](int64_t to, int64_t from, int64_t count) {
+    if (count == 3) {  // One channel. A constant size inlines the copy, which is cheaper.
+      std::memcpy(&scratch[to], x + from, 3 * sizeof *x);
     } else {
-      std::memcpy(&room[to], x + from, count * sizeof *x);
+      std::memcpy(&scratch[to], x + from, count * sizeof *x);
     }
   });
-  return {room.data(), at.patch};
+  return {scratch.data(), layout.patch};
 }
 
-// The gradient before the ReLU.
-ASRKIT_VECTORIZED Matrix Passed(const Layout& at, Block block, const float* y, const float* up,
-                                std::vector<float>& room) {
-  const int64_t first = at.OutputOf(block), count = at.Positions(block) * at.out;
-  room.resize(count);
-  float* passed = room.data();
+// Returns a block's gradient before the ReLU, [positions, out], which is stored in `scratch`.
+ASRKIT_VECTORIZED Matrix ReluGradient(const Layout& layout, Block block, const float* y,
+                                      const float* up, std::vector<float>& scratch) {
+  const int64_t first = layout.OutputOf(block), count = layout.Positions(block) * layout.out;
+  scratch.resize(count);
+  float* grad = scratch.data();
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
     const float value = up[first + i];
-    passed[i] = y[first + i] > 0 ? value : 0;
+    grad[i] = y[first + i] > 0 ? value : 0;
   }
-  return {passed, at.out};
+  return {grad, layout.out};
 }
 
 ASRKIT_VECTORIZED void Relu(float* y, int64_t count) {
@@ -97,13 +100,14 @@ ASRKIT_VECTORIZED void Relu(float* y, int64_t count) {
   for (int64_t i = 0; i < count; ++i) y[i] = y[i] < 0 ? 0 : y[i];
 }
 
-ASRKIT_VECTORIZED void AddPatches(const Layout& at, Block block, int64_t first, int64_t end,
-                                  const float* patches, float* by_x) {
-  std::fill_n(by_x + (block.row * at.time + first) * at.bins * at.in,
-              (end - first) * at.bins * at.in, 0.f);
-  at.ForEachRun(block, first, end, [&](int64_t from, int64_t to, int64_t count) {
+// Sets the gradient of input frames `first` to `end` to the sum over the patches that read them.
+ASRKIT_VECTORIZED void AddPatches(const Layout& layout, Block block, int64_t first, int64_t end,
+                                  const float* patches, float* grad_x) {
+  std::fill_n(grad_x + (block.row * layout.time + first) * layout.bins * layout.in,
+              (end - first) * layout.bins * layout.in, 0.f);
+  layout.ForEachRun(block, first, end, [&](int64_t from, int64_t to, int64_t count) {
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) by_x[to + i] += patches[from + i];
+    for (int64_t i = 0; i < count; ++i) grad_x[to + i] += patches[from + i];
   });
 }
 
@@ -126,19 +130,20 @@ class Convolution : protected Threaded {
   }
 
   void Compute(Call& call) const {
-    const Layout at(call, window_);
-    call.SetSize('U', at.new_time);
-    call.SetSize('G', at.new_bins);
-    const Matrix kernel{call.Input<float>("kernel"), at.out}, bias{call.Input<float>("bias"), 0};
+    const Layout layout(call, window_);
+    call.SetSize('U', layout.new_time);
+    call.SetSize('G', layout.new_bins);
+    const Matrix kernel{call.Input<float>("kernel"), layout.out},
+        bias{call.Input<float>("bias"), 0};
     const float* x = call.Input<float>("x");
     float* y = call.Output<float>("y");
-    ParallelSpans(at.blocks, at.cost, threads_, [&](int64_t number, int64_t end) {
-      for (std::vector<float> room; number < end; ++number) {
-        const Block block = at.BlockAt(number);
-        float* out = y + at.OutputOf(block);
-        Multiply({at.Positions(block), at.patch, at.out, Patches(at, block, x, room), kernel, out,
-                  at.out, bias});
-        Relu(out, at.Positions(block) * at.out);
+    ParallelSpans(layout.blocks, layout.cost, threads_, [&](int64_t number, int64_t end) {
+      for (std::vector<float> scratch; number < end; ++number) {
+        const Block block = layout.BlockAt(number);
+        float* out = y + layout.OutputOf(block);
+        Multiply({layout.Positions(block), layout.patch, layout.out,
+                  Patches(layout, block, x, scratch), kernel, out, layout.out, bias});
+        Relu(out, layout.Positions(block) * layout.out);
       }
     });
   }
@@ -149,17 +154,18 @@ class Convolution : protected Threaded {
   }
 
   Layout GradientLayout(const Call& call) const {
-    const Layout at(call, window_);
-    Require(call.Size('U') == at.new_time && call.Size('G') == at.new_bins,
+    const Layout layout(call, window_);
+    Require(call.Size('U') == layout.new_time && call.Size('G') == layout.new_bins,
             "upstream must have the shape of the output");
-    return at;
+    return layout;
   }
 
  private:
   const Window window_;
 };
 
-// The two gradients are apart, because the first layer needs only this one.
+// The gradients of the weights and of the input are separate ops, because the first layer needs
+// only this one.
 struct WeightGradient : Convolution {
   using Convolution::Convolution;
 
@@ -169,24 +175,26 @@ struct WeightGradient : Convolution {
   }
 
   void Compute(Call& call) const {
-    const Layout at = GradientLayout(call);
+    const Layout layout = GradientLayout(call);
     const float *x = call.Input<float>("x"), *y = call.Input<float>("y");
     const float* up = call.Input<float>("upstream");
-    const int64_t size = at.patch * at.out;
-    std::vector<float> both(size + at.out);
-    ParallelSum(at.blocks, at.cost, threads_, both.data(), both.size(),
-                [&](int64_t number, int64_t end, float* sums) {
-                  for (std::vector<float> room, other_room; number < end; ++number) {
-                    const Block block = at.BlockAt(number);
-                    const Matrix patches = Patches(at, block, x, room).Transposed();
-                    const Matrix passed = Passed(at, block, y, up, other_room), sum{sums, at.out};
-                    const int64_t count = at.Positions(block);
-                    Multiply({at.patch, count, at.out, patches, passed, sums, at.out, sum});
-                    AddRows(passed.data, count, at.out, sums + size);
-                  }
-                });
-    std::copy_n(both.begin(), size, call.Output<float>("by_kernel"));
-    std::copy_n(both.begin() + size, at.out, call.Output<float>("by_bias"));
+    const int64_t size = layout.patch * layout.out;
+    std::vector<float> grad_weights(size + layout.out);
+    ParallelSum(
+        layout.blocks, layout.cost, threads_, grad_weights.data(), grad_weights.size(),
+        [&](int64_t number, int64_t end, float* sums) {
+          for (std::vector<float> scratch, grad_scratch; number < end; ++number) {
+            const Block block = layout.BlockAt(number);
+            const Matrix patches = Patches(layout, block, x, scratch).Transposed();
+            const Matrix grad = ReluGradient(layout, block, y, up, grad_scratch),
+                         sum{sums, layout.out};
+            const int64_t count = layout.Positions(block);
+            Multiply({layout.patch, count, layout.out, patches, grad, sums, layout.out, sum});
+            AddRows(grad.data, count, layout.out, sums + size);
+          }
+        });
+    std::copy_n(grad_weights.begin(), size, call.Output<float>("by_kernel"));
+    std::copy_n(grad_weights.begin() + size, layout.out, call.Output<float>("by_bias"));
   }
 };
 
@@ -198,23 +206,25 @@ struct InputGradient : Convolution {
   }
 
   void Compute(Call& call) const {
-    const Layout at = GradientLayout(call);
+    const Layout layout = GradientLayout(call);
     const float *y = call.Input<float>("y"), *up = call.Input<float>("upstream");
-    const Matrix kernel = Matrix{call.Input<float>("kernel"), at.out}.Transposed();
-    float* by_x = call.Output<float>("by_x");
-    ParallelSpans(at.blocks, at.cost, threads_, [&](int64_t number, int64_t last) {
-      for (std::vector<float> room, patches; number < last; ++number) {
+    const Matrix kernel = Matrix{call.Input<float>("kernel"), layout.out}.Transposed();
+    float* grad_x = call.Output<float>("by_x");
+    ParallelSpans(layout.blocks, layout.cost, threads_, [&](int64_t number, int64_t last) {
+      for (std::vector<float> scratch, patches; number < last; ++number) {
         // Of two blocks that read an input frame, the later writes it, and redoes the other's part.
-        Block block = at.BlockAt(number);
-        const int64_t first = std::max<int64_t>(at.stride * block.begin - at.before, 0);
-        const bool is_last = (number + 1) % at.blocks_in_row == 0;
-        const int64_t end =
-            is_last ? at.time : std::min(at.stride * block.end - at.before, at.time);
-        block.begin = std::max<int64_t>(block.begin - 2 / at.stride, 0);
-        patches.resize(at.Positions(block) * at.patch);
-        Multiply({at.Positions(block), at.out, at.patch, Passed(at, block, y, up, room), kernel,
-                  patches.data(), at.patch});
-        AddPatches(at, block, first, end, patches.data(), by_x);
+        Block block = layout.BlockAt(number);
+        const int64_t first = std::max<int64_t>(layout.stride * block.begin - layout.before, 0);
+        const bool is_last = (number + 1) % layout.blocks_in_row == 0;
+        const int64_t end = is_last
+                                ? layout.time
+                                : std::min(layout.stride * block.end - layout.before, layout.time);
+        block.begin = std::max<int64_t>(block.begin - 2 / layout.stride, 0);
+        patches.resize(layout.Positions(block) * layout.patch);
+        Multiply({layout.Positions(block), layout.out, layout.patch,
+                  ReluGradient(layout, block, y, up, scratch), kernel, patches.data(),
+                  layout.patch});
+        AddPatches(layout, block, first, end, patches.data(), grad_x);
       }
     });
   }

@@ -1,4 +1,7 @@
-// What the layers' kernels share. Each has a plain form in _plain_layers.py, which defines it.
+// What the layers' kernels share. Each has a plain form in ../_plain_layers.py, which defines it.
+//
+// In a gradient op, the input `upstream` (`up`) is the loss's gradient with respect to the op's
+// output, and the output `by_x` (`grad_x`) is its gradient with respect to the input `x`.
 #pragma once
 
 #include "../kernel.h"
@@ -19,7 +22,7 @@ class Threaded {
 
 inline float Sigmoid(float x) { return 1 / (1 + Exp(x < -80 ? 80 : -x)); }
 
-// The signature of an op's gradient: the op's inputs and `more`, then the gradient of its output.
+// Returns the signature of an op's gradient, whose inputs are the op's, `more`, and `upstream`.
 inline Signature GradientOf(Signature op, const std::string& name, std::vector<Port> outputs,
                             const std::vector<Port>& more = {}) {
   op.inputs.insert(op.inputs.end(), more.begin(), more.end());

@@ -8,7 +8,8 @@ struct Sizes {
   int64_t time, dim, taps, before;
 };
 
-// The unit's output, between enough zeros that frame t's window starts at row t.
+// Returns the gated linear unit's output, [time + taps - 1, dim], padded with zeros so that frame
+// t's window starts at row t.
 std::vector<float> Gated(const Sizes& s, const float* x, int64_t length) {
   std::vector<float> gated((s.time + s.taps - 1) * s.dim);
   for (int64_t t = 0; t < length; ++t, x += 2 * s.dim) {
@@ -19,18 +20,18 @@ std::vector<float> Gated(const Sizes& s, const float* x, int64_t length) {
   return gated;
 }
 
-// out += the sum of `count` products of a row of `a` and one of `b`.
-void AddProducts(const float* a, const float* b, int64_t b_down, int64_t count, int64_t dim,
+// Adds to `out` [dim] the elementwise products of `count` rows of `a` with those of `b`.
+void AddProducts(const float* a, const float* b, int64_t b_stride, int64_t count, int64_t dim,
                  float* out) {
   int64_t k = 0;
-  for (; k + 4 <= count; k += 4, a += 4 * dim, b += 4 * b_down) {
+  for (; k + 4 <= count; k += 4, a += 4 * dim, b += 4 * b_stride) {
 #pragma omp simd
     for (int64_t i = 0; i < dim; ++i) {
-      out[i] = out[i] + a[i] * b[i] + a[dim + i] * b[b_down + i] +
-               a[2 * dim + i] * b[2 * b_down + i] + a[3 * dim + i] * b[3 * b_down + i];
+      out[i] = out[i] + a[i] * b[i] + a[dim + i] * b[b_stride + i] +
+               a[2 * dim + i] * b[2 * b_stride + i] + a[3 * dim + i] * b[3 * b_stride + i];
     }
   }
-  for (; k < count; ++k, a += dim, b += b_down) {
+  for (; k < count; ++k, a += dim, b += b_stride) {
 #pragma omp simd
     for (int64_t i = 0; i < dim; ++i) out[i] += a[i] * b[i];
   }
@@ -46,25 +47,25 @@ ASRKIT_VECTORIZED void Forward(const Sizes& s, const float* x, int64_t length, c
 }
 
 ASRKIT_VECTORIZED void Backward(const Sizes& s, const float* x, int64_t length, const float* kernel,
-                                const float* up, float* by_x, float* by_kernel) {
+                                const float* up, float* grad_x, float* grad_kernel) {
   constexpr int64_t kCachedFrames = 16;
   const std::vector<float> gated = Gated(s, x, length);
   for (int64_t t = 0; t < s.time; t += kCachedFrames) {
     for (int64_t k = 0; k < s.taps; ++k) {
       AddProducts(&gated[(t + k) * s.dim], up + t * s.dim, s.dim,
-                  std::min(kCachedFrames, s.time - t), s.dim, by_kernel + k * s.dim);
+                  std::min(kCachedFrames, s.time - t), s.dim, grad_kernel + k * s.dim);
     }
   }
-  std::fill_n(by_x, s.time * 2 * s.dim, 0.f);
-  for (int64_t t = 0; t < length; ++t, x += 2 * s.dim, by_x += 2 * s.dim) {
+  std::fill_n(grad_x, s.time * 2 * s.dim, 0.f);
+  for (int64_t t = 0; t < length; ++t, x += 2 * s.dim, grad_x += 2 * s.dim) {
     const int64_t last = t + s.before, first = std::max<int64_t>(last - s.taps + 1, 0);
     AddProducts(up + first * s.dim, kernel + (last - first) * s.dim, -s.dim,
-                std::min(last + 1, s.time) - first, s.dim, by_x);
+                std::min(last + 1, s.time) - first, s.dim, grad_x);
 #pragma omp simd
     for (int64_t i = 0; i < s.dim; ++i) {
       const float gate = Sigmoid(x[s.dim + i]);
-      by_x[i] *= gate;
-      by_x[s.dim + i] = by_x[i] * x[i] * (1 - gate);
+      grad_x[i] *= gate;
+      grad_x[s.dim + i] = grad_x[i] * x[i] * (1 - gate);
     }
   }
 }
@@ -116,12 +117,12 @@ struct GatedConvolutionGradient : GatedConvolution {
     const float* up = call.Input<float>("upstream");
     const int32_t* lengths = call.Lengths("lengths", 'T');
     const int64_t batch = call.Size('B'), size = s.time * s.dim;
-    float* by_x = call.Output<float>("by_x");
+    float* grad_x = call.Output<float>("by_x");
     ParallelSum(batch, 2 * batch * size * s.taps, threads_, call.Output<float>("by_kernel"),
-                s.taps * s.dim, [&](int64_t begin, int64_t end, float* by_kernel) {
+                s.taps * s.dim, [&](int64_t begin, int64_t end, float* grad_kernel) {
                   for (int64_t row = begin; row < end; ++row) {
                     Backward(s, x + 2 * row * size, lengths[row], kernel, up + row * size,
-                             by_x + 2 * row * size, by_kernel);
+                             grad_x + 2 * row * size, grad_kernel);
                   }
                 });
   }

@@ -1,4 +1,4 @@
-// Layer normalisation of the last axis. The gradient works the moments out again.
+// Layer normalisation of the last axis. The gradient op computes the mean and variance again.
 #include <cmath>
 
 #include "fused.h"
@@ -14,10 +14,10 @@ struct Moments {
     mean = sum / size;
 #pragma omp simd reduction(+ : squares)
     for (int64_t i = 0; i < size; ++i) squares += (x[i] - mean) * (x[i] - mean);
-    gain = 1 / std::sqrt(squares / size + 1e-5f);
+    inverse_stddev = 1 / std::sqrt(squares / size + 1e-5f);
   }
 
-  float mean, gain;
+  float mean, inverse_stddev;
 };
 
 ASRKIT_VECTORIZED void Normalize(const float* x, int64_t rows, int64_t size, const float* scale,
@@ -25,28 +25,30 @@ ASRKIT_VECTORIZED void Normalize(const float* x, int64_t rows, int64_t size, con
   for (int64_t row = 0; row < rows; ++row, x += size, y += size) {
     const Moments m(x, size);
 #pragma omp simd
-    for (int64_t i = 0; i < size; ++i) y[i] = (x[i] - m.mean) * m.gain * scale[i] + bias[i];
+    for (int64_t i = 0; i < size; ++i)
+      y[i] = (x[i] - m.mean) * m.inverse_stddev * scale[i] + bias[i];
   }
 }
 
 ASRKIT_VECTORIZED void Backward(const float* x, const float* up, int64_t rows, int64_t size,
-                                const float* scale, float* by_x, float* by_scale, float* by_bias) {
-  for (int64_t row = 0; row < rows; ++row, x += size, up += size, by_x += size) {
+                                const float* scale, float* grad_x, float* grad_scale,
+                                float* grad_bias) {
+  for (int64_t row = 0; row < rows; ++row, x += size, up += size, grad_x += size) {
     const Moments m(x, size);
     float shift = 0, stretch = 0;
 #pragma omp simd reduction(+ : shift, stretch)
     for (int64_t i = 0; i < size; ++i) {
-      const float along = up[i] * (x[i] - m.mean) * m.gain;
+      const float along = up[i] * (x[i] - m.mean) * m.inverse_stddev;
       shift += up[i] * scale[i];
       stretch += along * scale[i];
-      by_scale[i] += along;
-      by_bias[i] += up[i];
+      grad_scale[i] += along;
+      grad_bias[i] += up[i];
     }
     shift /= size;
-    stretch *= m.gain / size;
+    stretch *= m.inverse_stddev / size;
 #pragma omp simd
     for (int64_t i = 0; i < size; ++i) {
-      by_x[i] = m.gain * (up[i] * scale[i] - shift - (x[i] - m.mean) * stretch);
+      grad_x[i] = m.inverse_stddev * (up[i] * scale[i] - shift - (x[i] - m.mean) * stretch);
     }
   }
 }
@@ -85,15 +87,16 @@ struct LayerNormGradient : Threaded {
     const int64_t rows = call.Size('B') * call.Size('T'), size = call.Size('D');
     const float *x = call.Input<float>("x"), *scale = call.Input<float>("scale");
     const float* up = call.Input<float>("upstream");
-    float* by_x = call.Output<float>("by_x");
-    std::vector<float> both(2 * size);
-    ParallelSum(rows, 8 * rows * size, threads_, both.data(), 2 * size,
+    float* grad_x = call.Output<float>("by_x");
+    std::vector<float> grad_weights(2 * size);
+    ParallelSum(rows, 8 * rows * size, threads_, grad_weights.data(), 2 * size,
                 [&](int64_t begin, int64_t end, float* sums) {
                   const int64_t at = begin * size;
-                  Backward(x + at, up + at, end - begin, size, scale, by_x + at, sums, sums + size);
+                  Backward(x + at, up + at, end - begin, size, scale, grad_x + at, sums,
+                           sums + size);
                 });
-    std::copy_n(both.begin(), size, call.Output<float>("by_scale"));
-    std::copy_n(both.begin() + size, size, call.Output<float>("by_bias"));
+    std::copy_n(grad_weights.begin(), size, call.Output<float>("by_scale"));
+    std::copy_n(grad_weights.begin() + size, size, call.Output<float>("by_bias"));
   }
 };
 

@@ -1,4 +1,4 @@
-// x @ kernel + bias.
+// A linear layer, x @ kernel + bias, and its gradients.
 #include "fused.h"
 
 namespace asrkit {

@@ -28,8 +28,8 @@ auto Fastest() { return Portable; }
 
 int64_t Blocks(int64_t size, int64_t block) { return (size + block - 1) / block; }
 
-// One side of a product, cut into nearly equal blocks of whole tiles.
-struct Cut {
+// An axis of `whole` elements, cut into about `wanted` nearly equal blocks of whole tiles.
+struct Partition {
   int64_t size() const { return Blocks(Blocks(whole, wanted), tile) * tile; }
   int64_t count() const { return Blocks(whole, size()); }
   int64_t whole, tile, wanted;
@@ -41,24 +41,24 @@ void Multiply(const Product& whole, int threads) {
   static const auto multiply = Fastest();
   if (whole.rows == 0 || whole.columns == 0) return;
   // A block's share of b and of out stays in the second-level cache.
-  Cut rows{whole.rows, 8, Blocks(whole.rows, 512)};
-  Cut columns{whole.columns, 48, Blocks(whole.columns, 192)};
-  // Of only a few blocks, each thread must get as many.
+  Partition rows{whole.rows, 8, Blocks(whole.rows, 512)};
+  Partition columns{whole.columns, 48, Blocks(whole.columns, 192)};
+  // When there are few blocks, make their number a multiple of the threads.
   const auto blocks = [&] { return rows.count() * columns.count(); };
   while (blocks() % threads && blocks() < 4 * threads &&
          std::max(rows.size(), columns.size()) > 48) {
     ++(columns.size() > rows.size() ? columns : rows).wanted;
   }
-  const int64_t height = rows.size(), width = columns.size(), across = columns.count();
+  const int64_t height = rows.size(), width = columns.size(), blocks_across = columns.count();
   const int64_t cost = whole.rows * whole.inner * whole.columns / 4;
   ParallelFor(blocks(), cost, threads, [&](int64_t block) {
-    const int64_t row = block / across * height, column = block % across * width;
+    const int64_t row = block / blocks_across * height, column = block % blocks_across * width;
     Product p = whole;
     p.rows = std::min(height, p.rows - row);
     p.columns = std::min(width, p.columns - column);
     p.a = p.a.From(row, 0);
     p.b = p.b.From(0, column);
-    p.out += row * p.out_down + column;
+    p.out += row * p.out_stride + column;
     if (p.start.data) p.start = p.start.From(row, column);
     multiply(p);
   });

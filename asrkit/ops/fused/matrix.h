@@ -1,17 +1,20 @@
-// Matrix products, for kernels that need them between other work. The C API lends none.
+// Matrix products for use inside kernels, since TensorFlow's C API offers none.
 #pragma once
 
 #include <cstdint>
 
 namespace asrkit {
 
-// Element (i, j) is data[i * down + j * across].
+// A view of floats, whose element (i, j) is data[i * row_stride + j * column_stride].
 struct Matrix {
-  Matrix Transposed() const { return {data, across, down}; }
-  Matrix From(int64_t i, int64_t j) const { return {data + i * down + j * across, down, across}; }
+  Matrix Transposed() const { return {data, column_stride, row_stride}; }
+  // Returns the view that starts at element (i, j).
+  Matrix From(int64_t i, int64_t j) const {
+    return {data + i * row_stride + j * column_stride, row_stride, column_stride};
+  }
 
   const float* data;
-  int64_t down, across = 1;
+  int64_t row_stride, column_stride = 1;
 };
 
 // out = start + a b, where a is [rows, inner] and b is [inner, columns].
@@ -19,12 +22,14 @@ struct Product {
   int64_t rows, inner, columns;
   Matrix a, b;
   float* out;
-  int64_t out_down;
-  // Its rows are contiguous. It may be `out` itself, or a bias with `down` 0. Null is zeros.
+  int64_t out_stride;
+  // The initial values, in contiguous rows: `out` itself, a bias with `row_stride` 0, or null for
+  // zeros.
   Matrix start = {nullptr, 0};
 };
 
-// An element's rounding depends neither on the threads nor on the other rows and columns.
+// Computes a product. An element's rounding depends neither on the threads nor on the other rows
+// and columns.
 void Multiply(const Product& product, int threads = 1);
 
 // Adds the rows of a [count, size] matrix to `sum`.

@@ -6,16 +6,17 @@
 namespace asrkit {
 namespace {
 
-// Calls `work(at, count)` on pieces of the values. The pieces are the same for any number of
-// threads, because a loop's last few values may be rounded in another way.
-void InPieces(const Call& call, int threads, const std::function<void(int64_t, int64_t)>& work) {
-  constexpr int64_t kPiece = 1 << 14;
+// Calls `work(at, count)` in parallel on chunks of the values. The chunks are the same for any
+// number of threads, because a loop's last few values may be rounded in another way.
+void ForEachChunk(const Call& call, int threads,
+                  const std::function<void(int64_t, int64_t)>& work) {
+  constexpr int64_t kChunk = 1 << 14;
   const int64_t size = call.Size('B') * call.Size('T') * call.Size('D');
-  ParallelFor((size + kPiece - 1) / kPiece, 4 * size, threads,
-              [&](int64_t i) { work(i * kPiece, std::min(kPiece, size - i * kPiece)); });
+  ParallelFor((size + kChunk - 1) / kChunk, 4 * size, threads,
+              [&](int64_t i) { work(i * kChunk, std::min(kChunk, size - i * kChunk)); });
 }
 
-// An activation is x times a gate of x.
+// A gate's value and derivative at x. Each activation here is x times such a gate.
 struct Gated {
   float gate, slope;
 };
@@ -29,7 +30,7 @@ struct Swish {
   }
 };
 
-// Its gate is the normal distribution, to 1e-7, by Abramowitz and Stegun's formula 26.2.17.
+// GELU's gate is the normal CDF, here to 1e-7, by Abramowitz and Stegun's formula 26.2.17.
 struct Gelu {
   static constexpr char kName[] = "AsrkitGelu";
 
@@ -52,10 +53,10 @@ ASRKIT_VECTORIZED void Activate(const float* x, int64_t count, float* y) {
 }
 
 template <class Gate>
-ASRKIT_VECTORIZED void Backward(const float* x, const float* up, int64_t count, float* by_x) {
+ASRKIT_VECTORIZED void Backward(const float* x, const float* up, int64_t count, float* grad_x) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
-    by_x[i] = up[i] * (Gate::At(x[i]).gate + x[i] * Gate::At(x[i]).slope);
+    grad_x[i] = up[i] * (Gate::At(x[i]).gate + x[i] * Gate::At(x[i]).slope);
   }
 }
 
@@ -64,14 +65,16 @@ inline uint32_t Hash(uint32_t x) {
   return (x ^ x >> 15) * 0x735a2d97;
 }
 
+// Scales each value whose position hashes to at least `threshold`, and zeroes the others. With
+// kAdds, it then adds `residual`.
 template <bool kAdds>
-ASRKIT_VECTORIZED void Drop(const float* x, const float* onto, uint32_t count, uint32_t first,
-                            uint32_t key, uint32_t least, float scale, float* y) {
+ASRKIT_VECTORIZED void Drop(const float* x, const float* residual, uint32_t count, uint32_t first,
+                            uint32_t key, uint32_t threshold, float scale, float* y) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
     const float kept =
-        x[i] * (Hash(Hash(first + static_cast<uint32_t>(i)) ^ key) >= least ? scale : 0.f);
-    y[i] = kAdds ? onto[i] + kept : kept;
+        x[i] * (Hash(Hash(first + static_cast<uint32_t>(i)) ^ key) >= threshold ? scale : 0.f);
+    y[i] = kAdds ? residual[i] + kept : kept;
   }
 }
 
@@ -86,8 +89,8 @@ struct Activation : Threaded {
   void Compute(Call& call) const {
     const float* x = call.Input<float>("x");
     float* y = call.Output<float>("y");
-    InPieces(call, threads_,
-             [&](int64_t at, int64_t count) { Activate<Gate>(x + at, count, y + at); });
+    ForEachChunk(call, threads_,
+                 [&](int64_t at, int64_t count) { Activate<Gate>(x + at, count, y + at); });
   }
 };
 
@@ -101,13 +104,15 @@ struct Gradient : Threaded {
 
   void Compute(Call& call) const {
     const float *x = call.Input<float>("x"), *up = call.Input<float>("upstream");
-    float* by_x = call.Output<float>("by_x");
-    InPieces(call, threads_,
-             [&](int64_t at, int64_t count) { Backward<Gate>(x + at, up + at, count, by_x + at); });
+    float* grad_x = call.Output<float>("by_x");
+    ForEachChunk(call, threads_, [&](int64_t at, int64_t count) {
+      Backward<Gate>(x + at, up + at, count, grad_x + at);
+    });
   }
 };
 
-// It is its own gradient, so no mask is stored.
+// Dropout, with kAdds followed by a residual sum. Its gradient is dropout with the same seed, so no
+// mask is stored.
 template <bool kAdds>
 class Dropout : Threaded {
  public:
@@ -121,7 +126,7 @@ class Dropout : Threaded {
   }
 
   explicit Dropout(const Attrs& attrs)
-      : Threaded(attrs), least_(attrs.Int("least")), scale_(attrs.Float("scale")) {}
+      : Threaded(attrs), threshold_(attrs.Int("least")), scale_(attrs.Float("scale")) {}
 
   void Compute(Call& call) const {
     const auto key = [&](int i) {
@@ -129,15 +134,15 @@ class Dropout : Threaded {
       return Hash(Hash(seed) + (seed >> 32));
     };
     const uint32_t first = key(0), second = key(1);
-    const float *x = call.Input<float>("x"), *onto = kAdds ? call.Input<float>("onto") : x;
+    const float *x = call.Input<float>("x"), *residual = kAdds ? call.Input<float>("onto") : x;
     float* y = call.Output<float>("y");
-    InPieces(call, threads_, [&](int64_t at, int64_t count) {
-      Drop<kAdds>(x + at, onto + at, count, first + at, second, least_, scale_, y + at);
+    ForEachChunk(call, threads_, [&](int64_t at, int64_t count) {
+      Drop<kAdds>(x + at, residual + at, count, first + at, second, threshold_, scale_, y + at);
     });
   }
 
  private:
-  const uint32_t least_;
+  const uint32_t threshold_;
   const float scale_;
 };
 

@@ -10,7 +10,7 @@ namespace {
 struct Layout {
   Layout(const Call& call, int64_t stride)
       : batch(call.Size('B')),
-        row(call.Size('T') * call.Size('I')),
+        row_size(call.Size('T') * call.Size('I')),
         patch(call.Size('W') * call.Size('I')),
         step(stride * call.Size('I')),
         out(call.Size('O')),
@@ -18,9 +18,9 @@ struct Layout {
         x(call.Input<float>("x")),
         kernel{call.Input<float>("kernel"), out} {}
 
-  Matrix Patches(int64_t number) const { return {x + number * row, step}; }
+  Matrix Patches(int64_t number) const { return {x + number * row_size, step}; }
 
-  const int64_t batch, row, patch, step, out, time;
+  const int64_t batch, row_size, patch, step, out, time;
   const float* const x;
   const Matrix kernel;
 };
@@ -37,12 +37,14 @@ class StridedConvolution : protected Threaded {
   explicit StridedConvolution(const Attrs& attrs) : Threaded(attrs), stride_(attrs.Int("stride")) {}
 
   void Compute(Call& call) const {
-    const Layout at(call, stride_);
-    call.SetSize('U', at.time);
+    const Layout layout(call, stride_);
+    call.SetSize('U', layout.time);
     const Matrix bias{call.Input<float>("bias"), 0};
     float* y = call.Output<float>("y");
-    for (int64_t b = 0; b < at.batch; ++b, y += at.time * at.out) {
-      Multiply({at.time, at.patch, at.out, at.Patches(b), at.kernel, y, at.out, bias}, threads_);
+    for (int64_t b = 0; b < layout.batch; ++b, y += layout.time * layout.out) {
+      Multiply({layout.time, layout.patch, layout.out, layout.Patches(b), layout.kernel, y,
+                layout.out, bias},
+               threads_);
     }
   }
 
@@ -60,23 +62,25 @@ struct Gradient : StridedConvolution {
   }
 
   void Compute(Call& call) const {
-    const Layout at(call, stride_);
-    Require(call.Size('U') == at.time, "upstream must have the shape of the output");
-    float *by_x = call.Output<float>("by_x"), *by_kernel = call.Output<float>("by_kernel");
-    float* by_bias = call.Output<float>("by_bias");
-    std::fill_n(by_x, at.batch * at.row, 0.f);
-    std::fill_n(by_kernel, at.patch * at.out, 0.f);
-    std::fill_n(by_bias, at.out, 0.f);
-    std::vector<float> patches(at.time * at.patch);
-    for (int64_t b = 0; b < at.batch; ++b, by_x += at.row) {
-      const Matrix up{call.Input<float>("upstream") + b * at.time * at.out, at.out};
-      const Matrix x = at.Patches(b).Transposed(), sum{by_kernel, at.out};
-      AddRows(up.data, at.time, at.out, by_bias);
-      Multiply({at.patch, at.time, at.out, x, up, by_kernel, at.out, sum}, threads_);
-      Multiply({at.time, at.out, at.patch, up, at.kernel.Transposed(), patches.data(), at.patch},
+    const Layout layout(call, stride_);
+    Require(call.Size('U') == layout.time, "upstream must have the shape of the output");
+    float *grad_x = call.Output<float>("by_x"), *grad_kernel = call.Output<float>("by_kernel");
+    float* grad_bias = call.Output<float>("by_bias");
+    std::fill_n(grad_x, layout.batch * layout.row_size, 0.f);
+    std::fill_n(grad_kernel, layout.patch * layout.out, 0.f);
+    std::fill_n(grad_bias, layout.out, 0.f);
+    std::vector<float> patches(layout.time * layout.patch);
+    for (int64_t b = 0; b < layout.batch; ++b, grad_x += layout.row_size) {
+      const Matrix up{call.Input<float>("upstream") + b * layout.time * layout.out, layout.out};
+      const Matrix x = layout.Patches(b).Transposed(), sum{grad_kernel, layout.out};
+      AddRows(up.data, layout.time, layout.out, grad_bias);
+      Multiply({layout.patch, layout.time, layout.out, x, up, grad_kernel, layout.out, sum},
                threads_);
-      for (int64_t t = 0; t < at.time; ++t) {
-        AddRows(&patches[t * at.patch], 1, at.patch, by_x + t * at.step);
+      Multiply({layout.time, layout.out, layout.patch, up, layout.kernel.Transposed(),
+                patches.data(), layout.patch},
+               threads_);
+      for (int64_t t = 0; t < layout.time; ++t) {
+        AddRows(&patches[t * layout.patch], 1, layout.patch, grad_x + t * layout.step);
       }
     }
   }

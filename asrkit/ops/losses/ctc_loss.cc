@@ -10,17 +10,20 @@
 namespace asrkit {
 namespace {
 
+// Returns the class that a state emits: the blank in even states, a label in odd ones.
 int32_t ClassOf(const int32_t* labels, int64_t state) {
   return state % 2 ? labels[state / 2] : kBlank;
 }
 
-// Sums grow with the length, so they are doubles. The correction is below ln 3: a float will do.
+// Returns log(e^a + e^b + e^c). Sums grow with the length, so they are doubles. What is added to
+// the largest is below ln 3, so a float will do for that.
 inline double LogAdd(double a, double b, double c) {
   const double ab = a > b ? a : b, top = ab > c ? ab : c;
   return top + Log(Exp(a - top) + Exp(b - top) + Exp(c - top));
 }
 
-// Returns the log likelihood. If an alignment exists, fills `occupancy`, rows `stride` apart.
+// Returns the log likelihood, from `log_probs` [frames, states]. If an alignment exists, it writes
+// each state's posterior at each frame to `occupancy`, whose rows are `stride` apart.
 ASRKIT_VECTORIZED double ForwardBackward(const float* log_probs, const int32_t* labels,
                                          int64_t frames, int64_t states, float* occupancy,
                                          int64_t stride) {
@@ -50,15 +53,15 @@ ASRKIT_VECTORIZED double ForwardBackward(const float* log_probs, const int32_t* 
   std::vector<double> later(width, kImpossible), current(width, kImpossible);
   later[states - 1] = 0;
   for (int64_t t = frames - 1; t >= 0; --t) {
-    const double* reached = &forward[(t + 1) * width + 2];
+    const double* alpha = &forward[(t + 1) * width + 2];
     const double* after = later.data();
     double* now = current.data();
     const float* emit = log_probs + t * states;
 #pragma omp simd
     for (int64_t s = 0; s < states; ++s) {
-      const double rest = LogAdd(after[s], after[s + 1], after[s + 2] + skip[s + 2]);
-      occupancy[t * stride + s] = Exp(reached[s] + rest - total);
-      now[s] = rest + emit[s];
+      const double beta = LogAdd(after[s], after[s + 1], after[s + 2] + skip[s + 2]);
+      occupancy[t * stride + s] = Exp(alpha[s] + beta - total);
+      now[s] = beta + emit[s];
     }
     later.swap(current);
   }
@@ -133,10 +136,10 @@ class CtcLossGradient {
     ParallelFor(in.batch, all_frames * in.vocabulary, threads_, [&](int64_t row) {
       const int64_t states = 2 * int64_t{in.label_lengths[row]} + 1;
       for (int64_t frame = row * in.max_frames; frame < (row + 1) * in.max_frames; ++frame) {
-        const float* visits = occupancy + frame * max_states;
+        const float* posteriors = occupancy + frame * max_states;
         float* out = gradient + frame * in.vocabulary;
         float total = 0;  // 1, or 0 in padding and where no alignment exists.
-        for (int64_t s = 0; s < states; ++s) total += visits[s];
+        for (int64_t s = 0; s < states; ++s) total += posteriors[s];
         if (total == 0) {
           std::fill_n(out, in.vocabulary, 0.f);
           continue;
@@ -144,7 +147,7 @@ class CtcLossGradient {
         ScaledSoftmax(in.logits + frame * in.vocabulary, in.vocabulary, normalizers[frame],
                       upstream[row] * total, out);
         for (int64_t s = 0; s < states; ++s) {
-          out[ClassOf(in.LabelsOf(row), s)] -= upstream[row] * visits[s];
+          out[ClassOf(in.LabelsOf(row), s)] -= upstream[row] * posteriors[s];
         }
       }
     });

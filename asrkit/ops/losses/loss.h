@@ -11,7 +11,7 @@ constexpr int32_t kBlank = 0;
 // Stands for the log of 0. Being finite, it can be subtracted from itself.
 constexpr double kImpossible = -1e30;
 
-// The log of the sum of the exponentials of `size` logits.
+// Returns the log of the sum of the exponentials of `size` logits.
 float LogNormalizer(const float* logits, int64_t size);
 
 // out = scale * softmax(logits).
@@ -30,7 +30,7 @@ struct LossInputs {
   const int32_t* const label_lengths;
 };
 
-// The ports that `LossInputs` reads, followed by `more`.
+// Returns the ports that `LossInputs` reads, followed by `more`.
 std::vector<Port> LossPorts(const std::string& logit_axes, const std::vector<Port>& more = {});
 
 }  // namespace asrkit

@@ -1,6 +1,6 @@
 // The transducer loss (Graves 2012) and its gradient.
 //
-// At node (t, u), u labels are out and frame t is being read. A blank moves to (t + 1, u) and a
+// At node (t, u), u labels have been emitted and frame t is read. A blank moves to (t + 1, u) and a
 // label to (t, u + 1). The loss op also returns how likely each move is, so only the gradient op
 // has an output as large as the logits.
 #include <cmath>
@@ -11,23 +11,24 @@
 namespace asrkit {
 namespace {
 
-// A value for each way out of a node.
+// The log probability, or the posterior, of each of the two moves out of a node.
 struct Moves {
   float blank, label;
 };
 
 double LogAdd(double a, double b) { return std::max(a, b) + Log(1 + Exp(-std::abs(a - b))); }
 
-// Returns the log likelihood, and turns `moves` from log probabilities into posteriors.
+// Returns the log likelihood, and turns `moves` [frames, nodes] from log probabilities into
+// posteriors, in place. Its rows are `stride` apart.
 double ForwardBackward(int64_t frames, int64_t nodes, Moves* moves, int64_t stride) {
   if (frames == 0) return nodes == 1 ? 0 : -INFINITY;
   std::vector<double> forward(frames * nodes);
   for (int64_t t = 0; t < frames; ++t) {
     for (int64_t u = 0; u < nodes; ++u) {
       const int64_t node = t * nodes + u, move = t * stride + u;
-      const double by_blank = t ? forward[node - nodes] + moves[move - stride].blank : kImpossible;
-      const double by_label = u ? forward[node - 1] + moves[move - 1].label : kImpossible;
-      forward[node] = node ? LogAdd(by_blank, by_label) : 0;
+      const double via_blank = t ? forward[node - nodes] + moves[move - stride].blank : kImpossible;
+      const double via_label = u ? forward[node - 1] + moves[move - 1].label : kImpossible;
+      forward[node] = node ? LogAdd(via_blank, via_label) : 0;
     }
   }
   const double total = forward.back() + moves[(frames - 1) * stride + nodes - 1].blank;
@@ -38,10 +39,10 @@ double ForwardBackward(int64_t frames, int64_t nodes, Moves* moves, int64_t stri
   for (int64_t t = frames - 1; t >= 0; --t) {
     for (int64_t u = nodes - 1; u >= 0; --u) {
       Moves& move = moves[t * stride + u];
-      const double by_blank = move.blank + backward[u], by_label = move.label + backward[u + 1];
+      const double via_blank = move.blank + backward[u], via_label = move.label + backward[u + 1];
       const double reached = forward[t * nodes + u] - total;
-      backward[u] = LogAdd(by_blank, by_label);
-      move = impossible ? Moves{0, 0} : Moves{Exp(reached + by_blank), Exp(reached + by_label)};
+      backward[u] = LogAdd(via_blank, via_label);
+      move = impossible ? Moves{0, 0} : Moves{Exp(reached + via_blank), Exp(reached + via_label)};
     }
   }
   return impossible ? -INFINITY : total;
@@ -138,7 +139,8 @@ class TransducerLossGradient {
   const int threads_;
 };
 
-// The same sum for a caller that has the moves' log probabilities, but no logits for every node.
+// The same loss and posteriors from the moves' log probabilities, for a caller that has no logits
+// for every node, such as the pruned transducer.
 class TransducerLattice {
  public:
   static Signature Describe() {

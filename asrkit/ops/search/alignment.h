@@ -1,4 +1,4 @@
-// The likeliest frames for known tokens. There are none if the frames are too few.
+// Forced alignment: the likeliest frames for known tokens, or nothing if the frames are too few.
 #pragma once
 
 #include <optional>
@@ -7,9 +7,11 @@
 
 namespace asrkit {
 
+// Returns the Viterbi alignment of `ids` to `log_probs` [frames, vocabulary].
 std::optional<Result> AlignCtc(const Matrix& log_probs, const std::vector<int32_t>& ids);
 
-// Each frame tries only the places in the transcript that are near the best one so far.
+// Returns the best alignment of `ids` to `frames` [frames, joint.dim]. Each frame tries only a band
+// of the transcript, around the best position so far.
 std::optional<Result> AlignTransducer(const Joint& joint, const Matrix& frames,
                                       const std::vector<int32_t>& ids);
 

@@ -12,7 +12,8 @@ struct Extension {
   Token token;
 };
 
-// The log of the sum over frames of being ready for a token and then emitting it.
+// Returns the CTC score of a prefix plus one token: the log sum over frames t of ready[t], the
+// score of the prefix before t, and of emitting the token at t.
 double PrefixScore(const std::vector<double>& ready, const float* log_probs, int64_t frames) {
   double top = kLogZero, sum = 0;
   for (int64_t t = 0; t < frames; ++t) top = std::max(top, ready[t] + log_probs[t]);
@@ -49,19 +50,19 @@ AttentionSearch::Continuation AttentionSearch::Step(const Matrix& log_probs) {
   if (log_probs.rows != int64_t(live_.size()) || log_probs.columns != fusion_->vocabulary()) {
     throw std::invalid_argument("there must be a row of log probabilities for each hypothesis");
   }
-  std::vector<std::vector<double>> spelled(live_.size());
-  // A token can follow its like only after a blank.
+  std::vector<std::vector<double>> any_ending(live_.size());
+  // A token can be repeated only after a blank.
   const auto ready = [&](int32_t row, int32_t token) -> const std::vector<double>& {
     const Tokens& tokens = live_[row].tokens;
-    return !tokens.empty() && tokens.back().id == token ? live_[row].after_blank : spelled[row];
+    return !tokens.empty() && tokens.back().id == token ? live_[row].after_blank : any_ending[row];
   };
   std::vector<Extension> extensions;
   for (int32_t row = 0; row < log_probs.rows; ++row) {
     const Hypothesis& each = live_[row];
     for (int64_t t = 0; t <= frames_; ++t) {
-      spelled[row].push_back(LogSum(each.after_blank[t], each.after_token[t]));
+      any_ending[row].push_back(LogSum(each.after_blank[t], each.after_token[t]));
     }
-    const double ended = Mix(each.decoder + log_probs[row][kBlankToken], spelled[row].back());
+    const double ended = Mix(each.decoder + log_probs[row][kBlankToken], any_ending[row].back());
     const double bonus = each.prefix.bonus + fusion_->Finish(each.prefix.state);
     finished_.push_back({each.tokens, ended + bonus});
     if (int64_t(each.tokens.size()) >= options_.max_tokens) continue;
@@ -78,12 +79,12 @@ AttentionSearch::Continuation AttentionSearch::Step(const Matrix& log_probs) {
 
   // Only a fusion can raise a score, so without one a prefix that has fallen behind stays there.
   const double slack = fusion_->is_empty() ? 0 : fusion_->margin();
-  const double least = finished_.size() < options_.results ? kLogZero : finished_.back().score;
+  const double threshold = finished_.size() < options_.results ? kLogZero : finished_.back().score;
   KeepBest(extensions, options_.beam_size, *fusion_);
   std::vector<Hypothesis> live;
   Continuation next;
   for (const auto& [score, prefix, row, token] : extensions) {
-    if (!(score + slack > least && score > kLogZero / 2)) break;
+    if (!(score + slack > threshold && score > kLogZero / 2)) break;
     live.push_back({prefix, live_[row].decoder + token.log_prob, live_[row].tokens, {}, {}});
     live.back().tokens.push_back(token);
     FillCtc(live.back(), ready(row, token.id));

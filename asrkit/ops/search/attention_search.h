@@ -9,34 +9,38 @@ namespace asrkit {
 class AttentionSearch {
  public:
   struct Options {
-    size_t beam_size, results;
+    size_t beam_size, results;  // `results` is the length of the n-best list.
     int64_t max_tokens;
     double ctc_weight;
   };
+  // For each hypothesis of the next step: the row that it extends, and the token that it adds.
   struct Continuation {
     std::vector<int32_t> parents, tokens;
   };
 
-  // `ctc` has log probabilities by frame. It is not read if its weight is 0.
+  // `ctc` has log probabilities, [frames, vocabulary]. They are not read if their weight is 0.
   AttentionSearch(std::shared_ptr<const Fusion> fusion, Options options, const Matrix& ctc);
 
-  // Takes the decoder's log probabilities for each live hypothesis; there is one at first. Gives
-  // each new one's row in that matrix and its token, or none when the search is over.
+  // Extends the beam, given the decoder's log probabilities [live hypotheses, vocabulary]. There is
+  // one hypothesis at first. The result is empty when the search is over.
   Continuation Step(const Matrix& log_probs);
-  // The tokens have no frames.
+  // Returns the finished hypotheses, best first. Their tokens have no frame numbers.
   std::vector<Result> Results() const { return finished_; }
 
  private:
   struct Hypothesis {
     Prefix prefix;
-    double decoder;
+    double decoder;  // The sum of the decoder's log probabilities.
     Tokens tokens;
-    // By the number of frames read: log sums over the alignments that spell it, and end so.
+    // [frames + 1] each: the log probability that so many CTC frames spell these tokens, and end in
+    // a blank or in the last token.
     std::vector<double> after_blank, after_token;
   };
 
+  // Returns the weighted mean of the two scores.
   double Mix(double decoder, double ctc) const;
   const float* CtcOf(int32_t token) const { return &ctc_[token * frames_]; }
+  // Computes a new hypothesis's `after_blank` and `after_token`.
   void FillCtc(Hypothesis& child, const std::vector<double>& ready) const;
 
   const std::shared_ptr<const Fusion> fusion_;

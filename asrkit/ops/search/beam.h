@@ -16,7 +16,7 @@ inline double LogSum(double a, double b) {
   return std::max(a, b) + (gap < 40 ? std::log(1 + std::exp(-gap)) : 0);
 }
 
-// Rows of floats. They belong to the caller.
+// A row-major view of floats that belong to the caller.
 struct Matrix {
   const float* operator[](int64_t row) const { return values + row * columns; }
   const float* values;
@@ -25,7 +25,7 @@ struct Matrix {
 
 struct Token {
   int32_t id, first_frame, last_frame;
-  float log_prob;  // At its peak.
+  float log_prob;  // The highest over its frames.
 };
 using Tokens = std::vector<Token>;
 
@@ -34,40 +34,43 @@ struct Result {
   double score;
 };
 
-// A sequence of tokens in a few bytes, so that most can be pruned before they are spelled out.
+// A token sequence as its hash and fusion state. It is cheap to extend, so most candidates are
+// pruned before any list of tokens is copied.
 struct Prefix {
+  // Returns this prefix with one more token.
   Prefix Then(int32_t token, const Fusion& fusion) const {
     Prefix next = {HashWith(token), state, bonus, hash};
     next.bonus += fusion.Extend(next.state, token);
     return next;
   }
-  uint64_t HashWith(int32_t token) const { return Scramble(hash + token); }
+  uint64_t HashWith(int32_t token) const { return MixBits(hash + token); }
 
   uint64_t hash;
   Fusion::State state;
-  double bonus;  // From the fusion.
+  double bonus;  // The sum of what the language model and hotwords have added.
   uint64_t parent_hash = 0;
 };
 
 inline Prefix EmptyPrefix(const Fusion& fusion) { return {0x243f6a8885a308d3, fusion.Start(), 0}; }
 
-// The score that is left if the hotword under way is not completed.
+// Returns the score that an item is left with if the hotword under way is not completed.
 template <class T>
-double FirmScore(const T& item, const Fusion& fusion) {
-  return item.Score() - fusion.HotwordAdvance(item.prefix.state);
+double ScoreWithoutLookahead(const T& item, const Fusion& fusion) {
+  return item.Score() - fusion.HotwordLookahead(item.prefix.state);
 }
 
-// Keeps `count` items, with the highest Score() first. Half of them are chosen by FirmScore(), so
-// that the beginnings of hotwords cannot crowd out what was said.
+// Keeps `count` items, with the highest Score() first. Half of them are chosen by
+// ScoreWithoutLookahead(), so that the beginnings of hotwords cannot crowd out what was said.
 template <class T>
 void KeepBest(std::vector<T>& items, size_t count, const Fusion& fusion) {
   count = std::min(count, items.size());
   std::vector<std::pair<double, size_t>> order;  // The index keeps equals in their order.
   order.reserve(items.size());
-  for (size_t i = 0; i < items.size(); ++i) order.emplace_back(-FirmScore(items[i], fusion), i);
+  for (size_t i = 0; i < items.size(); ++i)
+    order.emplace_back(-ScoreWithoutLookahead(items[i], fusion), i);
   const auto half = order.begin() + count / 2, end = order.begin() + count;
   std::nth_element(order.begin(), half, order.end());
-  for (auto& [key, i] : order) key -= fusion.HotwordAdvance(items[i].prefix.state);
+  for (auto& [key, i] : order) key -= fusion.HotwordLookahead(items[i].prefix.state);
   std::nth_element(half, end, order.end());
   std::sort(order.begin(), end);
   std::vector<T> kept;
@@ -76,14 +79,14 @@ void KeepBest(std::vector<T>& items, size_t count, const Fusion& fusion) {
   items = std::move(kept);
 }
 
-// The tokens that a beam of this size should try. The blank is not among them.
+// Returns the tokens that a beam of this size should try. The blank is not among them.
 inline std::vector<int32_t> LikelyTokens(const float* log_probs, const Fusion& fusion,
                                          size_t beam_size) {
-  const float least =
+  const float threshold =
       *std::max_element(log_probs, log_probs + fusion.vocabulary()) - fusion.margin();
   std::vector<int32_t> tokens;
   for (int32_t token = 1; token < fusion.vocabulary(); ++token) {
-    if (log_probs[token] >= least) tokens.push_back(token);
+    if (log_probs[token] >= threshold) tokens.push_back(token);
   }
   // The fusion may prefer a token that is well down the model's own list.
   const size_t most = fusion.is_empty() ? beam_size : std::max<size_t>(2 * beam_size, 32);

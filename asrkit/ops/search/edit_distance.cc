@@ -16,6 +16,7 @@ namespace {
 
 using Tokens = std::vector<int64_t>;
 
+// 64 rows of a column: the bits where the distance rises, and where it falls.
 struct Block {
   uint64_t up = ~uint64_t{0}, down = 0;
 };
@@ -25,17 +26,18 @@ using Column = std::vector<Block>;
 template <class Visit>
 void Sweep(const Tokens& reference, const Tokens& hypothesis, Visit visit) {
   Column column((reference.size() + 63) / 64);
-  std::unordered_map<int64_t, std::vector<uint64_t>> places;
+  std::unordered_map<int64_t, std::vector<uint64_t>> match_masks;
   for (size_t i = 0; i < reference.size(); ++i) {
-    places.try_emplace(reference[i], column.size()).first->second[i / 64] |= uint64_t{1} << i % 64;
+    match_masks.try_emplace(reference[i], column.size()).first->second[i / 64] |= uint64_t{1}
+                                                                                  << i % 64;
   }
   visit(column);
   for (const int64_t token : hypothesis) {
-    const auto found = places.find(token);
+    const auto found = match_masks.find(token);
     uint64_t carry_up = 1, carry_down = 0;  // The step to the right, in the row above the block.
     for (size_t b = 0; b < column.size(); ++b) {
       auto& [up, down] = column[b];
-      const uint64_t match = (found == places.end() ? 0 : found->second[b]) | carry_down;
+      const uint64_t match = (found == match_masks.end() ? 0 : found->second[b]) | carry_down;
       const uint64_t same_as_diagonal = (((match & up) + up) ^ up) | match | down;
       const uint64_t right_up = down | ~(same_as_diagonal | up), right_down = same_as_diagonal & up;
       const uint64_t above_up = right_up << 1 | carry_up, above_down = right_down << 1 | carry_down;
@@ -61,8 +63,9 @@ int64_t Distance(const Tokens& reference, const Tokens& hypothesis) {
   return distance;
 }
 
-// Among equally cheap alignments, picks the one that jiwer does, so that the counts of each kind
-// of error agree: common ends match, and walking back a deletion goes before an insertion.
+// Returns a letter for each edit: =, S, D or I. Among equally cheap alignments it picks the one
+// that jiwer does, so that the counts of each kind of error agree: common ends match, and walking
+// back a deletion goes before an insertion.
 std::string Align(Tokens reference, Tokens hypothesis) {
   const auto [reference_start, hypothesis_start] =
       std::mismatch(reference.begin(), reference.end(), hypothesis.begin(), hypothesis.end());

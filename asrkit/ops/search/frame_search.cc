@@ -17,7 +17,7 @@ void FrameSearch::Advance(const Matrix& frames) {
 }
 
 void FrameSearch::Settle() {
-  // A beam of one has no doubts, once a token is no longer being repeated.
+  // In a beam of one, a token is final as soon as it is no longer being repeated.
   const int32_t horizon = options_.size == 1 ? 0 : options_.horizon;
   while (!beam_[0].tokens.empty() && time_ - beam_[0].tokens[0].last_frame > horizon) {
     settled_.push_back(beam_[0].tokens[0]);
@@ -45,7 +45,7 @@ Tokens FrameSearch::Best(size_t first) const {
   return tokens;
 }
 
-int32_t FrameSearch::Recent(const Tokens& tokens, size_t back) const {
+int32_t FrameSearch::RecentToken(const Tokens& tokens, size_t back) const {
   if (back < tokens.size()) return tokens.rbegin()[back].id;
   back -= tokens.size();
   return back < settled_.size() ? settled_.rbegin()[back].id : kBlankToken;

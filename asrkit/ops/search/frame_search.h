@@ -1,4 +1,4 @@
-// The searches that go through the frames in order, and so can take them as they come.
+// The frame-synchronous searches, CTC's and the transducer's, which can take frames as they come.
 #pragma once
 
 #include "beam.h"
@@ -6,10 +6,10 @@
 namespace asrkit {
 
 struct BeamOptions {
-  // 1 without a fusion is greedy search: the likeliest symbol each time.
+  // The most hypotheses. 1 without a fusion is greedy search: the likeliest symbol each time.
   size_t size;
-  // Hypotheses that differ from the best one more frames back than this are dropped. Otherwise the
-  // beam of a long recording fills with old doubts, and no word of a stream is ever final.
+  // Hypotheses that differ from the best one more frames back than this are dropped. Otherwise a
+  // long recording's beam fills with variants of old words, and no word of a stream is ever final.
   int32_t horizon;
 };
 
@@ -18,14 +18,17 @@ class FrameSearch {
   FrameSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options);
   virtual ~FrameSearch() = default;
 
+  // Consumes more frames, [frames, FrameSize()].
   void Advance(const Matrix& frames);
-  // As if the audio ended here. The search can go on afterwards.
+  // Returns the hypotheses, best first, as if the audio ended here. The search can still go on.
   std::vector<Result> Results() const;
-  // The best hypothesis from token `first` on, and how many of all its tokens can no longer change.
+  // Returns the best hypothesis so far, from token `first` on.
   Tokens Best(size_t first) const;
+  // Returns how many leading tokens can no longer change.
   size_t settled() const { return settled_.size(); }
 
  protected:
+  // A CTC score, split by whether the alignment ends in a blank or in the last token.
   struct Endings {
     double blank = 0, token = kLogZero;
   };
@@ -36,20 +39,22 @@ class FrameSearch {
     Prefix prefix;
     double acoustic;  // The log sum over its alignments.
     Tokens tokens;    // Those that follow `settled_`.
-    // The score of the likeliest alignment, which gives the tokens their times. By the sum, many
-    // faint chances in a pause would outweigh the word after it.
-    double likeliest = 0;
-    // CTC keeps both for each ending, and the most that the fusion adds for each token.
-    Endings sums = {}, peaks = {};
-    std::vector<float> gains = {};
+    // The score of the likeliest alignment, which gives the tokens their times. Going by the sum,
+    // many unlikely emissions in a pause would outweigh the word after it.
+    double best_path = 0;
+    // For CTC only: `acoustic` and `best_path` by ending, and for each token an upper bound on what
+    // the fusion adds.
+    Endings sums = {}, maxima = {};
+    std::vector<float> bonus_bounds = {};
   };
 
-  // Replaces `beam_`, best first.
+  // Consumes one frame, and leaves `beam_` sorted with the best first.
   virtual void Step(const float* frame) = 0;
   virtual int64_t FrameSize() const = 0;
   bool IsGreedy() const { return options_.size == 1 && fusion_->is_empty(); }
-  // The id that is `back` places before the last of `tokens`. Before the first come blanks.
-  int32_t Recent(const Tokens& tokens, size_t back) const;
+  // Returns the id that is `back` places before the last of `tokens`, going on into `settled_`.
+  // Before the first token come blanks.
+  int32_t RecentToken(const Tokens& tokens, size_t back) const;
 
   const std::shared_ptr<const Fusion> fusion_;
   const BeamOptions options_;
@@ -57,6 +62,7 @@ class FrameSearch {
   int32_t time_ = 0;
 
  private:
+  // Moves tokens older than the horizon to `settled_`, and drops hypotheses that disagree on them.
   void Settle();
 
   Tokens settled_;
@@ -71,15 +77,18 @@ class CtcSearch : public FrameSearch {
   struct Candidate;
 
   void Step(const float* log_probs) override;
+  // Makes the surviving candidates the new beam.
   void Keep(const std::vector<Candidate>& best, const float* log_probs);
   void StepGreedily(const float* log_probs);
+  // Extends the last token over the present frame.
   void Repeat(Tokens& tokens, float log_prob) const;
   int64_t FrameSize() const override { return fusion_->vocabulary(); }
 };
 
 // A transducer's stateless predictor and its joint: output(tanh(frame + the tokens' rows)).
 struct Joint {
-  // `recent(0)` is the last token, `recent(1)` the one before it.
+  // Returns the log probabilities, [vocabulary]. `recent(0)` must give the last token, `recent(1)`
+  // the one before it, and so on.
   template <class Recent>
   std::vector<float> LogProbs(const float* frame, Recent recent) const {
     std::vector<float> sum(frame, frame + dim);
@@ -97,7 +106,8 @@ struct Joint {
   std::vector<float> bias;         // [vocabulary]
 };
 
-// Sums over the alignments of each hypothesis, which may have several tokens in a frame.
+// Beam search that sums over each hypothesis's alignments. A frame is the encoder's output, as the
+// joint takes it, and may emit several tokens.
 class TransducerSearch : public FrameSearch {
  public:
   TransducerSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options,

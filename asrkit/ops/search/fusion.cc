@@ -7,7 +7,7 @@ namespace asrkit {
 namespace {
 
 constexpr float kLn10 = 2.302585093f;
-// An unknown word must also be spelled. Otherwise one long one would be cheaper than a sentence.
+// An unknown word also pays for each letter. Otherwise a long one would be cheaper than a sentence.
 constexpr float kLog10PerLetter = -1;
 
 }  // namespace
@@ -24,12 +24,12 @@ WordScores::WordScores(std::shared_ptr<const Ngram> model,
     const float unigram = model_->Unigram(word);
     rarest_ = std::min(rarest_, unigram);
     if (spellings[word].empty()) continue;
-    Node& holder = Add(spellings[word], unigram).word;
-    if (holder == kRoot || model_->Unigram(holder) < unigram) holder = word;
+    Node& spelled_word = Add(spellings[word], unigram).word;
+    if (spelled_word == kRoot || model_->Unigram(spelled_word) < unigram) spelled_word = word;
   }
   for (const std::string& spelling : extra) {
-    Node& holder = Add(spelling, rarest_).word;
-    if (holder == kRoot) holder = model_->unknown;
+    Node& spelled_word = Add(spelling, rarest_).word;
+    if (spelled_word == kRoot) spelled_word = model_->unknown;
   }
 }
 
@@ -45,32 +45,32 @@ WordScores::Prefix& WordScores::Add(const std::string& spelling, float unigram) 
 }
 
 float WordScores::Read(State& state, char byte) const {
-  const float paid = state.advance;
+  const float previous_lookahead = state.lookahead;
   if (byte == ' ') {
     const Node word = state.spelled == kRoot ? kRoot : prefixes_[state.spelled].word;
     float score = model_->Score(state.history, word == kRoot ? model_->unknown : word);
     if (word == kRoot) score += kLog10PerLetter * state.letters;
     if (word == model_->unknown) score = rarest_;
     state = {state.history};
-    return weight_ * score + word_bonus_ - paid;
+    return weight_ * score + word_bonus_ - previous_lookahead;
   }
   if (state.spelled != kRoot || state.letters == 0) {
     state.spelled = trie_.Child(state.spelled, static_cast<uint8_t>(byte));
   }
   state.letters += (byte & 0xc0) != 0x80;  // The first byte of a UTF-8 character.
-  const float hope = state.spelled != kRoot
-                         ? prefixes_[state.spelled].best
-                         : model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
-  state.advance = weight_ * hope + word_bonus_;
-  return state.advance - paid;
+  const float estimate = state.spelled != kRoot
+                             ? prefixes_[state.spelled].best
+                             : model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
+  state.lookahead = weight_ * estimate + word_bonus_;
+  return state.lookahead - previous_lookahead;
 }
 
-float WordScores::MostForLetters(const State& state) const {
-  float hope = model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
+float WordScores::MaxLetterBonus(const State& state) const {
+  float estimate = model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
   if (state.spelled != kRoot || state.letters == 0) {
-    hope = std::max(hope, prefixes_[state.spelled].best);
+    estimate = std::max(estimate, prefixes_[state.spelled].best);
   }
-  return std::max(weight_ * hope + word_bonus_ - state.advance, 0.f);
+  return std::max(weight_ * estimate + word_bonus_ - state.lookahead, 0.f);
 }
 
 float WordScores::Finish(State state) const {
@@ -88,24 +88,24 @@ PhraseScores::PhraseScores(const std::vector<Phrase>& phrases) {
     growing.push_back({' ' + text + ' ', bonus, kRoot});
     largest_bonus_ = std::max(largest_bonus_, bonus);
   }
-  // A level at a time, because a prefix takes over from its endings, which are shorter.
+  // Breadth first, because a node inherits from its suffixes, which must be complete by then.
   for (size_t depth = 0; !growing.empty(); ++depth) {
     const Node first = trie_.size();
     for (auto& [text, bonus, node] : growing) {
-      const Node shorter = node == kRoot ? kRoot : Next(prefixes_[node].shorter, text[depth]);
+      const Node suffix = node == kRoot ? kRoot : Next(prefixes_[node].suffix, text[depth]);
       node = trie_.Add(node, static_cast<uint8_t>(text[depth]));
-      prefixes_.resize(trie_.size(), {shorter});
+      prefixes_.resize(trie_.size(), {suffix});
       Prefix& prefix = prefixes_[node];
       if (depth + 1 == text.size()) {
-        prefix.earned = std::max(prefix.earned, bonus);
+        prefix.match_bonus = std::max(prefix.match_bonus, bonus);
       } else {
-        prefix.advance = std::max(prefix.advance, bonus * depth / (text.size() - 2));
+        prefix.lookahead = std::max(prefix.lookahead, bonus * depth / (text.size() - 2));
       }
     }
     for (Node node = first; node < trie_.size(); ++node) {
       Prefix& prefix = prefixes_[node];
-      prefix.earned += prefixes_[prefix.shorter].earned;
-      prefix.advance = std::max(prefix.advance, prefixes_[prefix.shorter].advance);
+      prefix.match_bonus += prefixes_[prefix.suffix].match_bonus;
+      prefix.lookahead = std::max(prefix.lookahead, prefixes_[prefix.suffix].lookahead);
     }
     const auto is_whole = [&](const Growing& each) { return each.text.size() == depth + 1; };
     growing.erase(std::remove_if(growing.begin(), growing.end(), is_whole), growing.end());
@@ -113,7 +113,7 @@ PhraseScores::PhraseScores(const std::vector<Phrase>& phrases) {
 }
 
 Node PhraseScores::Next(Node state, char byte) const {
-  for (;; state = prefixes_[state].shorter) {
+  for (;; state = prefixes_[state].suffix) {
     const Node next = trie_.Child(state, static_cast<uint8_t>(byte));
     if (next != kRoot || state == kRoot) return next;
   }
@@ -121,9 +121,9 @@ Node PhraseScores::Next(Node state, char byte) const {
 
 float PhraseScores::Read(Node& state, char byte) const {
   if (largest_bonus_ == 0) return 0;
-  const float paid = prefixes_[state].advance;
+  const float previous_lookahead = prefixes_[state].lookahead;
   state = Next(state, byte);
-  return prefixes_[state].earned + prefixes_[state].advance - paid;
+  return prefixes_[state].match_bonus + prefixes_[state].lookahead - previous_lookahead;
 }
 
 Fusion::Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
@@ -133,8 +133,8 @@ Fusion::Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordSco
       phrases_(phrases),
       is_empty_(!words_ && phrases.empty()) {
   for (const std::string& each : spellings_) {
-    const bool is_bound = phrases.empty() && (!words_ || each.find(' ') == each.npos);
-    beyond_letters_.push_back(is_bound ? 0 : INFINITY);
+    const bool is_bounded = phrases.empty() && (!words_ || each.find(' ') == each.npos);
+    extra_bounds_.push_back(is_bounded ? 0 : INFINITY);
   }
 }
 
@@ -151,11 +151,11 @@ float Fusion::Extend(State& state, int32_t token) const {
   return score;
 }
 
-std::vector<float> Fusion::MostGains(const State& state) const {
-  std::vector<float> gains = beyond_letters_;
-  const float letters = words_ ? words_->MostForLetters(state.words) : 0;
-  for (float& each : gains) each += letters;
-  return gains;
+std::vector<float> Fusion::BonusBounds(const State& state) const {
+  std::vector<float> bounds = extra_bounds_;
+  const float letters = words_ ? words_->MaxLetterBonus(state.words) : 0;
+  for (float& each : bounds) each += letters;
+  return bounds;
 }
 
 float Fusion::Finish(State state) const {

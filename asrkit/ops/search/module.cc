@@ -1,4 +1,4 @@
-// The searches, for Python. Their types are in ../_search.pyi.
+// The Python module asrkit.ops._search. Its types are in ../_search.pyi.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -38,7 +38,7 @@ using Ids = std::vector<int32_t>;
 template <class T, class... Base>
 using Shared = py::class_<T, Base..., std::shared_ptr<T>>;
 
-// NaN has no place in an order, and would break the sorting of a beam.
+// Returns a copy of an array's values. Throws on NaN, which would break the sorting of a beam.
 std::vector<float> Checked(const Array& array, int rank) {
   std::vector<float> values(array.data(), array.data() + array.size());
   const auto is_finite = [](float value) { return std::abs(value) < 1e20f; };
@@ -51,7 +51,7 @@ std::vector<float> Checked(const Array& array, int rank) {
 
 // Calls `work` on a matrix, without the GIL.
 template <class Work>
-auto On(const Array& array, Work work) {
+auto WithMatrix(const Array& array, Work work) {
   const std::vector<float> values = Checked(array, 2);
   const Matrix matrix = {values.data(), array.shape(0), array.shape(1)};
   const py::gil_scoped_release unlocked;
@@ -98,7 +98,7 @@ void DefineFrameSearches(py::module_& module) {
   Shared<FrameSearch>(module, "FrameSearch")
       .def("advance",
            [](FrameSearch& search, const Array& frames) {
-             On(frames, [&](const Matrix& matrix) { search.Advance(matrix); });
+             WithMatrix(frames, [&](const Matrix& matrix) { search.Advance(matrix); });
            })
       .def("results", &FrameSearch::Results)
       .def("best", &FrameSearch::Best)
@@ -125,10 +125,11 @@ void DefineFrameSearches(py::module_& module) {
         return std::make_shared<TransducerSearch>(fusion, BeamOptions{size, horizon}, joint);
       }));
   module.def("align_ctc", [](const Array& log_probs, const Ids& ids) {
-    return On(log_probs, [&](const Matrix& matrix) { return AlignCtc(matrix, ids); });
+    return WithMatrix(log_probs, [&](const Matrix& matrix) { return AlignCtc(matrix, ids); });
   });
   module.def("align_transducer", [](const Joint& joint, const Array& frames, const Ids& ids) {
-    return On(frames, [&](const Matrix& matrix) { return AlignTransducer(joint, matrix, ids); });
+    return WithMatrix(frames,
+                      [&](const Matrix& matrix) { return AlignTransducer(joint, matrix, ids); });
   });
 }
 
@@ -137,13 +138,14 @@ void DefineAttentionSearch(py::module_& module) {
       .def(py::init([](std::shared_ptr<Fusion> fusion, size_t beam_size, size_t results,
                        int64_t max_tokens, double ctc_weight, const Array& ctc) {
         const AttentionSearch::Options options = {beam_size, results, max_tokens, ctc_weight};
-        return On(ctc, [&](const Matrix& matrix) {
+        return WithMatrix(ctc, [&](const Matrix& matrix) {
           return std::make_shared<AttentionSearch>(fusion, options, matrix);
         });
       }))
       .def("step",
            [](AttentionSearch& search, const Array& log_probs) {
-             const auto next = On(log_probs, [&](const Matrix& rows) { return search.Step(rows); });
+             const auto next =
+                 WithMatrix(log_probs, [&](const Matrix& rows) { return search.Step(rows); });
              return std::pair(next.parents, next.tokens);
            })
       .def("results", &AttentionSearch::Results);

@@ -7,7 +7,7 @@ namespace asrkit {
 namespace {
 
 constexpr size_t kLongestLine = 1 << 20;
-constexpr float kNever = -100;  // What KenLM gives <unk> in a model that lacks it.
+constexpr float kMinScore = -100;  // What KenLM gives <unk> in a model that lacks it.
 
 template <class T>
 bool Parse(std::string_view text, T& value) {
@@ -24,7 +24,7 @@ std::string Quoted(std::string_view text) {
 }  // namespace
 
 float Ngram::Score(Node& history, Node word) const {
-  for (float backoff = 0;; history = entries_[history].shorter) {
+  for (float backoff = 0;; history = entries_[history].suffix) {
     if (const Node found = history == kRoot ? word : trie_.Child(history, word)) {
       history = found;
       return backoff + entries_[found].score;
@@ -100,7 +100,7 @@ void ArpaReader::ReadHeading() {
     model.start = model.Find("<s>"), model.end = model.Find("</s>");
     if (!model.start || !model.end) Fail("the 1-grams must include <s> and </s>");
     const Node listed = model.Find("<unk>") ? model.Find("<unk>") : model.Find("<UNK>");
-    model.unknown = listed ? listed : AddWord("<unk>", kNever, 0);
+    model.unknown = listed ? listed : AddWord("<unk>", kMinScore, 0);
   }
   const bool is_last = order_ == counts_.size();
   const std::string expected = is_last ? "\\end\\" : "\\" + std::to_string(++order_) + "-grams:";
@@ -136,15 +136,15 @@ void ArpaReader::ReadNgram() {
     }
   }
   if (model.trie_.Add(context, word) < model.entries_.size()) Fail("this n-gram is listed twice");
-  Node shorter = model.entries_[context].shorter;
-  model.Score(shorter, word);
-  model.entries_.push_back({score, backoff, shorter});
+  Node suffix = model.entries_[context].suffix;
+  model.Score(suffix, word);
+  model.entries_.push_back({score, backoff, suffix});
 }
 
 float ArpaReader::Number(std::string_view field) const {
   double value = 0;
   if (!Parse(field, value) || !(value < 1e6)) Fail(Quoted(field) + " is not a log probability");
-  return value < -1e6 ? kNever : value;
+  return value < -1e6 ? kMinScore : value;
 }
 
 Node ArpaReader::AddWord(const std::string& spelling, float score, float backoff) {

@@ -10,10 +10,10 @@
 
 namespace asrkit {
 
-// A word is its unigram's node. A history is the node of its longest ending that the model has.
+// A word is the node of its unigram. A history is the node of its longest suffix in the model.
 class Ngram {
  public:
-  // Moves `history` on by `word`.
+  // Returns the log10 probability of `word` after `history`, and moves `history` on by it.
   float Score(Node& history, Node word) const;
   float Unigram(Node word) const { return entries_[word].score; }
   Node Find(const std::string& spelling) const;  // `unknown` if the model lacks it.
@@ -25,7 +25,7 @@ class Ngram {
   friend class ArpaReader;
   struct Entry {
     float score, backoff;
-    Node shorter;  // The longest ending that is a node too.
+    Node suffix;  // The longest proper suffix that is a node too, where back-off goes.
   };
 
   Trie trie_;
@@ -33,7 +33,7 @@ class Ngram {
   std::unordered_map<std::string, Node> nodes_;
 };
 
-// Takes a file in pieces of any size. A fault throws invalid_argument("LINE: cause").
+// Parses an ARPA file that comes in pieces of any size. Throws invalid_argument("LINE: cause").
 class ArpaReader {
  public:
   void Read(std::string_view text);
@@ -57,7 +57,7 @@ class ArpaReader {
   int64_t line_number_ = 1;
   std::vector<uint64_t> counts_;  // As the header gives them, by order.
   size_t order_ = 0;              // Of the section that is being read.
-  uint64_t seen_ = 0;             // In that section.
+  uint64_t seen_ = 0;             // N-grams read in that section.
 };
 
 }  // namespace asrkit

@@ -6,6 +6,7 @@
 namespace asrkit {
 namespace {
 
+// Applies tanh to `hidden` [dim] in place, and writes the joint's `log_probs` [vocabulary].
 ASRKIT_VECTORIZED void Project(const Joint& joint, float* hidden, float* log_probs) {
   const int64_t dim = joint.dim, vocabulary = joint.vocabulary;
 #pragma omp simd
@@ -31,7 +32,7 @@ struct Extension {
   double Score() const { return acoustic + prefix.bonus; }
 
   Prefix prefix;
-  double acoustic, likeliest;
+  double acoustic, best_path;
   size_t parent;
   Token token;
 };
@@ -53,58 +54,59 @@ TransducerSearch::TransducerSearch(std::shared_ptr<const Fusion> fusion, BeamOpt
 }
 
 std::vector<float> TransducerSearch::LogProbs(const float* frame, const Tokens& tokens) const {
-  return joint_->LogProbs(frame, [&](size_t back) { return Recent(tokens, back); });
+  return joint_->LogProbs(frame, [&](size_t back) { return RecentToken(tokens, back); });
 }
 
 void TransducerSearch::Step(const float* frame) {
   if (IsGreedy()) return StepGreedily(frame);
-  std::map<std::vector<int32_t>, std::vector<float>> known;  // Many hypotheses end alike.
+  std::map<std::vector<int32_t>, std::vector<float>> known;  // A cache, by the last few tokens.
   const auto log_probs_after = [&](const Tokens& tokens) -> const std::vector<float>& {
     std::vector<int32_t> context(joint_->context);
-    for (size_t back = 0; back < context.size(); ++back) context[back] = Recent(tokens, back);
+    for (size_t back = 0; back < context.size(); ++back) context[back] = RecentToken(tokens, back);
     std::vector<float>& log_probs = known[context];
     if (log_probs.empty()) log_probs = LogProbs(frame, tokens);
     return log_probs;
   };
 
-  // `open` has emitted this many tokens in the frame, and `beam_` gathers what has left it.
+  // `open` may still emit in this frame. A blank moves a hypothesis from there to `beam_`.
   std::vector<Hypothesis> open = std::move(beam_);
   beam_.clear();
-  std::unordered_map<uint64_t, size_t> places;
+  std::unordered_map<uint64_t, size_t> index_by_hash;
   for (int64_t emitted = 0; !open.empty(); ++emitted) {
     for (const Hypothesis& each : open) {
       const float blank = log_probs_after(each.tokens)[kBlankToken];
-      const auto [place, is_new] = places.emplace(each.prefix.hash, beam_.size());
+      const auto [place, is_new] = index_by_hash.emplace(each.prefix.hash, beam_.size());
       if (is_new) beam_.push_back({each.prefix, kLogZero, {}});
       Hypothesis& same = beam_[place->second];
-      if (is_new || each.likeliest + blank > same.likeliest) {
+      if (is_new || each.best_path + blank > same.best_path) {
         same.tokens = each.tokens;
-        same.likeliest = each.likeliest + blank;
+        same.best_path = each.best_path + blank;
       }
       same.acoustic = LogSum(same.acoustic, each.acoustic + blank);
     }
     if (emitted == joint_->max_tokens_per_frame) break;
 
     std::vector<double> scores;
-    for (const Hypothesis& each : beam_) scores.push_back(FirmScore(each, *fusion_));
+    for (const Hypothesis& each : beam_) scores.push_back(ScoreWithoutLookahead(each, *fusion_));
     std::sort(scores.rbegin(), scores.rend());
-    const double least = scores.size() < options_.size ? kLogZero : scores[options_.size - 1];
+    const double threshold = scores.size() < options_.size ? kLogZero : scores[options_.size - 1];
     std::vector<Extension> extensions;
     for (size_t i = 0; i < open.size(); ++i) {
       const std::vector<float>& log_probs = log_probs_after(open[i].tokens);
       for (const int32_t token : LikelyTokens(log_probs.data(), *fusion_, options_.size)) {
         const Extension next = {open[i].prefix.Then(token, *fusion_),
                                 open[i].acoustic + log_probs[token],
-                                open[i].likeliest + log_probs[token],
+                                open[i].best_path + log_probs[token],
                                 i,
                                 {token, time_, time_, log_probs[token]}};
-        if (next.Score() > least || places.count(next.prefix.hash)) extensions.push_back(next);
+        if (next.Score() > threshold || index_by_hash.count(next.prefix.hash))
+          extensions.push_back(next);
       }
     }
     KeepBest(extensions, options_.size, *fusion_);
     std::vector<Hypothesis> longer;
     for (const Extension& each : extensions) {
-      longer.push_back({each.prefix, each.acoustic, open[each.parent].tokens, each.likeliest});
+      longer.push_back({each.prefix, each.acoustic, open[each.parent].tokens, each.best_path});
       longer.back().tokens.push_back(each.token);
     }
     open = std::move(longer);
