@@ -1,4 +1,4 @@
-"""Local and remote paths, and files that are whole or absent."""
+"""Local and remote paths, and atomic writing."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ AnyPath = Path | RemotePath
 
 
 def as_path(text: str | os.PathLike[str] | RemotePath) -> AnyPath:
-    """Expands ~ too, because the shell does not in --flag=~/x."""
+    """Returns a Path, or a RemotePath for a URL. Expands ~, as a shell does not in --flag=~/x."""
     text = str(text) if isinstance(text, RemotePath) else os.fspath(text)
     return RemotePath.of(text) if SCHEME.match(text) else Path(os.path.expanduser(text))
 
@@ -23,7 +23,7 @@ def absolute(path: AnyPath) -> AnyPath:
 
 
 def matches(folder: AnyPath, pattern: str) -> list[AnyPath]:
-    """In order, and without hidden files."""
+    """Returns the paths under `folder` that match a glob, sorted, without hidden files."""
     found: Iterable[AnyPath] = folder.glob(pattern)
     return sorted((each for each in found if not each.name.startswith(".")), key=str)
 
@@ -50,6 +50,7 @@ def writing(path: AnyPath) -> Iterator[BinaryIO]:
 
 
 def write_text(path: AnyPath, text: str) -> None:
+    """Writes a UTF-8 file atomically."""
     with writing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
 
@@ -60,6 +61,7 @@ def append_text(path: AnyPath, text: str) -> None:
 
 
 def cache_folder() -> Path:
+    """Returns $ASRKIT_CACHE, or else `asrkit` in the user's cache folder."""
     if chosen := os.environ.get("ASRKIT_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asrkit"

@@ -1,4 +1,4 @@
-"""Work that lets go of the GIL, spread over the cores."""
+"""A parallel map over threads, for work that releases the GIL."""
 
 import collections
 import os
@@ -11,11 +11,12 @@ _Result = TypeVar("_Result")
 
 
 def cores() -> int:
+    """Returns the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_parallel(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """In order. Unlike Executor.map it stays only a little ahead, so memory is bounded."""
+    """Yields `function(item)` in order. Unlike Executor.map, it works only a little ahead."""
     threads = min(2 * cores(), 32)  # More than the cores, because some wait for a disk.
     pool = ThreadPoolExecutor(threads)
     pending: collections.deque[Future[_Result]] = collections.deque()

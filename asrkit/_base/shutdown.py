@@ -6,34 +6,35 @@ import sys
 import threading
 from typing import NoReturn
 
-_unsafe = threading.Event()
-_last_word = threading.Lock()
+_skips_cleanup = threading.Event()
+_aborting = threading.Lock()
 
 
 def skip_cleanup() -> None:
-    """Makes the command end without running destructors. All its files are whole or absent."""
-    _unsafe.set()
+    """Makes the command end without running destructors, which is safe as its writes are atomic."""
+    _skips_cleanup.set()
 
 
 def is_abrupt() -> bool:
-    return _unsafe.is_set()
+    """Returns whether `skip_cleanup` has been called."""
+    return _skips_cleanup.is_set()
 
 
 def finish(status: int) -> int:
-    """Returns the status, unless the process has to end here."""
+    """Returns the exit status or, after `skip_cleanup`, ends the process with it at once."""
     if is_abrupt():
-        _leave(status)
+        _exit_now(status)
     return status
 
 
 def abort(message: str) -> NoReturn:
-    """For a watching thread, which cannot raise an error in the one that is stuck."""
-    with _last_word:
+    """Prints an error and ends the process. A watchdog cannot raise in the stuck thread."""
+    with _aborting:
         print(f"error: {message}", file=sys.stderr)
-        _leave(1)
+        _exit_now(1)
 
 
-def _leave(status: int) -> NoReturn:
+def _exit_now(status: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()

@@ -1,4 +1,4 @@
-"""Users' text files, plain or gzipped, with errors that say where."""
+"""Reads users' text files, plain or gzipped. Each error names the file, and the line if it can."""
 
 import codecs
 import contextlib
@@ -20,7 +20,10 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 @contextlib.contextmanager
 def _opened(path: AnyPath, whole: bool) -> Iterator[TextIO]:
-    """UTF-8, or UTF-16 with a byte order mark. Bytes that are not UTF-8 come as surrogates."""
+    """Opens a file as UTF-8, or as UTF-16 if it has that byte order mark.
+
+    Bytes that are not UTF-8 come as surrogates. With `whole`, a gzip bomb is refused first.
+    """
     try:
         with path.open("rb") as raw:
             file: Any = raw
@@ -44,31 +47,32 @@ def _check_unpacked_size(path: AnyPath, raw: Any) -> None:
         if file.tell() > _UNPACKED_ALLOWANCE + _UNPACKED_RATIO * raw.tell():
             raise UserError(
                 f"{path} unpacks to over {_UNPACKED_RATIO} times its size, which is the limit. "
-                "If it is sound, unpack it yourself."
+                "If you trust it, unpack it yourself."
             )
     raw.seek(0)
 
 
 def _check_text(path: AnyPath, text: str, line: int) -> str:
-    if ("\0" in text or not text.isascii()) and (fault := _NOT_TEXT.search(text)):
-        line += text.count("\n", 0, fault.start())
+    """Returns `text`, which starts at `line`, unless it has a NUL or bytes that are not UTF-8."""
+    if ("\0" in text or not text.isascii()) and (invalid := _NOT_TEXT.search(text)):
+        line += text.count("\n", 0, invalid.start())
         raise UserError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.")
     return text
 
 
 def beginning(path: AnyPath) -> str:
-    """Enough of a file to tell what it holds. It need not be text."""
+    """Returns a file's first 65,536 characters, to tell what it holds. It need not be text."""
     with _opened(path, whole=False) as file:
         return file.read(1 << 16)
 
 
 def read_text(path: AnyPath) -> str:
-    """Lines end in "\\n"."""
+    """Returns a file's text, with every kind of line end turned into a newline."""
     return "".join(blocks(path))
 
 
 def blocks(path: AnyPath) -> Iterator[str]:
-    """The text in pieces that may end anywhere."""
+    """Yields a file's text in pieces of a megabyte, which may end within a line."""
     with _opened(path, whole=True) as file:
         line = 1
         while block := file.read(1 << 20):
@@ -77,7 +81,7 @@ def blocks(path: AnyPath) -> Iterator[str]:
 
 
 def all_lines(path: AnyPath) -> Iterator[str]:
-    """With their ends. Files that were joined may have a byte order mark at any line's start."""
+    """Yields each line with its end, but not the byte order mark that joined files leave."""
     with _opened(path, whole=True) as file:
         for number in itertools.count(1):
             if not (line := _check_text(path, file.readline(LONGEST_LINE + 1), number)):

@@ -1,4 +1,4 @@
-"""TensorFlow's start, without its noise."""
+"""Imports TensorFlow without the notices that it prints at start-up."""
 
 import contextlib
 import logging
@@ -12,7 +12,7 @@ _importing = threading.Lock()
 
 
 def import_quietly() -> Any:
-    """A user who sets TF_CPP_MIN_LOG_LEVEL gets TensorFlow's messages back."""
+    """Imports and returns TensorFlow. A user who sets TF_CPP_MIN_LOG_LEVEL gets its messages."""
     with _importing:
         if "TF_CPP_MIN_LOG_LEVEL" not in os.environ and "tensorflow" not in sys.modules:
             os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -28,7 +28,7 @@ def import_quietly() -> Any:
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """Drops all that is printed, by native code too, unless the user has asked for it."""
+    """Drops all that is printed, by native code too, unless TF_CPP_MIN_LOG_LEVEL asks for it."""
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         yield
         return

@@ -1,4 +1,4 @@
-"""How sure an error rate is, and where the errors lie."""
+"""Confidence intervals and significance of error rates, and the commonest errors."""
 
 import collections
 from collections.abc import Sequence
@@ -14,35 +14,35 @@ _DRAWS_AT_ONCE = 5_000_000
 
 
 class Errors:
-    """A system's, by utterance: in words, or in characters."""
+    """The word or character errors that one system makes in each utterance of a test set."""
 
-    def __init__(self, said: Sequence[str], heard: Sequence[str], by_character: bool) -> None:
+    def __init__(self, refs: Sequence[str], hyps: Sequence[str], by_character: bool) -> None:
         self._confusions: collections.Counter[tuple[str, str]] = collections.Counter()
         rows = []
-        for reference, hypothesis in zip(said, heard, strict=True):
+        for reference, hypothesis in zip(refs, hyps, strict=True):
             pairs = aligned(reference, hypothesis, by_character)
-            wrong = [(left, right) for left, right in pairs if left != right]
+            wrong = [(ref, hyp) for ref, hyp in pairs if ref != hyp]
             self._confusions.update(wrong)
-            rows.append((len(wrong), sum(left != "" for left, _ in pairs)))
+            rows.append((len(wrong), sum(ref != "" for ref, _ in pairs)))
         self._counts, self._lengths = np.array(rows).T
 
     def interval(self) -> list[float]:
-        """The central 95% of the rate."""
-        return _central(_bootstrap(self._counts, self._lengths))
+        """Returns [low, high]: the 95% bootstrap interval of the error rate."""
+        return _central_95(_bootstrap(self._counts, self._lengths))
 
     def commonest(self, most: int) -> list[dict[str, Any]]:
-        """One side is "" for a deletion or an insertion."""
+        """Returns the `most` commonest confusions. One side is "" for a deletion or insertion."""
         ranked = sorted(self._confusions.items(), key=lambda item: (-item[1], item[0]))
         return [{"ref": ref, "hyp": hyp, "count": count} for (ref, hyp), count in ranked[:most]]
 
     def compared_with(self, other: "Errors") -> dict[str, Any]:
-        """The other's rate less this one's, with both on the same resamples."""
+        """Returns the other system's rate minus this one's, with a paired bootstrap test."""
         changes = other._counts - self._counts
         draws = _bootstrap(changes, self._lengths)
         rarer_sign = min(np.sum(draws <= 0), np.sum(draws >= 0))
         return {
             "difference": float(changes.sum() / max(self._lengths.sum(), 1)),
-            "difference_interval": _central(draws),
+            "difference_interval": _central_95(draws),
             "p_value": min(2 * (int(rarer_sign) + 1) / (_RESAMPLES + 1), 1.0),
             "better_utterances": int(np.sum(changes < 0)),
             "worse_utterances": int(np.sum(changes > 0)),
@@ -50,21 +50,22 @@ class Errors:
 
 
 def _bootstrap(counts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.float64]:
-    """The rates of sets that are drawn from the utterances, with replacement (Bisani and Ney 2004).
+    """Returns the error rates of resampled test sets, [resamples] (Bisani and Ney 2004).
 
-    Utterances with the same two numbers are drawn together, so a large set takes no longer.
+    `counts` and `lengths` are each utterance's errors and reference length. Utterances with the
+    same two numbers are drawn together, so a large set takes no longer.
     """
-    kinds, sizes = np.unique(np.stack([counts, lengths], 1), axis=0, return_counts=True)
+    distinct, sizes = np.unique(np.stack([counts, lengths], 1), axis=0, return_counts=True)
     random, sums = np.random.default_rng(0), []
-    at_once = max(_DRAWS_AT_ONCE // len(kinds), 1)
+    at_once = max(_DRAWS_AT_ONCE // len(distinct), 1)
     for first in range(0, _RESAMPLES, at_once):
         draws = random.multinomial(
             len(counts), sizes / len(counts), min(at_once, _RESAMPLES - first)
         )
-        sums.append(draws @ kinds)
+        sums.append(draws @ distinct)
     errors, totals = np.concatenate(sums).T
     return errors / np.maximum(totals, 1)
 
 
-def _central(draws: NDArray[np.float64]) -> list[float]:
+def _central_95(draws: NDArray[np.float64]) -> list[float]:
     return np.percentile(draws, [2.5, 97.5]).tolist()

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 ENDS = START, END = "<s>", "</s>"
 _UNKNOWN = "<unk>"
-_USUAL_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)  # For a text too small to estimate them from.
+_DEFAULT_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)  # For a text too small to estimate them from.
 
 Ngram = tuple[str, ...]
-Order = dict[Ngram, list[float]]  # Each one's probability, and its weight as a context.
+Order = dict[Ngram, list[float]]  # Each n-gram of one length: [probability, back-off weight].
 
 
 def estimate(sentences: Iterable[Sequence[str]], order: int) -> list[Order]:
-    """From the unigrams up. There are none without sentences."""
+    """Returns the model's n-grams by length, from the unigrams up, or [] without sentences."""
     counts = _adjusted_counts(sentences, order)
     if not counts[0]:
         return []
@@ -22,22 +22,25 @@ def estimate(sentences: Iterable[Sequence[str]], order: int) -> list[Order]:
     for ngrams in filter(None, counts):
         discounts, shorter = _discounts(ngrams.values()), orders[-1]
         totals: dict[Ngram, float] = collections.defaultdict(float)
-        spare: dict[Ngram, float] = collections.defaultdict(float)
+        discounted: dict[Ngram, float] = collections.defaultdict(float)
         for ngram, count in ngrams.items():
             totals[ngram[:-1]] += count
-            spare[ngram[:-1]] += discounts[min(count, 3)]
+            discounted[ngram[:-1]] += discounts[min(count, 3)]
         for context, total in totals.items():
-            shorter[context][1] = spare[context] / total
+            shorter[context][1] = discounted[context] / total
         entries: Order = {(START,): [0.0, 1.0]} if len(orders) == 1 else {}
         for ngram, count in ngrams.items():
-            own = (count - discounts[min(count, 3)]) / totals[ngram[:-1]]
-            entries[ngram] = [own + shorter[ngram[:-1]][1] * shorter[ngram[1:]][0], 1.0]
+            direct = (count - discounts[min(count, 3)]) / totals[ngram[:-1]]
+            entries[ngram] = [direct + shorter[ngram[:-1]][1] * shorter[ngram[1:]][0], 1.0]
         orders.append(entries)
     return orders[1:]
 
 
 def _adjusted_counts(sentences: Iterable[Sequence[str]], order: int) -> list[dict[Ngram, int]]:
-    """Below the highest order, an n-gram counts once for each word that it has followed."""
+    """Returns the counts of the n-grams, by length.
+
+    Below the highest order, an n-gram counts once for each distinct word that it has followed.
+    """
     counts: list[dict[Ngram, int]] = [collections.Counter() for _ in range(order)]
     spellings: dict[str, str] = {}  # Holds each word once.
     for sentence in sentences:
@@ -52,16 +55,17 @@ def _adjusted_counts(sentences: Iterable[Sequence[str]], order: int) -> list[dic
 
 
 def _discounts(counts: Iterable[int]) -> Sequence[float]:
-    """For a count of 0, 1, 2, and 3 or more."""
+    """Returns the discounts for a count of 0, 1, 2, and 3 or more."""
     seen = collections.Counter(counts)
     if not all(seen[count] for count in (1, 2, 3)):
-        return _USUAL_DISCOUNTS
-    share = seen[1] / (seen[1] + 2 * seen[2])
-    discounts = [k - (k + 1) * share * seen[k + 1] / seen[k] for k in (1, 2, 3)]
-    return (0.0, *discounts) if min(discounts) > 0 else _USUAL_DISCOUNTS
+        return _DEFAULT_DISCOUNTS
+    y = seen[1] / (seen[1] + 2 * seen[2])
+    discounts = [k - (k + 1) * y * seen[k + 1] / seen[k] for k in (1, 2, 3)]
+    return (0.0, *discounts) if min(discounts) > 0 else _DEFAULT_DISCOUNTS
 
 
 def arpa_lines(orders: Sequence[Order]) -> Iterator[str]:
+    """Yields the lines of a model's ARPA file."""
     yield "\\data\\\n"
     yield from (f"ngram {size}={len(ngrams)}\n" for size, ngrams in enumerate(orders, 1))
     for size, ngrams in enumerate(orders, 1):

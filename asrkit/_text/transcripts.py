@@ -1,10 +1,12 @@
-"""What a model makes of an utterance."""
+"""The result of transcribing an utterance: its text, and its words with their times."""
 
 import dataclasses
 
 
 @dataclasses.dataclass(frozen=True)
 class Word:
+    """One word of a transcript, with its times and the model's confidence in it."""
+
     word: str
     start: float  # Seconds into the utterance.
     end: float
@@ -13,7 +15,9 @@ class Word:
 
 @dataclasses.dataclass(frozen=True)
 class Transcript:
+    """The text of an utterance, with its words and alternatives where they were asked for."""
+
     text: str
     words: tuple[Word, ...] = ()
-    score: float | None = None  # The search's, in nats. It compares one utterance's alternatives.
+    score: float | None = None  # The search's log score, to compare one utterance's alternatives.
     alternatives: tuple["Transcript", ...] = ()  # The next best, in order.

@@ -1,4 +1,4 @@
-"""Text in any script: its plain form, its case, and where its words part."""
+"""Normalisation, case and word boundaries, for text in any script."""
 
 import re
 import unicodedata
@@ -22,12 +22,15 @@ _KEPT_OR_OTHER = re.compile(
 
 
 def clean(text: str) -> str:
-    """The form in which every transcript is held: NFC, with single spaces."""
+    """Returns text in the form in which every transcript is held: NFC, with single spaces."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def normalize(text: str, lowercase: bool = True, strip_punctuation: bool = True) -> str:
-    """Goes by Unicode's categories, so vowel signs, accents and joiners stay."""
+    """Returns text in lower case and without punctuation, for training and scoring.
+
+    It goes by Unicode's categories, so vowel signs, accents and joiners stay.
+    """
     if not text.isascii():
         text = _WIDTH_VARIANTS.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), text)
         text = _INVISIBLE.sub("", text).replace("\u2019", "'")
@@ -43,7 +46,7 @@ def _without_punctuation(match: re.Match[str]) -> str:
 
 
 def is_unspaced(texts: Iterable[str]) -> bool:
-    """Whether most of the text is in a script that does not part its words."""
+    """Returns whether most of the text is in a script with no spaces between its words."""
     joined = "".join(texts).replace(" ", "")
     return 2 * len(_UNSPACED_LETTER.findall(joined)) > len(joined)
 
@@ -54,11 +57,15 @@ def part_words(text: str) -> str:
 
 
 def join_words(words: Iterable[str]) -> str:
+    """Joins words with spaces, but with none between two letters of an unspaced script."""
     return _NEEDLESS_SPACE.sub("", " ".join(words))
 
 
 def case_of(texts: Iterable[str]) -> Callable[[str], str]:
-    """Turns a text into the one case that these have, tags apart. With both, it changes nothing."""
+    """Returns a function that puts a text in the one case that these texts have.
+
+    Tags such as [noise] are left out of both. If the texts have mixed case, it changes nothing.
+    """
     letters = _TAG.sub("", " ".join(texts))
     if not (letters.isupper() or letters.islower()):
         return str

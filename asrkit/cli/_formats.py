@@ -1,4 +1,4 @@
-"""The forms in which transcripts are printed."""
+"""The output formats of transcripts: text, Kaldi's lines, JSON, subtitles and CTM."""
 
 import dataclasses
 import html
@@ -11,15 +11,15 @@ from asrkit._text.transcripts import Transcript, Word
 from asrkit._text.writing_systems import is_unspaced, join_words
 
 FORMATS = ("text", "kaldi", "jsonl", "srt", "vtt", "ctm")
-WITH_WORDS = FORMATS[2:]
+WITH_WORDS = FORMATS[2:]  # Those that need word times.
 
 # Common subtitling practice.
 _LINE_CHARACTERS, _UNSPACED_LINE_CHARACTERS = 42, 16
-_LEAST_SECONDS, _MOST_SECONDS, _PAUSE_SECONDS = 1.0, 7.0, 0.7
+_MIN_CUE_SECONDS, _MAX_CUE_SECONDS, _PAUSE_SECONDS = 1.0, 7.0, 0.7
 
 
 class Printer:
-    """Subtitles make one file, which has the utterances one after another."""
+    """Prints transcripts in one format. In subtitles the utterances follow on in one timeline."""
 
     def __init__(self, format: str) -> None:
         self._format, self._cues, self._offset = format, 0, 0.0
@@ -44,14 +44,14 @@ class Printer:
         else:
             for start, end, text in cues(transcript.words, seconds):
                 self._cues += 1
-                span = f"{self._clock(start)} --> {self._clock(end)}"
+                span = f"{self._timestamp(start)} --> {self._timestamp(end)}"
                 if self._format == "srt":  # It has no escapes, and players obey <tags>.
                     plain = text.replace("<", "\u2039").replace(">", "\u203a")
                     yield f"{self._cues}\n{span}\n{plain}\n"
                 else:
                     yield f"{span}\n{html.escape(text, quote=False)}\n"
 
-    def _clock(self, seconds: float) -> str:
+    def _timestamp(self, seconds: float) -> str:
         minutes, ms = divmod(round(1000 * (self._offset + seconds)), 60_000)
         mark = "," if self._format == "srt" else "."
         return f"{minutes // 60:02}:{minutes % 60:02}:{ms // 1000:02}{mark}{ms % 1000:03}"
@@ -65,30 +65,36 @@ def _fields(transcript: Transcript) -> dict[str, Any]:
 
 
 def cues(words: Sequence[Word], seconds: float) -> Iterator[tuple[float, float, str]]:
-    """The start, the end and the one or two lines of each. A short one stays up for longer."""
+    """Yields each subtitle's (start, end, text), for an utterance that lasts `seconds`.
+
+    The text has one or two lines. A short cue stays up for longer, if there is time before the
+    next.
+    """
     unspaced = is_unspaced(each.word for each in words)
     width = _UNSPACED_LINE_CHARACTERS if unspaced else _LINE_CHARACTERS
     first = 0
     while first < len(words):
         end = _cue_end(words, first, width)
         start, last = words[first].start, words[end - 1].end
-        room = words[end].start if end < len(words) else seconds
+        next_start = words[end].start if end < len(words) else seconds
         yield (
             start,
-            max(last, min(start + _LEAST_SECONDS, room)),
+            max(last, min(start + _MIN_CUE_SECONDS, next_start)),
             _two_lines(words[first:end], width),
         )
         first = end
 
 
 def _cue_end(words: Sequence[Word], first: int, width: int) -> int:
+    """Returns the index after the last word of the cue that starts at word `first`."""
+
     def pause(end: int) -> float:
         return words[end].start - words[end - 1].end if end < len(words) else math.inf
 
     end = first + 1
     while pause(end) < _PAUSE_SECONDS:
         longest = max(map(len, _two_lines(words[first : end + 1], width).split("\n")))
-        if longest > width or words[end].end - words[first].start > _MOST_SECONDS:
+        if longest > width or words[end].end - words[first].start > _MAX_CUE_SECONDS:
             # It is full, so it ends at the longest pause in its second half.
             return max(range(end, (first + end) // 2, -1), key=pause)
         end += 1
@@ -96,7 +102,7 @@ def _cue_end(words: Sequence[Word], first: int, width: int) -> int:
 
 
 def _two_lines(words: Sequence[Word], width: int) -> str:
-    """One if that will do, and else as even as can be."""
+    """Returns the words as one line if they fit `width`, or else as two of nearly equal length."""
     names = [each.word for each in words]
     if len(whole := join_words(names)) <= width or len(names) == 1:
         return whole

@@ -1,4 +1,4 @@
-"""`asrkit inspect`."""
+"""`asrkit inspect`: what a corpus holds, and which of its rows cannot be used."""
 
 import argparse
 import json
@@ -27,20 +27,23 @@ def run(flags: argparse.Namespace) -> None:
     elif flags.json:
         print(json.dumps(report(corpus), ensure_ascii=False))
     else:
-        print("\n".join(_for_people(report(corpus))))
+        print("\n".join(_report_lines(report(corpus))))
     if len(bad) == len(corpus):
         raise UserError(f"no utterance can be used. The first is {corpus.describe(0, bad[0])}")
     if flags.list:
         warn_of(corpus, bad, "are skipped")
 
 
-def warn_of(corpus: Index, reasons: dict[int, str], fate: str) -> None:
+def warn_of(corpus: Index, reasons: dict[int, str], consequence: str) -> None:
+    """Logs "N of M utterances `consequence`", with the first few rows and their reasons."""
     if reasons:
         some = "".join(
             f"\n  {corpus.describe(row, reasons[row])}" for row in list(reasons)[:_SHOWN]
         )
         more = "\n`asrkit inspect --json` lists them all." * (len(reasons) > _SHOWN)
-        _log.warning("%d of %d utterances %s:%s%s", len(reasons), len(corpus), fate, some, more)
+        _log.warning(
+            "%d of %d utterances %s:%s%s", len(reasons), len(corpus), consequence, some, more
+        )
 
 
 def _list(corpus: Index) -> None:
@@ -50,7 +53,7 @@ def _list(corpus: Index) -> None:
         print(json.dumps(row, ensure_ascii=False))
 
 
-def _for_people(found: dict[str, Any]) -> Iterator[str]:
+def _report_lines(found: dict[str, Any]) -> Iterator[str]:
     if found["utterances"]:
         speakers = f"{found['speakers']:,} speakers" if found["speakers"] else "no speaker names"
         yield f"{_size(found)}, {speakers}"
@@ -93,6 +96,7 @@ def _histogram(bins: Sequence[dict[str, int]]) -> Iterator[str]:
 
 
 def _section(title: str, items: Sequence[Any], describe: Callable[[Any], str]) -> Iterator[str]:
+    """Yields a title with the number of items, and then the first few of them."""
     yield f"\n{title}: {f'{len(items):,}' if items else 'none'}"
     for each in items[:_SHOWN]:
         yield f"  {describe(each)} ({each['where']})"
@@ -106,6 +110,7 @@ def _rare(each: dict[str, Any]) -> str:
 
 
 def _visible(character: str) -> str:
+    """Returns a character, or its code point if it would not show on its own."""
     if character == " ":
         return "space"
     return f"U+{ord(character):04X}" if unicodedata.category(character)[0] in "CMZ" else character

@@ -1,4 +1,4 @@
-"""`asrkit lm`."""
+"""`asrkit lm`: estimates an n-gram language model, and writes it as an ARPA file."""
 
 import argparse
 import contextlib
@@ -21,8 +21,8 @@ def run(flags: argparse.Namespace) -> None:
     if not orders:
         raise UserError(f"there are no words in {', '.join(flags.texts)}")
     with file_io.writing(flags.out) as raw, contextlib.ExitStack() as stack:
-        packs = flags.out.name.endswith(".gz")
-        file = stack.enter_context(gzip.GzipFile("", "wb", 6, raw, 0)) if packs else raw
+        is_gzip = flags.out.name.endswith(".gz")
+        file = stack.enter_context(gzip.GzipFile("", "wb", 6, raw, 0)) if is_gzip else raw
         for line in kneser_ney.arpa_lines(orders):
             file.write(line.encode())
     counts = (f"{len(ngrams):,} {n}-grams" for n, ngrams in enumerate(orders, 1))
@@ -30,6 +30,7 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _sentences(flags: argparse.Namespace) -> Iterator[list[str]]:
+    """Yields the words of each line of the text files, or of each transcript of the corpora."""
     for path in flags.texts:
         if _detect.is_corpus(path):
             lines = iter(_detect.open_corpus(path, flags.allow_shell_commands).texts)

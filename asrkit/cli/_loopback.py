@@ -16,7 +16,10 @@ _ADDRESS, _EARLIER = "ASRKIT_LOOPBACK", "ASRKIT_LOOPBACK_EARLIER_PRELOAD"
 
 
 def confine(address: str) -> None:
-    """It returns only in the second start, which has the same process id."""
+    """Restarts the command with its ports kept to loopback, and returns in the restarted one.
+
+    The process id stays the same.
+    """
     if _EARLIER in os.environ:  # Children are not to inherit the library.
         os.environ["LD_PRELOAD"] = os.environ.pop(_EARLIER)
         if b"/_loopback." not in Path("/proc/self/maps").read_bytes():

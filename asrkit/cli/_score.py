@@ -1,4 +1,4 @@
-"""`asrkit score`."""
+"""`asrkit score`: error rates of hypotheses against references, with their analysis."""
 
 import argparse
 import collections
@@ -36,27 +36,27 @@ def run(flags: argparse.Namespace) -> None:
         speakers = _read_transcripts(flags.utt2spk)
         _warn([id for id in references if not speakers.get(id)], f"are not in {flags.utt2spk}")
 
-    said = [normalize(text) if flags.normalize else text for text in references.values()]
-    by_character = is_unspaced(said)
+    refs = [normalize(text) if flags.normalize else text for text in references.values()]
+    by_character = is_unspaced(refs)
 
-    def figures(path: AnyPath) -> tuple[dict[str, Any], Errors]:
-        heard, unpaired = _paired(references, path, flags)
-        errors = Errors(said, heard, by_character)
+    def score_file(path: AnyPath) -> tuple[dict[str, Any], Errors]:
+        hyps, unpaired = _paired(references, path, flags)
+        errors = Errors(refs, hyps, by_character)
         rows_of = collections.defaultdict(list)
         for row, id in enumerate(references):
             rows_of[speakers.get(id, "")].append(row)
         by_speaker = {
-            name: error_rates([said[n] for n in rows], [heard[n] for n in rows])
+            name: error_rates([refs[n] for n in rows], [hyps[n] for n in rows])
             | {"utterances": len(rows)}
             for name, rows in sorted(rows_of.items())
             if name
         }
         more = {"interval": errors.interval(), "confusions": errors.commonest(_SHOWN)}
-        return error_rates(said, heard) | unpaired | more | {"speakers": by_speaker}, errors
+        return error_rates(refs, hyps) | unpaired | more | {"speakers": by_speaker}, errors
 
-    score, errors = figures(flags.hyp)
+    score, errors = score_file(flags.hyp)
     if flags.other:
-        other, other_errors = figures(flags.other)
+        other, other_errors = score_file(flags.other)
         score["comparison"] = other | errors.compared_with(other_errors)
     if flags.json:
         print(json.dumps(score, ensure_ascii=False))
@@ -67,7 +67,7 @@ def run(flags: argparse.Namespace) -> None:
 def _paired(
     references: dict[str, str], path: AnyPath, flags: argparse.Namespace
 ) -> tuple[list[str], dict[str, int]]:
-    """The hypotheses in the order of the references, and how many ids have no partner."""
+    """Returns the hypotheses in the order of the references, and counts of the unpaired ids."""
     hypotheses = _read_transcripts(path)
     if hypotheses and not references.keys() & hypotheses.keys():
         raise UserError(
@@ -79,15 +79,16 @@ def _paired(
     extra = [id for id in hypotheses if id not in references]
     _warn(missing, f"are not in {path}, and count as deletions")
     _warn(extra, f"are not in {flags.ref}, and are not scored")
-    heard = [hypotheses.get(id, "") for id in references]
+    hyps = [hypotheses.get(id, "") for id in references]
     if flags.normalize:
-        heard = list(map(normalize, heard))
-    elif any(heard) and _is_plain(heard) and not _is_plain(list(references.values())):
+        hyps = list(map(normalize, hyps))
+    elif any(hyps) and _is_normalized(hyps) and not _is_normalized(list(references.values())):
         _log.warning("only the references have capitals or punctuation: --normalize ignores them")
-    return heard, {"utterances": len(references), "missing": len(missing), "extra": len(extra)}
+    return hyps, {"utterances": len(references), "missing": len(missing), "extra": len(extra)}
 
 
 def _report(score: dict[str, Any], rate: str, flags: argparse.Namespace) -> Iterator[str]:
+    """Yields the lines of the report for people. `rate` is the one to lead with: wer or cer."""
     rates = [
         "WER {wer:.2%} ({substitutions} substitutions, {deletions} deletions and "
         "{insertions} insertions in {words} words)".format(**score),
@@ -118,12 +119,12 @@ def _report(score: dict[str, Any], rate: str, flags: argparse.Namespace) -> Iter
         yield f"{better} is better." if other["p_value"] < 0.05 else "It could be chance."
 
 
-def _is_plain(texts: list[str]) -> bool:
+def _is_normalized(texts: list[str]) -> bool:
     return all(normalize(text) == text for text in texts)
 
 
 def _transcripts_of(corpus: Index) -> dict[str, str]:
-    """The audio does not matter here, so a row counts as long as it has a transcript."""
+    """Returns a corpus's transcripts by id. A row counts even if its audio cannot be read."""
     transcripts: dict[str, str] = {}
     unscored = {}
     for row, (id, text) in enumerate(zip(corpus.ids, corpus.texts, strict=True)):
@@ -137,6 +138,7 @@ def _transcripts_of(corpus: Index) -> dict[str, str]:
 
 
 def _read_transcripts(path: AnyPath) -> dict[str, str]:
+    """Returns the texts by id of a file of `id text` lines."""
     transcripts = {}
     for where, line in text_files.read_lines(path):
         id, _, text = clean(line).partition(" ")
@@ -146,7 +148,7 @@ def _read_transcripts(path: AnyPath) -> dict[str, str]:
     return transcripts
 
 
-def _warn(ids: Collection[str], fate: str) -> None:
+def _warn(ids: Collection[str], consequence: str) -> None:
     if ids:
         some = ", ".join(list(ids)[:5]) + (", ..." if len(ids) > 5 else "")
-        _log.warning("%d utterances %s: %s", len(ids), fate, some)
+        _log.warning("%d utterances %s: %s", len(ids), consequence, some)

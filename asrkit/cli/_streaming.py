@@ -1,4 +1,4 @@
-"""`asrkit transcribe --stream`."""
+"""`asrkit transcribe --stream`: feeds audio to a model in pieces, and shows partial results."""
 
 import argparse
 import json
@@ -36,7 +36,8 @@ class _Source(NamedTuple):
 
 
 def run(flags: argparse.Namespace, recognizer: "Recognizer") -> int:
-    recognizer.stream(flags.sample_rate)  # A model that cannot says so before any output.
+    """Streams each input in turn, and returns the exit status."""
+    recognizer.stream(flags.sample_rate)  # Fails before any output if the model cannot stream.
     printer, status = Printer(flags.format), 0
     for source in _sources(flags, flags.sample_rate or recognizer.sample_rate):
         stream, samples = recognizer.stream(source.sample_rate), 0
@@ -45,8 +46,8 @@ def run(flags: argparse.Namespace, recognizer: "Recognizer") -> int:
             for piece in source.pieces:
                 show(stream.accept(piece))
                 samples += len(piece)
-        except (Unreadable, UserError) as fault:
-            print(f"error: {source.id}: {fault}", file=sys.stderr)
+        except (Unreadable, UserError) as error:
+            print(f"error: {source.id}: {error}", file=sys.stderr)
             status = 2
         finally:  # Also at Ctrl-C, which is how a microphone's stream ends.
             _rewrite_line("")
@@ -79,7 +80,7 @@ def _pieces_of(corpus: Index, row: int) -> Iterator[NDArray[np.float32]]:
 
 
 def _standard_input(rate: int) -> Iterator[NDArray[np.int16]]:
-    """Whatever has come, without waiting for more."""
+    """Yields the 16-bit samples that have arrived on standard input, without waiting for more."""
     if sys.stdin is None or sys.stdin.isatty():
         raise UserError("nothing is piped in. It takes 16-bit little-endian mono samples.")
     odd, is_first = b"", True
@@ -94,6 +95,7 @@ def _standard_input(rate: int) -> Iterator[NDArray[np.int16]]:
 
 
 def _partial_results(id: str, stream: "Stream", as_json: bool) -> Callable[[str], None]:
+    """Returns a function that shows the text so far whenever it changes."""
     last, settled = "", 0
 
     def show(text: str) -> None:
@@ -110,7 +112,7 @@ def _partial_results(id: str, stream: "Stream", as_json: bool) -> Callable[[str]
 
 
 def _rewrite_line(text: str) -> None:
-    """On a terminal. Anywhere else, each version gets a line."""
+    """Replaces the last line of a terminal's stderr. In a file, each version gets a line."""
     if sys.stderr.isatty():
         room = max(shutil.get_terminal_size().columns - 1, 2) // (1 if text.isascii() else 2)
         print(f"\r\x1b[K{text[-room:]}", end="", file=sys.stderr, flush=True)

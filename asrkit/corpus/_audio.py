@@ -1,4 +1,4 @@
-"""Measures and reads any utterance from Python. The batches' op shares the native decoder."""
+"""Measures and reads audio from Python, with the same native decoder as the `read_audio` op."""
 
 import contextlib
 import ctypes.util
@@ -31,6 +31,8 @@ SUFFIXES = tuple(
 
 
 class Measurement(NamedTuple):
+    """What decoding a whole file finds. `damage` says what is wrong with it, or is ""."""
+
     num_samples: int = 0
     sample_rate: int = 0  # 0 if no part of the file can be read.
     channels: int = 0
@@ -39,7 +41,7 @@ class Measurement(NamedTuple):
 
 
 class Clip(NamedTuple):
-    """A row of the index, as far as reading needs it."""
+    """Where an utterance's samples are: those columns of an `Index` row that reading needs."""
 
     path: str
     kind: int
@@ -55,14 +57,14 @@ class Clip(NamedTuple):
 
 
 def numbers_of(index: Index) -> NDArray[np.int64]:
-    """[rows, 6]: the fields of each Clip after its path."""
+    """Returns the fields of each row's Clip apart from its path, [rows, 6]."""
     columns = (index.kinds, index.records, index.starts, index.num_samples, index.channels)
     return np.stack([*columns, index.sample_rates], axis=1).astype(np.int64)
 
 
 @functools.cache
 def libsndfile() -> str:
-    """The copy that soundfile's wheel ships or, as soundfile does, the system's."""
+    """Returns the path of the libsndfile in soundfile's wheel or, failing that, the system's."""
     spec = importlib.util.find_spec("_soundfile_data")
     for folder in (spec and spec.submodule_search_locations) or []:
         for library in Path(folder).glob("libsndfile*"):
@@ -89,12 +91,15 @@ def _opened(path: str) -> Iterator[BinaryIO]:
 
 
 def for_native(path: str) -> contextlib.AbstractContextManager[bytes | BinaryIO]:
-    """Native code opens a local file itself, and so never needs the GIL."""
+    """Yields a file as the native readers take it: an open file, or a local path as bytes.
+
+    Native code opens a local path itself, and so never needs the GIL.
+    """
     return _opened(path) if SCHEME.match(path) else contextlib.nullcontext(os.fsencode(path))
 
 
 def measure(path: str) -> Measurement:
-    """Decodes all of a file: only that finds damage in the middle, and an MP3's true length."""
+    """Decodes all of a file, since only that finds damage in the middle and an MP3's length."""
     kind = Kind.REMOTE if SCHEME.match(path) else Kind(0)
     try:
         try:
@@ -112,7 +117,11 @@ def measure(path: str) -> Measurement:
 
 
 def read(clip: Clip) -> NDArray[np.float32]:
-    """Mono samples. The plan and the labels rely on the index, so a changed file is Unreadable."""
+    """Returns a clip's mono samples, [samples].
+
+    Raises Unreadable if the file has changed, since the batch plan and the labels rely on the
+    index.
+    """
     count = clip.num_samples if clip.start >= 0 else -1
     if clip.kind & Kind.CONTAINER:
         with _opened(clip.path) as file:
@@ -126,7 +135,7 @@ def read(clip: Clip) -> NDArray[np.float32]:
 
 
 def read_in_parts(clip: Clip) -> Iterator[NDArray[np.float32]]:
-    """In bounded memory, but for a record of a shard, which is read whole."""
+    """Yields a clip's samples a minute at a time. A record of a shard comes whole."""
     if clip.kind & Kind.FEATURES:
         raise Unreadable("it holds features, and no audio")
     size = _PART_SECONDS * clip.sample_rate
@@ -139,7 +148,7 @@ def read_in_parts(clip: Clip) -> Iterator[NDArray[np.float32]]:
 
 
 def fault_of(clip: Clip) -> str:
-    """Why a clip cannot be read, or ""."""
+    """Returns why a clip cannot be read, or "" if it can."""
     try:
         read(clip)
     except Unreadable as cause:

@@ -1,4 +1,4 @@
-"""What libsndfile lacks, through PyAV: M4A, WebM, video, 12-bit FLAC."""
+"""Decodes through PyAV the formats that libsndfile lacks: M4A, WebM, video, 12-bit FLAC."""
 
 import contextlib
 from collections.abc import Iterator
@@ -33,12 +33,12 @@ class _Track:
 
     @property
     def stated_seconds(self) -> float:
-        """0 unless the format is one that states it exactly."""
+        """The duration in the header, or 0 unless the format is one that states it exactly."""
         exact = self._container.format.name.startswith(("mov", "flac"))
         return float((self._stream.duration or 0) * self._stream.time_base) if exact else 0
 
     def seek(self, sample: int) -> None:
-        """To somewhere before `sample`: a lossy decoder needs the sound that leads up to it."""
+        """Seeks to somewhere before `sample`, since a lossy decoder needs the audio before it."""
         origin, unit = self._next.pts, self._stream.time_base
         if origin is None or sample < 2 * self.rate:
             return
@@ -53,7 +53,7 @@ class _Track:
         raise Unreadable(f"it is damaged before sample {sample}")
 
     def blocks(self) -> Iterator[Samples]:
-        """Each is [samples, channels]."""
+        """Yields the rest of the track in blocks of [samples, channels]."""
         to_float = self._av.AudioResampler(format="flt")
         while self._next is not None:
             for frame in to_float.resample(self._next):
@@ -80,7 +80,7 @@ def _track(file: BinaryIO) -> Iterator[_Track]:
 
 
 class _Unnamed:
-    """Makes FFmpeg go by a file's content, and keeps a wild seek from raising inside it."""
+    """A file with no name, so that FFmpeg goes by its content. A bad seek returns -1."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.read, self.tell = file, file.read, file.tell
@@ -92,14 +92,14 @@ class _Unnamed:
             return -1
 
 
-def _is_sane(samples: Samples) -> bool:
+def _is_finite(samples: Samples) -> bool:
     return bool((np.abs(samples) < 1e10).all())
 
 
 def measure(file: BinaryIO) -> tuple[int, int, int, str]:
-    """As the native decoder's."""
+    """Returns (samples, sample rate, channels, damage), as the native decoder does."""
     with _track(file) as track:
-        broken = sum(not _is_sane(block) for block in track.blocks())
+        broken = sum(not _is_finite(block) for block in track.blocks())
         damage = _NOT_FINITE if broken else ""
         if track.position / track.rate < track.stated_seconds - 0.5:
             damage = f"it is damaged or cut short after {track.position} samples"
@@ -107,7 +107,7 @@ def measure(file: BinaryIO) -> tuple[int, int, int, str]:
 
 
 def read(file: BinaryIO, start: int, count: int, channel: int) -> tuple[Samples, int]:
-    """As the native decoder's: a negative start means the whole file."""
+    """Returns mono samples and their rate. A negative `start` means the whole file."""
     with _track(file) as track:
         track.seek(start)
         end, pieces = start + count if start >= 0 else 1 << 62, [np.zeros(0, np.float32)]
@@ -119,7 +119,7 @@ def read(file: BinaryIO, start: int, count: int, channel: int) -> tuple[Samples,
             wanted = block[max(start - track.position, 0) : end - track.position]
             pieces.append(wanted[:, channel] if channel >= 0 else wanted.mean(axis=1))
     samples = np.concatenate(pieces)
-    if not _is_sane(samples):
+    if not _is_finite(samples):
         raise Unreadable(_NOT_FINITE)
     missing = count - len(samples) if start >= 0 else 0
     if missing > track.rate / 20:  # A little is the rounding of the container's timestamps.

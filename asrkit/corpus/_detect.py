@@ -24,29 +24,29 @@ _SPLITS = {
 
 
 @functools.cache
-def _say_once(message: str) -> None:
-    """A run looks at its corpus for each split."""
+def _log_once(message: str) -> None:
+    """Logs a message once, although a run examines its corpus again for each split."""
     _log.info("%s", message)
 
 
 def split_of(name: str) -> str | None:
-    """Of several such words the last has the say, as in `train_dev`."""
+    """Returns the split that a name mentions, or None. The last wins, so `train_dev` is "dev"."""
     words = reversed(re.findall("[a-z]+", name.lower()))
     return next((split for word in words for split in _SPLITS if word in _SPLITS[split]), None)
 
 
 def open_corpus(location: str, allow_commands: bool = False) -> Index:
-    """All the splits at `location`: a folder, a manifest, or `tfrecord:GLOB`."""
+    """Returns an index of all the splits at `location`: a folder, a manifest or `tfrecord:GLOB`."""
     return index_parts(find_parts(location), allow_commands)
 
 
 def is_corpus(location: str) -> bool:
-    """False for any other file: audio, or `id text` lines."""
+    """Returns whether `location` is a corpus, and not another file such as audio or `id text`."""
     if location.startswith(lingvo.PREFIX) or (path := as_path(location)).is_dir():
         return True
     try:
         return bool(_in_file(absolute(path)))
-    except UserError:  # Whoever reads it as something else will say what is wrong.
+    except UserError:  # The caller then reads it as text or audio, and reports the error.
         return False
 
 
@@ -70,7 +70,7 @@ def find_parts(location: str, needs_columns: bool = False) -> list[Part]:
             return parts
         parts = _in_folder(path, depth=0, needs_text=False)
         if parts and (needs_columns or not any(map(folder.has_texts, _plain_roots(path)))):
-            _say_once(f"Reading manifests with no text column: {', '.join(p.key for p in parts)}")
+            _log_once(f"Reading manifests with no text column: {', '.join(p.key for p in parts)}")
             return parts
         if parts := _plain_folders(path):
             return parts
@@ -86,11 +86,12 @@ def find_parts(location: str, needs_columns: bool = False) -> list[Part]:
 
 
 def _is_regular(path: AnyPath) -> bool:
-    """A pipe can be read only once, and opening it may wait for ever."""
+    """Returns whether this is a regular file. A pipe can be read only once, and may block."""
     return path.is_file() if isinstance(path, Path) else path.exists()
 
 
 def _in_file(path: AnyPath) -> list[Part]:
+    """Returns the parts that a single file lists, or none if it is in no known format."""
     if is_audio_name(path.name) or not _is_regular(path):
         return []
     if path.suffix in sphinx.SUFFIXES:
@@ -105,12 +106,12 @@ def _in_file(path: AnyPath) -> list[Part]:
 
 
 def _in_folder(path: AnyPath, depth: int, needs_text: bool = True) -> list[Part]:
-    """Any format but a plain folder, here or in the folders within."""
+    """Returns the parts in any format but a plain folder's, here or up to two levels down."""
     for find in (packed.find, kaldi.find, sphinx.find):
         if parts := find(path):
             return parts
     if parts := manifests.find(path, needs_text) or lingvo.find(path):
-        return _without_repeats(parts, path)
+        return _only_splits(parts, path)
     children = list_folder(path)[0]
     if depth == 0 and (parts := _librispeech(path, children)):
         return parts
@@ -119,7 +120,7 @@ def _in_folder(path: AnyPath, depth: int, needs_text: bool = True) -> list[Part]
         for part in _in_folder(path / name, depth + 1, needs_text):
             is_named = part.name == name or (split_of(part.name) and not split_of(name))
             parts.append(part._replace(name=part.name if is_named else f"{part.name}-{name}"))
-    return _without_repeats(parts, path)
+    return _only_splits(parts, path)
 
 
 def _plain_roots(path: AnyPath) -> list[AnyPath]:
@@ -131,22 +132,25 @@ def _plain_roots(path: AnyPath) -> list[AnyPath]:
 
 
 def _plain_folders(path: AnyPath) -> list[Part]:
-    for name in manifests.likely(list_folder(path)[1])[:3]:
-        _say_once(f"Not read, having no columns of audio and of text: {path / name}")
-    return _without_repeats([part for top in _plain_roots(path) for part in folder.find(top)], path)
+    for name in manifests.with_manifest_suffix(list_folder(path)[1])[:3]:
+        _log_once(f"Skipping {path / name}, which lacks an audio column or a text column")
+    return _only_splits([part for top in _plain_roots(path) for part in folder.find(top)], path)
 
 
 def _librispeech(path: AnyPath, children: Sequence[str]) -> list[Part]:
-    """A folder that holds LibriSpeech among other things is not LibriSpeech."""
+    """Returns LibriSpeech's subsets, but refuses a folder that has it among other folders."""
     if "LibriSpeech" in children and len(children) > 1:
         raise UserError(f"{path} holds LibriSpeech and other folders. Name the one that you mean.")
     return librispeech.find(path)
 
 
-def _without_repeats(parts: list[Part], path: AnyPath) -> list[Part]:
-    """Beside a training set, a list with no split's name tends to repeat it, as validated.tsv."""
+def _only_splits(parts: list[Part], path: AnyPath) -> list[Part]:
+    """Drops the parts that name no split, if there is a training set.
+
+    Such a part tends to repeat the others, as Common Voice's validated.tsv does.
+    """
     if not any(split_of(part.name) == "train" for part in parts):
         return parts
     if others := [part.name for part in parts if not split_of(part.name)]:
-        _say_once(f"Not read in {path}, being no train, dev or test set: {', '.join(others)}")
+        _log_once(f"Skipping {', '.join(others)} in {path}: the name has no train, dev or test")
     return [part for part in parts if split_of(part.name)]

@@ -73,7 +73,7 @@ CATALOG = {
 
 
 def download(name: str, data_dir: Path, mirror: str | None = None) -> Path:
-    """Returns the corpus's folder."""
+    """Fetches and unpacks the archives that `data_dir` lacks, and returns the corpus's folder."""
     if name not in CATALOG:
         raise UserError(f"there is no corpus {name} to download. {suggest(name, CATALOG)}")
     if mirror is not None and not mirror.startswith(("http://", "https://")):
@@ -101,6 +101,7 @@ def download(name: str, data_dir: Path, mirror: str | None = None) -> Path:
 
 
 def _fetch(url: str, file: Path) -> None:
+    """Downloads into `file`, and resumes after a failure for as long as new bytes come."""
     failures, most = 0, file.stat().st_size
     while True:
         try:
@@ -119,6 +120,7 @@ def _fetch(url: str, file: Path) -> None:
 
 
 def _fetch_rest(url: str, file: Path) -> None:
+    """Makes one request for the bytes that `file` still lacks."""
     have = file.stat().st_size
     request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
     try:
@@ -143,6 +145,7 @@ class _BadArchive(Exception):
 
 
 def _install(archive: Archive, file: Path, data_dir: Path) -> None:
+    """Checks and unpacks an archive, and renames its data into place."""
     kind, _, expected = archive.checksum.partition(":")
 
     def verify(actual: str) -> None:
@@ -172,7 +175,7 @@ def _install(archive: Archive, file: Path, data_dir: Path) -> None:
 
 
 def _unpack(file: Path, folder: Path) -> None:
-    """Takes regular files only, and none from outside `folder`."""
+    """Unpacks an archive's regular files, and refuses a path that leaves `folder`."""
     try:
         with tarfile.open(file) as tar:
             for member in tqdm(iter(tar), "Unpacking", unit="file", leave=False, disable=None):
@@ -188,7 +191,7 @@ def _unpack(file: Path, folder: Path) -> None:
 
 
 def tree_checksum(root: Path) -> str:
-    """SHA-256 over the names and contents of AN4's or FSDD's audio and transcripts."""
+    """Returns a SHA-256 of the names and contents of AN4's or FSDD's audio and transcripts."""
     digest = hashlib.sha256()
     files = [
         *root.glob("wav/**/*.wav"),

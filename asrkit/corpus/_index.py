@@ -4,7 +4,7 @@ import enum
 import hashlib
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Never, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -47,6 +47,9 @@ class _Column(Generic[_Values]):
     def __get__(self, index: "Index", _: type) -> _Values:
         return self if index is None else index._column(self._name)
 
+    def __set__(self, index: "Index", value: Never) -> None:
+        raise AttributeError(f"an Index never changes, so its {self._name} cannot be set")
+
 
 class Index:
     """A table of every utterance in a corpus, including those that cannot be read.
@@ -78,6 +81,7 @@ class Index:
         self, columns: Mapping[str, Any], rows: Rows | None = None, extras: Extras | None = None
     ) -> None:
         self._columns, self._rows, self._extras = columns, rows, extras or {}
+        self._selected: dict[str, Any] = {}
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -92,11 +96,11 @@ class Index:
         return cls(columns, extras=extras)
 
     def _column(self, name: str) -> Any:
-        """Returns a column's selected rows, and caches them as the attribute of that name."""
-        if name not in vars(self):
+        """Returns a column's selected rows, which are copied only once."""
+        if name not in self._selected:
             column = self._columns[name]
-            vars(self)[name] = column if self._rows is None else column.take(self._rows)
-        return vars(self)[name]
+            self._selected[name] = column if self._rows is None else column.take(self._rows)
+        return self._selected[name]
 
     def columns(self) -> dict[str, Any]:
         """Returns the fixed columns by name."""

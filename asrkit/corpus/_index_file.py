@@ -1,6 +1,6 @@
-"""Columns on disk: a protobuf header, raw arrays that are memory-mapped, and a CRC-32 of it all.
+"""The file format of an index: a protobuf header, raw arrays to memory-map, and a CRC-32.
 
-One message for everything would be copied three times on loading, and could not pass 2 GB.
+One protobuf message for everything would be copied three times on loading, and could not pass 2 GB.
 """
 
 import mmap
@@ -25,12 +25,14 @@ _MAGIC = b"asrkit-index"
 
 
 class IndexFile(NamedTuple):
+    """A loaded index file. `fingerprint` is whatever its writer wants to recognise it by."""
+
     fingerprint: str
     tables: dict[str, dict[str, Any]]  # Each table's columns, by name.
     content: mmap.mmap | bytes
 
     def release(self) -> None:
-        """Gives back the memory of what has been read. The columns stay valid."""
+        """Lets the system free the pages that have been read. The columns stay valid."""
         if isinstance(self.content, mmap.mmap):
             self.content.madvise(mmap.MADV_DONTNEED)
 
@@ -40,6 +42,7 @@ def _padding(size: int) -> bytes:
 
 
 def save(tables: Mapping[str, Mapping[str, Any]], fingerprint: str, path: AnyPath) -> None:
+    """Writes tables of columns, each a NumPy array or Strings, as one file, atomically."""
     header, blocks = IndexHeader(version=VERSION, fingerprint=fingerprint), list[Any]()
     for table, columns in tables.items():
         for name, column in columns.items():
@@ -58,6 +61,7 @@ def save(tables: Mapping[str, Mapping[str, Any]], fingerprint: str, path: AnyPat
 
 
 def load(path: AnyPath) -> IndexFile:
+    """Opens an index file, or raises a UserError if it is missing, damaged or too new."""
     try:
         with path.open("rb") as file:
             content = _mapped(file) if isinstance(path, Path) else file.read()
@@ -89,7 +93,7 @@ def _mapped(file: Any) -> mmap.mmap:
 
 
 def _check_crc(file: Any, size: int) -> None:
-    """From the file and not its mapping, which would bring every column into memory."""
+    """Raises ValueError on a wrong checksum. It reads the file, so as not to fill the mapping."""
     file.seek(0, os.SEEK_SET)
     crc = 0
     for start in range(0, size, 1 << 20):

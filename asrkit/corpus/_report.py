@@ -1,4 +1,4 @@
-"""What `asrkit inspect` says about a corpus, as data."""
+"""The statistics of a corpus that `asrkit inspect` prints."""
 
 import collections
 from typing import Any
@@ -8,14 +8,15 @@ import numpy as np
 from asrkit.corpus._index import Index, Kind
 
 _DURATION_BOUNDS = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 40, 60, 300)
-_RARE_COUNT, _RARE_SHARE = 10, 1e-5  # A character is rare below either, in a corpus that is ...
-_RARE_AT_MOST = 1e-3  # ... large enough for that to be less than this share.
+# A character is rare below the count or the share. In a small corpus, only below _RARE_AT_MOST.
+_RARE_COUNT, _RARE_SHARE, _RARE_AT_MOST = 10, 1e-5, 1e-3
 _EXAMPLE_VALUES = 3
-_PACE_FACTOR = 4  # Implausible is this far from the corpus's median, since scripts differ.
+_PACE_FACTOR = 4  # A pace is implausible this far from the median, which varies by script.
 _FASTEST = 35  # Characters a second. Nobody is this fast, in any script.
 
 
 def report(corpus: Index) -> dict[str, Any]:
+    """Returns the statistics as plain data, in the form that `asrkit inspect --json` prints."""
     skipped = corpus.bad_rows()
     usable = corpus.take(corpus.rows_except(skipped))
     seconds, alphabet = usable.seconds, _alphabet(usable)
@@ -71,7 +72,7 @@ def _alphabet(corpus: Index) -> dict[str, int]:
 
 
 def _rare(corpus: Index, counts: dict[str, int]) -> list[dict[str, Any]]:
-    """Each with the first place where it occurs, the rarest first."""
+    """Returns each of these characters with the first place where it occurs, the rarest first."""
     unseen, found = set(counts), []
     for row, text in enumerate(corpus.texts if counts else ()):
         for character in sorted(unseen.intersection(text)):
@@ -82,7 +83,7 @@ def _rare(corpus: Index, counts: dict[str, int]) -> list[dict[str, Any]]:
 
 
 def _implausible(corpus: Index) -> list[dict[str, Any]]:
-    """Transcripts that are too long or too short for their audio, the worst first."""
+    """Returns the transcripts that are too long or too short for their audio, the worst first."""
     if not len(corpus):
         return []
     lengths = np.fromiter(map(len, corpus.texts), np.int64)

@@ -1,4 +1,4 @@
-"""From listed utterances and their measured files to the rows of an index."""
+"""Builds an index from a reader's entries and the measurements of their audio files."""
 
 import zlib
 from collections.abc import Mapping, Sequence
@@ -20,35 +20,36 @@ _NO_AUDIO = Clip("", 0, -1, -1, 0, -1, 16000)
 
 
 def build(
-    subset: str, utterances: Sequence[Entry], files: Mapping[str, Measurement], extras: Extras
+    subset: str, entries: Sequence[Entry], files: Mapping[str, Measurement], extras: Extras
 ) -> Index:
-    # Without spaces, for `id text` lines.
-    ids = [_shortened("_".join(clean(each.id).split())) for each in utterances]
-    texts = [clean(each.text or "") for each in utterances]
-    numbers = np.zeros([6, len(utterances)], np.int64)
+    """Returns an index with a row for each entry. `files` has the measurements, by path."""
+    # Ids lose their spaces, because results are written as `id text` lines.
+    ids = [_shortened("_".join(clean(each.id).split())) for each in entries]
+    texts = [clean(each.text or "") for each in entries]
+    numbers = np.zeros([6, len(entries)], np.int64)
     problems, listed_at = [], dict[str, int]()
-    for row, utterance in enumerate(utterances):
-        clip, problem = _locate(utterance, files)
+    for row, entry in enumerate(entries):
+        clip, problem = _locate(entry, files)
         if not problem and listed_at.setdefault(ids[row], row) != row:
-            problem = f"its id is used twice, first at {utterances[listed_at[ids[row]]].where}"
+            problem = f"its id is used twice, first at {entries[listed_at[ids[row]]].where}"
         if too_long := transcript_problem(texts[row], clip.num_samples, clip.sample_rate):
             problem, texts[row] = problem or too_long, ""
         numbers[:, row] = (_NO_AUDIO if problem else clip)[1:]
-        problems.append(problem or (NO_TRANSCRIPT if utterance.text is None else ""))
+        problems.append(problem or (NO_TRANSCRIPT if entry.text is None else ""))
     kinds, records, starts, num_samples, channels, sample_rates = numbers
     lines = (f"{id} {text}".encode(errors="replace") for id, text in zip(ids, texts, strict=True))
     return Index(
         {
             "ids": Strings.of(ids),
             "texts": Strings.of(texts),
-            "speakers": Strings.shared(clean(each.speaker) for each in utterances),
+            "speakers": Strings.shared(clean(each.speaker) for each in entries),
             "subsets": Strings.of([subset]).take(np.zeros(len(ids), np.int64)),
-            "sources": Strings.of(each.where for each in utterances),
+            "sources": Strings.of(each.where for each in entries),
             "problems": Strings.shared(map(_shortened, problems)),
             "hashes": np.fromiter(map(zlib.crc32, lines), np.uint32),
             "new_text_hashes": np.zeros(len(ids), np.uint32),
             "weights": np.zeros(len(ids), np.float32),
-            "paths": Strings.shared(each.path for each in utterances),
+            "paths": Strings.shared(each.path for each in entries),
             "kinds": kinds.astype(np.uint8),
             "records": records,
             "starts": starts,
@@ -61,16 +62,16 @@ def build(
 
 
 def _shortened(text: str) -> str:
-    """Ids and reasons go into the log."""
+    """Returns at most 1,000 characters of an id or a reason, since those go into the log."""
     return text if len(text) <= 1000 else f"{text[:500]}...{text[-497:]}"
 
 
-def _locate(utterance: Entry, files: Mapping[str, Measurement]) -> tuple[Clip, str]:
-    """Where the samples are, and what is wrong with them."""
-    path, channel = utterance.path, utterance.channel
-    if utterance.problem:
-        return _NO_AUDIO, utterance.problem
-    if record := utterance.record:
+def _locate(entry: Entry, files: Mapping[str, Measurement]) -> tuple[Clip, str]:
+    """Returns where an entry's samples are, and what is wrong with them or ""."""
+    path, channel = entry.path, entry.channel
+    if entry.problem:
+        return _NO_AUDIO, entry.problem
+    if record := entry.record:
         kind = Kind.FEATURES * record.are_features | Kind.REMOTE * bool(SCHEME.match(path))
         return Clip(path, kind, record.offset, -1, record.num_samples, -1, record.sample_rate), ""
 
@@ -81,11 +82,11 @@ def _locate(utterance: Entry, files: Mapping[str, Measurement]) -> tuple[Clip, s
         return clip, damage
     if channel >= file.channels:
         return clip, f"{path} has {file.channels} channels, so none is numbered {channel}"
-    if not utterance.start and utterance.end is None:
+    if not entry.start and entry.end is None:
         return clip, damage
 
     length = file.num_samples / file.sample_rate
-    start, end = utterance.start or 0, length if utterance.end is None else utterance.end
+    start, end = entry.start or 0, length if entry.end is None else entry.end
     segment = f"the segment from {start:g} s to {end:g} s"
     if start >= length or end > length + (0 if damage else OVERSHOOT_SECONDS):
         return clip, damage or f"{segment} passes the end of {path}, at {length:.3f} s"
@@ -95,4 +96,4 @@ def _locate(utterance: Entry, files: Mapping[str, Measurement]) -> tuple[Clip, s
     if start < 0 or last <= first:
         return clip, f"{segment} {'starts before 0' if start < 0 else 'is empty'}"
     clip = clip._replace(start=first, num_samples=last - first)
-    return clip, damage and _audio.fault_of(clip)  # Damage elsewhere does not cost this segment.
+    return clip, damage and _audio.fault_of(clip)  # The file's damage may lie elsewhere.

@@ -1,4 +1,4 @@
-"""A size and a time for each file, to tell when it has changed."""
+"""Stamps: the size and modification time of each file, which tell when it has changed."""
 
 import time
 
@@ -16,11 +16,13 @@ _CLOCK_STEP = 2_000_000_000  # Nanoseconds. The coarsest file systems count in t
 
 
 def take(paths: Strings) -> Stamps:
-    def some(first: int) -> Stamps:
+    """Returns the present stamps of these files, [files, 2]. A missing file has a stamp too."""
+
+    def of_chunk(first: int) -> Stamps:
         span = slice(first, first + 4096)
         return _native.stamps(paths.data, paths.starts[span], paths.ends[span])
 
-    stamps = np.concatenate([*in_parallel(some, range(0, len(paths) + 1, 4096))])
+    stamps = np.concatenate([*in_parallel(of_chunk, range(0, len(paths) + 1, 4096))])
     remote = np.flatnonzero(~stamps.any(axis=1))
     for row, stamp in zip(remote, in_parallel(_remote, paths.take(remote)), strict=True):
         stamps[row] = stamp
@@ -35,11 +37,15 @@ def _remote(url: str) -> tuple[int, int]:
 
 
 def to_keep(stamps: Stamps, read_since: int) -> Stamps:
-    """A file that was written just before it was read could change again and keep its stamp."""
+    """Returns the stamps to store, flattened, with the time unknown for recently written files.
+
+    A file that was written just before it was read could change again and keep its stamp.
+    """
     times = stamps[:, 1]
     recent = (times > read_since - _CLOCK_STEP) & (times < time.time_ns() + _CLOCK_STEP)
     return np.stack([stamps[:, 0], np.where(recent, 0, times)], axis=1).ravel()
 
 
 def unchanged(kept: Stamps, stamps: Stamps) -> NDArray[np.bool_]:
+    """Returns whether each file is known to be as it was when `kept` was stored, [files]."""
     return np.logical_and((kept.reshape(-1, 2) == stamps).all(axis=1), stamps[:, 1] != 0)

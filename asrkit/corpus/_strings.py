@@ -1,4 +1,4 @@
-"""A column of text as spans of one buffer: a Python string each would triple the memory."""
+"""A compact column of strings. A Python string for each row would triple the memory."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,11 +7,13 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
-Rows = NDArray[np.int64]
+Rows = NDArray[np.int64]  # Row numbers.
 
 
 @dataclasses.dataclass(frozen=True)
 class Strings(Sequence[str]):
+    """A sequence of strings in one UTF-8 buffer: row i is data[starts[i] : ends[i]]."""
+
     data: NDArray[np.uint8]
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
@@ -25,7 +27,7 @@ class Strings(Sequence[str]):
 
     @classmethod
     def shared(cls, strings: Iterable[str]) -> Self:
-        """Stores equal strings once, which also makes `coded` quick."""
+        """Returns a column that stores equal strings once, which also makes `coded` quick."""
         codes: dict[str, int] = {}
         rows = np.fromiter((codes.setdefault(each, len(codes)) for each in strings), np.int64)
         return cls.of(codes).take(rows)
@@ -40,10 +42,11 @@ class Strings(Sequence[str]):
         )
 
     def take(self, rows: Rows) -> Self:
+        """Returns the rows with these numbers, sharing the buffer."""
         return type(self)(self.data, self.starts[rows], self.ends[rows])
 
     def coded(self) -> tuple[list[str], Rows]:
-        """The distinct strings as they first appear, and each row's place among them."""
+        """Returns the distinct strings in order of appearance, and each row's index among them."""
         keys = np.where(self.ends > self.starts, self.starts, -1)
         _, firsts, spans = np.unique(keys, return_index=True, return_inverse=True)
         order, names = np.argsort(firsts), dict[str, int]()

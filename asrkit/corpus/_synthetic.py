@@ -33,8 +33,10 @@ class SyntheticDigits(Dataset):
     """Strings of one to six digits, spoken by espeak-ng. No voice is in two splits."""
 
     class Params(Dataset.Params):
-        split: Literal["train", "dev", "test"] = Define("train", "Which voices speak.")
-        strings_per_voice: int = Define(20, "Utterances made from each voice.", at_least=1)
+        split: Literal["train", "dev", "test"] = Define(
+            "train", "The split, which has voices of its own."
+        )
+        strings_per_voice: int = Define(20, "The utterances made from each voice.", at_least=1)
 
     p: Params
 
@@ -53,6 +55,7 @@ class SyntheticDigits(Dataset):
         return index_parts([librispeech.part(subset)])
 
     def _write(self, voices: list[dict[str, str]], subset: Path) -> None:
+        """Writes a subset in LibriSpeech's layout, and renames it into place when it is whole."""
         subset.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=subset.parent) as scratch:
             partial = Path(scratch, "partial")
@@ -80,14 +83,14 @@ class SyntheticDigits(Dataset):
 
 
 def speech(count: int) -> tuple[NDArray[Any], int]:
-    """That many digits, and their sample rate."""
+    """Returns the samples of `count` spoken digits, and their sample rate."""
     voices = list(csv.DictReader((FOLDER / "voices.tsv").read_text().splitlines(), delimiter="\t"))
     words, random = read_words(voices[count % len(voices)]), np.random.RandomState(count)
     return compose([words[digit] for digit in random.randint(10, size=count)], random), SAMPLE_RATE
 
 
 def read_words(voice: dict[str, str]) -> list[NDArray[Any]]:
-    """A voice's ten words, cut from its one file."""
+    """Returns the samples of a voice's ten words, cut from its one file."""
     samples, _ = soundfile.read(FOLDER / f"{voice['name']}.ogg")
     return np.split(samples, [int(end) for end in voice["word_ends"].split()])[:-1]
 

@@ -14,10 +14,12 @@ NATIVE = runpy.run_path(str(_HERE / "native.bzl"))
 
 
 class OpLibrary(Extension):
-    """It is built with kernel.cc, and TensorFlow loads it."""
+    """A shared library of ops, which is built with kernel.cc and which TensorFlow loads."""
 
 
 class BuildOps(build_ext):
+    """The build_ext command, with the extra source and link flags that an OpLibrary needs."""
+
     def build_extension(self, extension: Extension) -> None:
         if isinstance(extension, OpLibrary):
             # Only now, since setuptools refuses an absolute path while it lists the sources.
@@ -27,6 +29,7 @@ class BuildOps(build_ext):
         super().build_extension(extension)
 
     def _stub(self) -> str:
+        """Returns the path of a new empty library with TensorFlow's soname. See native.bzl."""
         name, source = NATIVE["TENSORFLOW"], Path(self.build_temp, "stub.c")
         source.parent.mkdir(parents=True, exist_ok=True)
         source.write_text("")
@@ -37,7 +40,10 @@ class BuildOps(build_ext):
 
 
 def setup_arguments(module: str, sources: Sequence[str]) -> dict[str, Any]:
-    """For `setuptools.setup`: builds C++ files that include "kernel.h" as the library `module`."""
+    """Returns the arguments of `setuptools.setup` that build your own ops as the library `module`.
+
+    `sources` are C++ files that include "kernel.h".
+    """
     library = OpLibrary(
         module,
         list(sources),

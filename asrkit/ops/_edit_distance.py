@@ -6,12 +6,12 @@ from asrkit.ops import _levenshtein
 
 
 def edit_distance(reference: Iterable[Hashable], hypothesis: Iterable[Hashable]) -> int:
-    """The fewest substitutions, deletions and insertions that turn one into the other."""
+    """Returns the fewest substitutions, deletions and insertions that turn one into the other."""
     return _levenshtein.distance(*_numbered(reference, hypothesis))
 
 
 def align(reference: Iterable[Hashable], hypothesis: Iterable[Hashable]) -> str:
-    """A cheapest alignment, a letter for each edit: `=`, `S`, `D` or `I`."""
+    """Returns a cheapest alignment, as a letter for each edit: `=`, `S`, `D` or `I`."""
     return _levenshtein.align(*_numbered(reference, hypothesis))
 
 

@@ -15,11 +15,11 @@ import tensorflow as tf
 from asrkit._base.errors import RunError
 from asrkit._base.parallel import cores
 
-_export = contextvars.ContextVar[bool | None]("export", default=None)  # Its `hides_kernels`.
+_export = contextvars.ContextVar[bool | None]("export", default=None)  # `plain_forms` sets it.
 
 
 class _Library:
-    """Its ops are its attributes, in snake case."""
+    """A loaded library of ops. Each op is an attribute, named in snake case."""
 
     def __init__(self, module: str, command: str) -> None:
         self._module, self._command = module, command
@@ -28,22 +28,22 @@ class _Library:
         except ModuleNotFoundError:
             spec = None
         if spec is None or spec.origin is None:
-            raise self._fault("is not built for this Python")
+            raise self._error("is not built for this Python")
         if _is_cut_short(spec.origin):
-            raise self._fault(f"is damaged ({spec.origin})")
+            raise self._error(f"is damaged ({spec.origin})")
         try:
             self._ops = tf.load_op_library(spec.origin)
         except tf.errors.OpError as error:
-            raise self._fault(f"cannot be loaded ({error.message})") from None
+            raise self._error(f"cannot be loaded ({error.message})") from None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if not hasattr(self._ops, name):
-            raise self._fault(f"has no op {name}, so it may be older than its Python code")
+            raise self._error(f"has no op {name}, so it may be older than its Python code")
         return getattr(self._ops, name)
 
-    def _fault(self, cause: str) -> RunError:
+    def _error(self, cause: str) -> RunError:
         return RunError(
             f"the op library {self._module} {cause}. Rebuild it: in the folder of its source, "
             f"run `{self._command}`."
@@ -51,10 +51,10 @@ class _Library:
 
 
 def _is_cut_short(path: str) -> bool:
-    """Loading such a file would kill the process. An ELF file ends with its table of sections."""
+    """Returns whether an ELF file ends before its table of sections: loading it would crash."""
     with open(path, "rb") as file:
         header = file.read(64)
-    if len(header) < 64 or not header.startswith(b"\x7fELF\2\1"):  # The loader will say.
+    if len(header) < 64 or not header.startswith(b"\x7fELF\2\1"):  # The loader reports this.
         return False
     offset, size, count = struct.unpack_from("<Q10xHH", header, 40)
     return os.path.getsize(path) < offset + size * count
@@ -62,31 +62,32 @@ def _is_cut_short(path: str) -> bool:
 
 @functools.cache
 def load_library(module: str) -> Any:
-    """The ops that `setup_arguments` built as `module`, each a function named in snake case."""
+    """Returns the ops that `setup_arguments` built as `module`, as functions in snake case."""
     return _Library(module, "pip install --force-reinstall --no-deps --no-build-isolation .")
 
 
 @functools.cache
 def kernels() -> Any:
+    """Returns asrkit's own library of ops."""
     return _Library("asrkit.ops._kernels", "pip install --force-reinstall --no-deps .")
 
 
 def threads() -> int:
-    """As many as TensorFlow's own ops use."""
+    """Returns the number of threads for a kernel: as many as TensorFlow's own ops use."""
     return tf.config.threading.get_intra_op_parallelism_threads() or cores()
 
 
 def under_xla() -> bool:
-    """Whether XLA will compile what is being traced. It cannot run a C++ kernel."""
+    """Returns whether XLA will compile what is being traced. It cannot run a C++ kernel."""
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 @contextlib.contextmanager
 def plain_forms(hides_kernels: bool = False) -> Iterator[None]:
-    """What is traced within is to run where asrkit is not installed.
+    """Makes what is traced within use standard TensorFlow ops only, as an export must.
 
-    `hides_kernels` keeps a converter from rounding those of the strided convolutions, where it
-    would do more harm than in all of wav2vec2's other weights.
+    `hides_kernels` keeps a converter from quantising the weights of the strided convolutions, where
+    that would do more harm than in all of wav2vec2's other weights.
     """
     token = _export.set(hides_kernels)
     try:
@@ -96,14 +97,16 @@ def plain_forms(hides_kernels: bool = False) -> Iterator[None]:
 
 
 def needs_plain_forms() -> bool:
+    """Returns whether the C++ kernels must be avoided: in an export, or under XLA."""
     return _export.get() is not None or under_xla()
 
 
 def hides_kernels() -> bool:
+    """Returns the argument of the enclosing `plain_forms`, or False outside one."""
     return bool(_export.get())
 
 
 def plain_message(error: tf.errors.OpError) -> str:
-    """A kernel's own words, without the graph nodes and stack that TensorFlow adds."""
+    """Returns a kernel's own message, without the graph nodes and stack that TensorFlow adds."""
     ours = re.search(r"asrkit: (.*?)\]?$", error.message, re.MULTILINE)  # Assert adds the bracket.
     return ours[1] if ours else error.message.strip()

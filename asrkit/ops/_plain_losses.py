@@ -11,7 +11,10 @@ _BLANK = 0
 
 
 def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
-    """A move is a frame. The states are blank, label 0, blank, label 1, ..., blank."""
+    """Returns the CTC loss, [batch], from logits [batch, time, classes].
+
+    Each frame is one move through the states blank, label 0, blank, label 1, ..., blank.
+    """
     values, ids = logits.zeroed(), labels.zeroed()
     pairs = tf.stack([tf.zeros_like(ids), ids], 2)
     classes = tf.pad(tf.reshape(pairs, [tf.shape(ids)[0], 2 * tf.shape(ids)[1]]), [[0, 0], [0, 1]])
@@ -25,6 +28,7 @@ def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
 
 
 def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
+    """Returns the transducer loss, [batch], from logits [batch, time, labels + 1, classes]."""
     _, _, nodes, classes = tf.unstack(tf.shape(logits.values))
     values = tf.where(tf.expand_dims(_valid_nodes(logits, labels.lengths), 3), logits.values, 0.0)
     normalizers = tf.reduce_logsumexp(values, 3)
@@ -40,7 +44,11 @@ def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
 
 
 def transducer_lattice(moves: Padded, label_lengths: tf.Tensor) -> tf.Tensor:
-    """A move goes from one diagonal t + u to the next. The state is u."""
+    """Returns the loss, [batch], from the log probabilities of the blank and the next label.
+
+    `moves` is [batch, time, labels + 1, 2]. A move goes from one diagonal t + u of the lattice to
+    the next, and the state is u.
+    """
     valid = _valid_nodes(moves, label_lengths)
     weights = [_by_diagonal(tf.where(valid, x, IMPOSSIBLE)) for x in tf.unstack(moves.values, 2, 3)]
     is_final = tf.equal(tf.range(tf.shape(valid)[2]), tf.expand_dims(label_lengths, 1))
@@ -48,13 +56,13 @@ def transducer_lattice(moves: Padded, label_lengths: tf.Tensor) -> tf.Tensor:
 
 
 def _valid_nodes(lattice: Padded, label_lengths: tf.Tensor) -> tf.Tensor:
-    """[B, T, U + 1]"""
-    reached = tf.range(tf.shape(lattice.values)[2]) <= tf.expand_dims(label_lengths, 1)
-    return tf.expand_dims(lattice.mask(), 2) & tf.expand_dims(reached, 1)
+    """Returns which nodes of the lattice are not padding, [B, T, U + 1]."""
+    alphas = tf.range(tf.shape(lattice.values)[2]) <= tf.expand_dims(label_lengths, 1)
+    return tf.expand_dims(lattice.mask(), 2) & tf.expand_dims(alphas, 1)
 
 
 def _by_diagonal(x: tf.Tensor) -> tf.Tensor:
-    """[B, T, N] to [B, T + N - 1, N], by moving column u down u rows."""
+    """Turns [B, T, N] into [B, T + N - 1, N], a row for each diagonal: column u moves down u."""
     batch, frames, nodes = tf.unstack(tf.shape(x))
     rows = tf.pad(tf.transpose(x, [0, 2, 1]), [[0, 0], [0, 0], [0, nodes]], "CONSTANT", IMPOSSIBLE)
     flat = tf.reshape(rows, [batch, nodes * (frames + nodes)])[:, : nodes * (frames + nodes - 1)]
@@ -64,42 +72,45 @@ def _by_diagonal(x: tf.Tensor) -> tf.Tensor:
 def _log_sum_over_paths(
     moves: Sequence[tf.Tensor], lengths: tf.Tensor, is_final: tf.Tensor
 ) -> tf.Tensor:
-    """Over the paths that start in state 0, make `lengths` moves, and end in a final state.
+    """Returns the log of the total weight of the paths through a lattice, [batch].
 
+    A path starts in state 0, makes `lengths` moves, and ends in a state that `is_final`.
     moves[k][b, n, s] is the log weight of going from state s to s + k in move n.
     """
-    reach = len(moves)
+    num_jumps = len(moves)
     weights = tf.transpose(tf.stack(moves), [2, 0, 1, 3])  # [N, K, B, S]
     # One more move than the longest path has, so that there is one even without frames.
     weights = tf.maximum(tf.pad(weights, [[0, 1], [0, 0], [0, 0], [0, 0]]), IMPOSSIBLE)
     under_way = tf.reshape(tf.range(tf.shape(weights)[0]), [-1, 1, 1, 1]) < tf.reshape(
         lengths, [-1, 1]
     )
-    staying = tf.reshape(tf.one_hot(0, reach, 0.0, IMPOSSIBLE), [reach, 1, 1])
+    staying = tf.reshape(tf.one_hot(0, num_jumps, 0.0, IMPOSSIBLE), [num_jumps, 1, 1])
     final = tf.where(is_final, 0.0, IMPOSSIBLE)
     first = tf.zeros_like(final) + tf.one_hot(0, tf.shape(final)[1], 0.0, IMPOSSIBLE)
 
     def forward(before: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
-        return tf.stack([_shifted(before + weight[k], k) for k in range(reach)])
+        return tf.stack([_shifted(before + weight[k], k) for k in range(num_jumps)])
 
     def backward(after: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
-        return weight + tf.stack([_shifted(after, -k) for k in range(reach)])
+        return weight + tf.stack([_shifted(after, -k) for k in range(num_jumps)])
 
     @tf.custom_gradient
     def log_sum(weights: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        reached, scales = _recurse(forward, weights, first, reverse=False)
-        total = tf.reduce_sum(scales, 0) + tf.reduce_logsumexp(reached[-1] + final, 1)
+        alphas, scales = _recurse(forward, weights, first, reverse=False)
+        total = tf.reduce_sum(scales, 0) + tf.reduce_logsumexp(alphas[-1] + final, 1)
         impossible = total < IMPOSSIBLE / 2
 
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            rest, _ = _recurse(backward, weights, final, reverse=True)
-            before = tf.concat([tf.expand_dims(first, 0), reached[:-1]], 0)
-            after = tf.concat([rest[1:], tf.expand_dims(final, 0)], 0)
-            through = tf.stack([before + _shifted(after, -k) for k in range(reach)], 1) + weights
+            betas, _ = _recurse(backward, weights, final, reverse=True)
+            before = tf.concat([tf.expand_dims(first, 0), alphas[:-1]], 0)
+            after = tf.concat([betas[1:], tf.expand_dims(final, 0)], 0)
+            through = (
+                tf.stack([before + _shifted(after, -k) for k in range(num_jumps)], 1) + weights
+            )
             # Every path takes exactly one arc in each move, so their posteriors add up to 1.
-            shares = tf.exp(through - tf.reduce_max(through, [1, 3], keepdims=True))
-            shares /= tf.reduce_sum(shares, [1, 3], keepdims=True)
-            return shares * tf.expand_dims(tf.where(impossible, 0.0, upstream), 1)
+            posteriors = tf.exp(through - tf.reduce_max(through, [1, 3], keepdims=True))
+            posteriors /= tf.reduce_sum(posteriors, [1, 3], keepdims=True)
+            return posteriors * tf.expand_dims(tf.where(impossible, 0.0, upstream), 1)
 
         return tf.where(impossible, float("-inf"), total), gradient
 
@@ -112,7 +123,11 @@ def _recurse(
     start: tf.Tensor,
     reverse: bool,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The log sums after each move, less their largest, which keeps float32 precise; and those."""
+    """Runs the forward or backward recursion, and returns its log sums and their scales.
+
+    The sums after each move, [N, B, S], have their largest, [N, B], subtracted, which keeps float32
+    precise.
+    """
 
     def move(state: tuple[tf.Tensor, tf.Tensor], weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         sums = tf.maximum(tf.reduce_logsumexp(arcs(state[0], weight), 0), IMPOSSIBLE)

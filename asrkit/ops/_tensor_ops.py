@@ -1,4 +1,4 @@
-"""The typed faces of the C++ kernels. Each checks its shapes when the graph is built."""
+"""The Python functions of the C++ kernels. Each checks its shapes when the graph is built."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,13 +16,17 @@ KALDI_ENERGY_FLOOR = float(np.finfo(np.float32).eps)
 
 
 def read_audio(paths: tf.Tensor) -> tuple[Padded, tf.Tensor]:
-    """Decodes files to mono samples in [-1, 1], padded with zeros. Also gives their rates."""
+    """Returns files' mono samples in [-1, 1], [batch, time], and their sample rates, [batch]."""
     paths = with_shape(tf.convert_to_tensor(paths, tf.string), "paths", ["batch"])
     return read_clips(paths, tf.fill([tf.size(paths), 4], np.int64(-1)), tolerant=False)
 
 
 def read_clips(paths: tf.Tensor, clips: tf.Tensor, tolerant: bool) -> tuple[Padded, tf.Tensor]:
-    """A row of `clips` is a Clip of audio_file.h. If `tolerant`, a fault gives the rate 0."""
+    """Returns what `read_audio` does, for parts of files or for records in shards.
+
+    `clips` is [batch, 4]: the record, start, count and channel of audio/audio_file.h's Clip. If
+    `tolerant`, an unreadable clip gets no samples and the rate 0, and is no error.
+    """
     samples, lengths, rates = kernels().asrkit_read_audio(
         paths, clips, libsndfile=libsndfile(), tolerant=int(tolerant)
     )
@@ -30,7 +34,10 @@ def read_clips(paths: tf.Tensor, clips: tf.Tensor, tolerant: bool) -> tuple[Padd
 
 
 def resample(audio: Padded, rates: tf.Tensor, new_rate: int) -> Padded:
-    """Converts each row from its own rate. n samples become floor(n * new_rate / rate)."""
+    """Returns audio [batch, time] at `new_rate`, given each row's own rate, [batch].
+
+    n samples become floor(n * new_rate / rate).
+    """
     rates = to_int32(with_shape(rates, "rates", ["batch"]), "rates")
     return Padded(*kernels().asrkit_resample(*_floats(audio, "audio"), rates, new_rate=new_rate))
 
@@ -49,7 +56,10 @@ def log_mel(
     mean: tf.Tensor | None = None,
     stddev: tf.Tensor | None = None,
 ) -> Padded:
-    """Kaldi's filterbank features of samples in [-1, 1], less `mean`, over `stddev`."""
+    """Returns Kaldi's log-mel features, [batch, frames, bins], of samples in [-1, 1].
+
+    `mean` [bins] is subtracted from them, and they are then divided by `stddev` [bins].
+    """
     mean = tf.zeros([num_bins]) if mean is None else tf.cast(mean, tf.float32)
     stddev = tf.ones([num_bins]) if stddev is None else tf.cast(stddev, tf.float32)
     high_hertz = sample_rate / 2 if high_hertz is None else high_hertz
@@ -59,7 +69,7 @@ def log_mel(
 
 
 def lingvo_log_mel(audio: Padded, mean: tf.Tensor, stddev: tf.Tensor) -> Padded:
-    """The features in Lingvo's records, of samples at 16 kHz."""
+    """Returns normalised features like Lingvo's, [batch, frames, 80], of samples at 16 kHz."""
     return _log_mel(audio, mean, stddev, Filterbank(16000, 80, 401, 160, 125, 7600, 0.97, 1, 1))
 
 
@@ -86,7 +96,10 @@ def spec_augment(
     freq_warp_bins: float = 0.0,
     filter_gain: float = 0.0,
 ) -> Padded:
-    """Warps, filters, then masks with zeros. `seeds` has an integer for each row. Padding stays."""
+    """Returns features [batch, time, bins] after warps, a filter, and masks of zeros.
+
+    `seeds` has an integer for each row. The padding is left as it is.
+    """
     features = _floats(features, "features", "bins")
     augmented = kernels().asrkit_spec_augment(
         *features,
@@ -105,9 +118,9 @@ def spec_augment(
 
 
 def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
-    """Each row's negative log likelihood, from logits [batch, time, classes]. Class 0 is blank.
+    """Returns the negative log likelihoods, [batch], from logits [batch, time, classes].
 
-    Where no alignment exists, the loss is infinite and its gradient is zero.
+    Class 0 is the blank. Where no alignment exists, the loss is infinite and its gradient is zero.
     """
     logits, labels = _floats(logits, "logits", "classes"), _integers(labels, "labels")
     if under_xla():
@@ -116,7 +129,10 @@ def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
 
 
 def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
-    """As `ctc_loss`, from logits [batch, time, labels + 1, classes]."""
+    """Returns the negative log likelihoods, [batch], from [batch, time, labels + 1, classes].
+
+    The blank and the lack of an alignment are as in `ctc_loss`.
+    """
     labels = _integers(labels, "labels")
     width = labels.values.shape[1]
     logits = _floats(logits, "logits", "labels + 1" if width is None else width + 1, "classes")
@@ -129,26 +145,27 @@ def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
 
 
 def transducer_lattice(moves: Padded, label_lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The loss from [batch, time, labels + 1, 2]: the log probabilities of the blank and the label.
+    """Returns the transducer loss, [batch], and the posterior of each move, without a gradient.
 
-    Also gives the share of the alignments that make each move, which has no gradient.
+    `moves` and the posteriors are [batch, time, labels + 1, 2]. `moves` has the log probabilities
+    of the blank and of the next label.
     """
     values = tf.stop_gradient(moves.values)
     if under_xla():
         with tf.GradientTape() as tape:
             tape.watch(values)
             losses = _plain_losses.transducer_lattice(Padded(values, moves.lengths), label_lengths)
-        shares = tf.stop_gradient(-tape.gradient(losses, values))
+        posteriors = tf.stop_gradient(-tape.gradient(losses, values))
     else:
-        losses, shares = kernels().asrkit_transducer_lattice(
+        losses, posteriors = kernels().asrkit_transducer_lattice(
             values, moves.lengths, label_lengths, threads=threads()
         )
 
     @tf.custom_gradient
     def loss(_: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        return tf.stop_gradient(losses), lambda up: -tf.reshape(up, [-1, 1, 1, 1]) * shares
+        return tf.stop_gradient(losses), lambda up: -tf.reshape(up, [-1, 1, 1, 1]) * posteriors
 
-    return loss(moves.values), tf.stop_gradient(shares)
+    return loss(moves.values), tf.stop_gradient(posteriors)
 
 
 def _integers(x: Padded, name: str) -> Padded:
@@ -166,6 +183,7 @@ def _floats(x: Padded, name: str, *inner_axes: int | str) -> Padded:
 def _loss(
     forward: Callable[..., Any], backward: Callable[..., Any], logits: Padded, labels: Padded
 ) -> tf.Tensor:
+    """Returns the loss from a `forward` op, with the op `backward` as its gradient."""
     rest = (logits.lengths, *labels)
 
     @tf.custom_gradient

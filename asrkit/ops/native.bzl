@@ -30,7 +30,7 @@ LIBRARIES = {
     ],
 }
 
-# It has the SOURCES in asrkit/ops, but not those of NOT_KERNELS.
+# The library of TensorFlow ops is built from the SOURCES in asrkit/ops, without NOT_KERNELS.
 KERNELS = "ops/_kernels"
 SOURCES = ["*.cc", "audio/*.cc", "fused/*.cc", "losses/*.cc"]
 NOT_KERNELS = [sources[0] for sources in LIBRARIES.values()]

@@ -14,16 +14,16 @@ from support.corpora import ROOT, open_corpus
 
 
 @pytest.fixture(scope="module")
-def said(real_data):
+def spoken(real_data):
     return formats.an4(real_data("an4"), "test")
 
 
 @pytest.fixture(scope="module")
-def written(said, tmp_path_factory):
+def written(spoken, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lhotse")
     subprocess.run(
         [os.environ["TORCH_PYTHON"], ROOT / "tests/support/lhotse_writer.py", folder],
-        input=json.dumps([each._asdict() for each in said], default=str).encode(),
+        input=json.dumps([each._asdict() for each in spoken], default=str).encode(),
         check=True,
     )
     return folder
@@ -32,9 +32,9 @@ def written(said, tmp_path_factory):
 @pytest.mark.parametrize(
     "name", ["pair", "cuts.jsonl.gz", "cuts.json", "kaldi", "long.jsonl.gz", "trimmed.jsonl.gz"]
 )
-def test_ids_texts_durations_and_samples(cli, said, written, name):
-    formats.assert_lists(formats.listed(cli, written / name), said)
-    corpus, paths = open_corpus(written / name), {each.id: each.path for each in said}
+def test_ids_texts_durations_and_samples(cli, spoken, written, name):
+    formats.assert_lists(formats.listed(cli, written / name), spoken)
+    corpus, paths = open_corpus(written / name), {each.id: each.path for each in spoken}
     for row, id in enumerate(corpus.ids):
         samples = _audio.read(_audio.Clip.of(corpus, row))
         np.testing.assert_allclose(samples, soundfile.read(paths[id])[0], atol=1e-4)

@@ -43,8 +43,8 @@ def build(p, location="unused"):
         ),
         (["path,label", "a.wav,yes"], {"label": ["yes"]}),
         (
-            ["path;text;weight;tags", "a.wav;x;0,5;p,q"],
-            {"weight": ["0.5"], "tags": ["p,q"]},
+            ["path;text;weight;tags", "a.wav;x;0,5;p,q", "b.wav;x;1.250,5", "c.wav;x;1 250,5"],
+            {"weight": ["0.5", "1250.5", "1250.5"], "tags": ["p,q", "", ""]},
         ),
         (["path,text,tag,Tag", "a.wav,x,p,q"], {"tag": ["p"], "tag_2": ["q"]}),
         (

@@ -20,7 +20,7 @@ each_format = pytest.mark.parametrize("write", formats.WRITERS, ids=lambda write
 
 
 @pytest.fixture
-def said(tmp_path):
+def spoken(tmp_path):
     return formats.some_speech(tmp_path / "my audio")
 
 
@@ -29,11 +29,11 @@ def samples(corpus, row):
 
 
 @each_format
-def test_each_format_gives_the_same_utterances_and_samples(cli, said, tmp_path, write):
-    path = write(said, tmp_path / "corpus")
+def test_each_format_gives_the_same_utterances_and_samples(cli, spoken, tmp_path, write):
+    path = write(spoken, tmp_path / "corpus")
 
-    assert_lists(listed(cli, path), said, has_ids=write is not formats.nemo_offsets)
-    corpus, by_text = open_corpus(path), {each.text: each for each in said}
+    assert_lists(listed(cli, path), spoken, has_ids=write is not formats.nemo_offsets)
+    corpus, by_text = open_corpus(path), {each.text: each for each in spoken}
     assert open_corpus(tmp_path / "corpus").digest() == corpus.digest()
     assert len(set(corpus.ids)) == 4
     for row, text in enumerate(corpus.texts):
@@ -43,13 +43,13 @@ def test_each_format_gives_the_same_utterances_and_samples(cli, said, tmp_path, 
 
 @each_format
 def test_an4s_test_set_is_the_same_in_each_format(cli, real_data, tmp_path, write):
-    said = formats.an4(real_data("an4"), "test")
-    assert len(said) == 130
-    assert_lists(listed(cli, write(said, tmp_path)), said, write is not formats.nemo_offsets)
+    spoken = formats.an4(real_data("an4"), "test")
+    assert len(spoken) == 130
+    assert_lists(listed(cli, write(spoken, tmp_path)), spoken, write is not formats.nemo_offsets)
 
 
-def test_splits_go_by_name_and_lists_that_repeat_them_are_left(said, tmp_path):
-    for name, some in {"train": said[:2], "dev": said[2:3], "validated": said}.items():
+def test_splits_go_by_name_and_lists_that_repeat_them_are_left(spoken, tmp_path):
+    for name, some in {"train": spoken[:2], "dev": spoken[2:3], "validated": spoken}.items():
         rows = (f"{each.path}\t{each.text}" for each in some)
         write_lines(tmp_path / f"cv/en/{name}.tsv", ["path\tsentence", *rows])
 
@@ -70,9 +70,9 @@ def test_splits_go_by_name_and_lists_that_repeat_them_are_left(said, tmp_path):
 
 
 @pytest.mark.parametrize("write", [formats.kaldi, formats.nemo, formats.plain_folder])
-def test_splits_may_be_folders(said, tmp_path, write):
-    write(said[:3], tmp_path / "data/train")
-    write(said[3:], tmp_path / "data/valid")
+def test_splits_may_be_folders(spoken, tmp_path, write):
+    write(spoken[:3], tmp_path / "data/train")
+    write(spoken[3:], tmp_path / "data/valid")
     for split, count in [("train", 3), ("dev", 1)]:
         dataset = Corpus.Params(split=split).Instantiate()
         assert len(dataset.build_index(DataOptions(str(tmp_path / "data")))) == count
@@ -96,11 +96,11 @@ def test_relative_paths_start_at_the_manifest_and_else_at_the_working_folder(tmp
     assert open_corpus(manifest).seconds.tolist() == [1, 3]
 
 
-def test_lhotse_reads_the_channel_that_a_supervision_names(said, tmp_path):
+def test_lhotse_reads_the_channel_that_a_supervision_names(spoken, tmp_path):
     stereo = np.stack([noise(1, 1), noise(1, 2)], axis=1).astype(np.float32)
     soundfile.write(tmp_path / "call.wav", stereo, 16000, "FLOAT")
     write_json(tmp_path / "recordings.jsonl", [recording("call", "call.wav", [4, 5])])
-    channels = zip(said, (5, 4, [4, 5], 6), strict=True)
+    channels = zip(spoken, (5, 4, [4, 5], 6), strict=True)
     write_json(tmp_path / "supervisions.jsonl", (supervision(e, "call", 0, c) for e, c in channels))
 
     corpus = open_corpus(tmp_path / "recordings.jsonl")
@@ -120,9 +120,9 @@ def test_lhotse_reads_the_channel_that_a_supervision_names(said, tmp_path):
         ({"recording": {"sources": [{"type": "url"}]}}, "type 'url'"),
     ],
 )
-def test_lhotse_constructs_that_cannot_be_honoured(said, tmp_path, change, named):
-    cut = {"id": "c", "duration": 1, "supervisions": [supervision(said[0], "r")]}
-    cut["recording"] = recording("r", said[0].path)
+def test_lhotse_constructs_that_cannot_be_honoured(spoken, tmp_path, change, named):
+    cut = {"id": "c", "duration": 1, "supervisions": [supervision(spoken[0], "r")]}
+    cut["recording"] = recording("r", spoken[0].path)
     with pytest.raises(UserError, match=rf"cuts\.jsonl:2: .*{named}"):
         open_corpus(write_json(tmp_path / "cuts.jsonl", [cut, cut | change]))
 
@@ -136,10 +136,10 @@ def test_kaldi_archives_and_features_are_refused(tmp_path):
         open_corpus(tmp_path)
 
 
-def test_a_shell_command_runs_only_behind_the_flag_and_once(cli, said, tmp_path, monkeypatch):
+def test_a_shell_command_runs_only_behind_the_flag_and_once(cli, spoken, tmp_path, monkeypatch):
     monkeypatch.setattr(commands, "LONGEST_SECONDS", 1)
-    folder, mark = formats.kaldi(said, tmp_path / "kaldi"), tmp_path / "ran"
-    lines = [f"u0 echo >> {mark}; cat '{said[0].path}' |", "u1 echo oops >&2; false | cat |"]
+    folder, mark = formats.kaldi(spoken, tmp_path / "kaldi"), tmp_path / "ran"
+    lines = [f"u0 echo >> {mark}; cat '{spoken[0].path}' |", "u1 echo oops >&2; false | cat |"]
     write_lines(folder / "wav.scp", [*lines, "u2 sleep 60 |", "u3 cat |"])
 
     assert "wav.scp:1: this entry is a shell command" in cli("inspect", folder, status=2).err
@@ -157,7 +157,7 @@ def test_a_shell_command_runs_only_behind_the_flag_and_once(cli, said, tmp_path,
     for _ in range(2):
         assert len(listed(cli, folder, "--allow_shell_commands")) == 1
     assert len(mark.read_text()) == runs
-    soundfile.write(said[0].path, noise(2), 16000)
+    soundfile.write(spoken[0].path, noise(2), 16000)
     assert listed(cli, folder, "--allow_shell_commands")[0]["seconds"] == 2
     assert "--allow_shell_commands" in cli("inspect", folder, status=2).err
 

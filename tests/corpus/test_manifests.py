@@ -78,7 +78,7 @@ def assert_reads(path, texts, seconds):
 def test_tables_with_quoting(folder, texts, paths, save, dialect, title, case, order, audio, text):
     half = "0.5" if dialect[0] == "," else "0,5"
     rows = [list(map(case, [audio, text, "offset", "duration"]))]
-    rows += [[path, said, half, "1"] for path, said in zip(paths, texts, strict=True)]
+    rows += [[path, each, half, "1"] for path, each in zip(paths, texts, strict=True)]
     file = io.StringIO()
     writer = csv.writer(file, delimiter=dialect[0], quoting=dialect[1], lineterminator="\n")
     writer.writerows([row[i] for i in order] for row in rows)

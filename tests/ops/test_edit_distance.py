@@ -10,10 +10,10 @@ from asrkit._scoring.rates import error_rates
 
 def by_table(reference, hypothesis):
     row = list(range(len(hypothesis) + 1))
-    for i, said in enumerate(reference, 1):
+    for i, ref in enumerate(reference, 1):
         above, row = row, [i]
-        for j, heard in enumerate(hypothesis):
-            row.append(min(above[j] + (said != heard), above[j + 1] + 1, row[j] + 1))
+        for j, hyp in enumerate(hypothesis):
+            row.append(min(above[j] + (ref != hyp), above[j + 1] + 1, row[j] + 1))
     return row[-1]
 
 
@@ -28,11 +28,11 @@ def test_the_alignment_is_valid_and_as_cheap_as_the_table_says(length, other, al
 
     expected = by_table(reference, hypothesis)
     assert ops.edit_distance(reference, hypothesis) == len(edits) - edits.count("=") == expected
-    said, heard = iter(reference), iter(hypothesis)
+    ref, hyp = iter(reference), iter(hypothesis)
     for edit in edits:
-        pair = (None if edit == "I" else next(said), None if edit == "D" else next(heard))
+        pair = (None if edit == "I" else next(ref), None if edit == "D" else next(hyp))
         assert (pair[0] == pair[1]) == (edit == "=")
-    assert [*said, *heard] == []
+    assert [*ref, *hyp] == []
 
 
 sentences = st.lists(st.sampled_from(["a", "b", "ab", "é"]), max_size=90).map(" ".join)

@@ -24,7 +24,7 @@ SIGNALS = {
 
 @pytest.fixture(scope="module")
 def shortcut(tmp_path_factory):
-    flags = ["-std=c++17", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags = ["-std=c++17", "-Og", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     source, program = ROOT / "tests/ops/sanitized_flac.cc", tmp_path_factory.mktemp("flac") / "x"
     subprocess.run(["c++", *flags, f"-I{ROOT}/asrkit/ops", source, "-o", program], check=True)
 
@@ -69,11 +69,11 @@ def test_it_declines_other_kinds_and_never_misreads_a_damaged_file(shortcut, tmp
     soundfile.write(files[0], np.stack([samples] * 2, 1), 16000)
     soundfile.write(files[1], samples, 16000, "PCM_24")
     soundfile.write(files[2], samples, 16000)
-    sound, random = files[2].read_bytes(), np.random.default_rng(0)
+    intact, random = files[2].read_bytes(), np.random.default_rng(0)
     for number, file in enumerate(files[2:]):
-        data, at = bytearray(sound), random.integers(len(sound) if number % 2 else 130)
+        data, at = bytearray(intact), random.integers(len(intact) if number % 2 else 130)
         data[at] ^= 1 << random.integers(8)
-        file.write_bytes(data if number % 5 else sound[:at])
+        file.write_bytes(data if number % 5 else intact[:at])
 
     found = shortcut(files)
     assert found[:2] == [None, None]

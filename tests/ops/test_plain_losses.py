@@ -1,5 +1,7 @@
 """Under XLA a loss is plain TensorFlow. It must equal the C++ one, which brute force checks."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,19 +12,31 @@ from asrkit.core import Padded
 LOSSES = {"ctc": ops.ctc_loss, "transducer": ops.transducer_loss}
 
 
-def both_forms(kind, logits, frames, labels, counts):
-    def loss_and_gradient(logits, frames, labels, counts):
-        with tf.GradientTape() as tape:
-            tape.watch(logits)
-            loss = LOSSES[kind](Padded(logits, frames), Padded(labels, counts))
-        return loss, tape.gradient(loss, logits, tf.linspace(-1.0, 2.0, tf.size(frames)))
+def loss_and_gradient(kind, logits, frames, labels, counts):
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        loss = LOSSES[kind](Padded(logits, frames), Padded(labels, counts))
+    return loss, tape.gradient(loss, logits, tf.linspace(-1.0, 2.0, tf.size(frames)))
 
+
+@functools.cache
+def under_xla(kind):
+    """Returns `loss_and_gradient` as the trainer has it: traced once, compiled for each size."""
+    any_size = [tf.TensorSpec([None] * (3 if kind == "ctc" else 4))]
+    any_size += [tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 1)]
+    return tf.function(
+        lambda *inputs: loss_and_gradient(kind, *inputs),
+        any_size,
+        autograph=False,
+        jit_compile=True,
+    )
+
+
+def both_forms(kind, logits, frames, labels, counts):
+    """Returns (loss, gradient) from the plain form, and from the C++ kernels."""
     arguments = [tf.constant(logits, tf.float32)]
     arguments += [tf.constant(each, tf.int32) for each in (frames, labels, counts)]
-    # As the trainer does: traced for any size, and compiled for this one.
-    any_size = [tf.TensorSpec([None] * each.shape.rank, each.dtype) for each in arguments]
-    plain = tf.function(loss_and_gradient, any_size, autograph=False, jit_compile=True)
-    return plain(*arguments), loss_and_gradient(*arguments)
+    return under_xla(kind)(*arguments), loss_and_gradient(kind, *arguments)
 
 
 def random_case(kind, frames, counts, classes, spread):

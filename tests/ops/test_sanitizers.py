@@ -38,7 +38,7 @@ def test_mutated_files_and_records_are_read_or_refused(tmp_path):
     ]
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run(
-        ["c++", "-std=c++17", "-O1", "-g", *flags, f"-I{ops}", *sources, "-ldl", "-o", program],
+        ["c++", "-std=c++17", "-O0", "-g1", *flags, f"-I{ops}", *sources, "-ldl", "-o", program],
         check=True,
     )
     # libsndfile itself leaks on some broken headers, and checks its allocations.

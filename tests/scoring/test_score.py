@@ -98,8 +98,8 @@ def test_a_comparison_says_whether_it_could_be_chance(score, tmp_path):
 
 def test_speakers_come_from_a_corpus_or_a_file(cli, score, tmp_path):
     write_subset(tmp_path / "set", {"7-1-0": (1, "A B"), "7-1-1": (1, "C D"), "8-1-0": (1, "B")})
-    (tmp_path / "heard").write_text("7-1-0 A P\n7-1-1 C D\n8-1-0 P\n")
-    report = cli("score", tmp_path / "set", tmp_path / "heard").out
+    (tmp_path / "hyp").write_text("7-1-0 A P\n7-1-1 C D\n8-1-0 P\n")
+    report = cli("score", tmp_path / "set", tmp_path / "hyp").out
     assert "      2  B -> P\n" in report
     assert "100.00%  8 (1 utterances, 1 words)\n 25.00%  7 (2 utterances, 4 words)" in report
 

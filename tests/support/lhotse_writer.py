@@ -7,11 +7,11 @@ from pathlib import Path
 from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
 from lhotse.kaldi import export_to_kaldi
 
-said, out = json.load(sys.stdin), Path(sys.argv[1])
-recordings = RecordingSet.from_recordings(Recording.from_file(e["path"], e["id"]) for e in said)
+spoken, out = json.load(sys.stdin), Path(sys.argv[1])
+recordings = RecordingSet.from_recordings(Recording.from_file(e["path"], e["id"]) for e in spoken)
 supervisions = SupervisionSet.from_segments(
     SupervisionSegment(e["id"], e["id"], 0, e["seconds"], text=e["text"], speaker=e["speaker"])
-    for e in said
+    for e in spoken
 )
 cuts = CutSet.from_manifests(recordings, supervisions)
 

@@ -1,11 +1,11 @@
-"""Sounds, and files in formats that libsndfile cannot write."""
+"""Test signals, and audio files in formats that libsndfile cannot write."""
 
 import av
 import numpy as np
 
 
 def sweep(seconds, rate=16000):
-    """Never repeats itself, so a piece of it can come from one place only."""
+    """Returns a rising tone. It never repeats, so a piece of it can come from one place only."""
     time = np.arange(round(seconds * rate)) / rate
     fade = np.minimum(np.minimum(time, seconds - time) * 20, 1)
     return 0.4 * fade * np.sin(2 * np.pi * (200 + 400 * time / seconds) * time)

@@ -1,1 +1,1 @@
-"""A module for each corpus format. Each lists utterances, and `_indexing` does the rest."""
+"""A module for each corpus format. Each lists entries, from which `_indexing` builds the index."""

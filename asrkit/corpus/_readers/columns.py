@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from asrkit._base.errors import UserError
 from asrkit.corpus._readers.values import BadRow
 
-# For each role, groups of names. The first group that is present has the say.
+# For each role, groups of names. The first group that a manifest uses wins.
 _NAMES = {
     "audio": (
         "audio_filepath wav_filename file_name",
@@ -35,8 +35,8 @@ Row = tuple[str, Mapping[str, Any] | BadRow]  # Where it is, and its cells by co
 
 
 @functools.lru_cache(4096)
-def plain(name: str) -> str:
-    """`Audio Path`, `audioPath` and `AUDIO_PATH` are one name."""
+def canonical(name: str) -> str:
+    """Returns one spelling for `Audio Path`, `audioPath` and `AUDIO_PATH`: `audio_path`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.strip().strip("\"'#")).lower()
     joined = "_".join(re.findall(r"[^\W_]+", words))
     return joined if joined in KNOWN else _BY_LETTERS.get(joined.replace("_", ""), joined)
@@ -52,13 +52,15 @@ class Cell(NamedTuple):
 
 @functools.lru_cache(256)
 def roles(columns: tuple[str, ...]) -> dict[str, list[str]]:
-    """The columns that could fill each role."""
+    """Returns, for each role such as "audio" or "text", the columns that could fill it."""
     found = {}
     for role, groups in _NAMES.items():
-        candidates = ([c for c in columns if plain(c) in group.split()] for group in groups)
+        candidates = ([c for c in columns if canonical(c) in group.split()] for group in groups)
         found[role] = next(filter(None, candidates), [])
-    if not found["text"] and "file_name" in map(plain, columns):  # Hugging Face fixes no name.
-        found["text"] = [column for column in columns if plain(column) not in KNOWN | {""}]
+    if not found["text"] and "file_name" in map(
+        canonical, columns
+    ):  # Hugging Face's may have any name.
+        found["text"] = [column for column in columns if canonical(column) not in KNOWN | {""}]
     return found
 
 
@@ -72,12 +74,15 @@ def extra_columns(columns: tuple[str, ...]) -> list[str]:
     by_role = roles(columns)
     used = {column for role in ("audio", "start", "end") for column in by_role[role]}
     used |= {column for role in ("id", "speaker", "channel") for column in by_role[role][:1]}
-    used |= {column for column in by_role["text"] if plain(column) in _TRANSCRIPT}
+    used |= {column for column in by_role["text"] if canonical(column) in _TRANSCRIPT}
     return [column for column in columns if column not in used]
 
 
 def cells(where: str, row: Mapping[str, Any]) -> dict[str, Cell]:
-    """By role. A null is left out, and so is an empty cell, unless it is the text."""
+    """Returns a row's cell for each role that it fills.
+
+    A null is left out, and so is an empty cell, unless it is the text.
+    """
     found: dict[str, Cell] = {}
     for role, columns in roles(tuple(row)).items():
         for column in columns:
@@ -85,7 +90,7 @@ def cells(where: str, row: Mapping[str, Any]) -> dict[str, Cell]:
             if value is None or (value == "" and role != "text"):
                 continue
             first = found.setdefault(role, Cell(column, value))
-            if first.value != value and role == "text" and plain(column) not in KNOWN:
+            if first.value != value and role == "text" and canonical(column) not in KNOWN:
                 del found[role]  # Several columns of unknown names: none is taken for the text.
                 break
             if first.value != value and role in ("audio", "text", "start", "end"):

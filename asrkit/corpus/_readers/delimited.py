@@ -1,4 +1,4 @@
-"""Rows of a CSV or TSV file, under a header that may have a title above it."""
+"""Reads the rows of a CSV or TSV file, under a header that may have a title above it."""
 
 import contextlib
 import csv
@@ -17,13 +17,15 @@ from asrkit.corpus._readers.values import BadRow
 
 _LINES_ABOVE_HEADER = 100
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-_MOST_LINES_IN_A_CELL = 10
+_MAX_LINES_IN_A_CELL = 10
 _LONGEST_CELL = 1 << 20
 
 csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
 
 
 class Header(NamedTuple):
+    """A table's header line: its number, delimiter and names, and whether it is in quotes."""
+
     line: int
     delimiter: str
     names: list[str]
@@ -31,18 +33,21 @@ class Header(NamedTuple):
 
 
 def find_header(text: str) -> Header | None:
-    """The line, and its delimiter, that give the most known columns, one of them the audio."""
+    """Returns the first line of `text` that names an audio column, if any looks like a header.
+
+    The delimiter is the one that gives the most known names.
+    """
     best, most = None, 0
     lines = text.split("\n")
     for number, line in enumerate(lines[:_LINES_ABOVE_HEADER], 1):
         for delimiter in "\t,;|":
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            plain = [columns.plain(name) for name in names]
-            known = len(columns.KNOWN.intersection(plain))
-            alone = "file_name" in plain or (number == 1 and len(names) == 1)
-            if not columns.AUDIO.intersection(plain) or known <= most:
+            canonical = [columns.canonical(name) for name in names]
+            known = len(columns.KNOWN.intersection(canonical))
+            alone = "file_name" in canonical or (number == 1 and len(names) == 1)
+            if not columns.AUDIO.intersection(canonical) or known <= most:
                 continue
-            if known > 1 or alone or _heads_audio_files(plain, lines[number:], delimiter):
+            if known > 1 or alone or _heads_audio_files(canonical, lines[number:], delimiter):
                 best, most = Header(number, delimiter, names, line.startswith('"')), known
         if most > 1:
             break
@@ -62,12 +67,13 @@ def _heads_audio_files(names: list[str], lines_below: list[str], delimiter: str)
 
 
 def rows(path: AnyPath, header: Header) -> Iterator[Row]:
-    plain = [columns.plain(name) for name in header.names]
-    # Spaces keep namesakes apart, so that they are compared and none is lost.
+    """Yields ("file:line", cells by column) for each row, with a BadRow for a malformed one."""
+    canonical = [columns.canonical(name) for name in header.names]
+    # Trailing spaces tell columns of one name apart, so that they are compared and none is lost.
     names = [name + " " * header.names[:i].count(name) for i, name in enumerate(header.names)]
     roles = columns.roles(tuple(names))
     needed = max(names.index(name) for name in roles["audio"] + roles["text"]) + 1
-    width = max(i for i, name in enumerate(plain) if name) + 1
+    width = max(i for i, name in enumerate(canonical) if name) + 1
     lines = itertools.islice(text_files.all_lines(path), header.line, None)
     if header.delimiter in ",;" or header.quoted:
         records = _with_quoting(path, lines, header)
@@ -78,7 +84,7 @@ def rows(path: AnyPath, header: Header) -> Iterator[Row]:
         where = f"{path}:{number}"
         if isinstance(cells, BadRow):
             yield where, cells
-        elif not any(cells) or _repeats_header(cells, plain):
+        elif not any(cells) or _repeats_header(cells, canonical):
             continue
         elif len(cells) < needed or any(cells[width:]):
             count = f"it has {len(cells)} cells, but the header has {width}"
@@ -88,38 +94,40 @@ def rows(path: AnyPath, header: Header) -> Iterator[Row]:
             yield where, dict(zip(names, cells, strict=False))
 
 
-def _repeats_header(cells: list[str], plain: list[str]) -> bool:
-    """As files that were joined do."""
+def _repeats_header(cells: list[str], canonical: list[str]) -> bool:
+    """Returns whether a row is the header again, as in files that were concatenated."""
     return len(cells[0]) < 40 and all(
-        columns.plain(cell) == name for cell, name in zip(cells, plain, strict=False)
+        columns.canonical(cell) == name for cell, name in zip(cells, canonical, strict=False)
     )
 
 
 def _with_quoting(
     path: AnyPath, lines: Iterable[str], header: Header
 ) -> Iterator[tuple[int, list[str] | BadRow]]:
+    """Yields each row's line number and cells, by CSV's rules of quoting."""
     trimmed = (line.rstrip(" \n") + "\n" for line in lines)  # A space after a quote is an error.
     reader = csv.reader(trimmed, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     while True:
-        first, fault, cells = reader.line_num + 1, "", list[str]()
+        first, problem, cells = reader.line_num + 1, "", list[str]()
         try:
             cells = [cell.strip() for cell in next(reader)]
         except StopIteration:
             return
         except csv.Error as error:
-            fault = str(error)
-        if reader.line_num > first and (fault or _swallows_rows(cells, header.delimiter)):
+            problem = str(error)
+        if reader.line_num > first and (problem or _swallows_rows(cells, header.delimiter)):
             raise UserError(
                 f"{path}:{header.line + first}: a quote opens here, and runs on to line "
                 f'{header.line + reader.line_num}. Close it, or write it as "" inside quotes.'
             )
-        reason = f'its quotes are wrong ({fault}): inside quotes, write a quote as ""'
-        if "field limit" in fault:
+        reason = f'its quotes are wrong ({problem}): inside quotes, write a quote as ""'
+        if "field limit" in problem:
             reason = f"a cell passes the limit of {_LONGEST_CELL:,} characters"
-        yield header.line + first, BadRow(reason) if fault else cells
+        yield header.line + first, BadRow(reason) if problem else cells
 
 
 def _swallows_rows(cells: list[str], delimiter: str) -> bool:
+    """Returns whether a multiline cell names an audio file, which suggests an unclosed quote."""
     lines = (line for cell in cells if "\n" in cell for line in cell.split("\n"))
     return any(is_audio_name(c.strip()) for line in lines for c in line.split(delimiter))
 
@@ -127,13 +135,13 @@ def _swallows_rows(cells: list[str], delimiter: str) -> bool:
 def _without_quoting(
     lines: Iterator[str], header: Header
 ) -> Iterator[tuple[int, list[str] | BadRow]]:
-    """Between tabs a quote is text, unless only a spreadsheet could have put it there."""
-    ahead = list(itertools.islice(lines, _MOST_LINES_IN_A_CELL))
+    """Yields each row's line number and cells, where quotes are text unless a spreadsheet's."""
+    ahead = list(itertools.islice(lines, _MAX_LINES_IN_A_CELL))
     number = header.line + 1
     while ahead:
         used, cells = 1, [cell.strip() for cell in ahead[0].split(header.delimiter)]
         if any(cell.startswith('"') and cell.count('"') % 2 for cell in cells):
-            used, cells = _across_breaks(ahead, cells, header)
+            used, cells = _multiline_row(ahead, cells, header)
         elif '"' in ahead[0]:
             cells = [_unquoted(cell) for cell in cells]
         yield number, cells
@@ -141,22 +149,26 @@ def _without_quoting(
         ahead = [*ahead[used:], *itertools.islice(lines, used)]
 
 
-def _across_breaks(lines: list[str], plain: list[str], header: Header) -> tuple[int, list[str]]:
-    """Reads a quoted cell that holds a tab or a line break, if that makes one whole row."""
+def _multiline_row(lines: list[str], split: list[str], header: Header) -> tuple[int, list[str]]:
+    """Returns the lines used and the cells of a row with a tab or a line break inside quotes.
+
+    If CSV's rules do not make one whole row of it, the result is the first line, simply `split`.
+    """
     reader = csv.reader(lines, delimiter=header.delimiter, strict=True)
     with contextlib.suppress(csv.Error):
         cells = [cell.strip() for cell in next(reader)]
-        is_mended = reader.line_num > 1 or len(plain) > len(header.names)
+        is_joined = reader.line_num > 1 or len(split) > len(header.names)
         if (
-            is_mended
+            is_joined
             and len(cells) == len(header.names)
             and not _swallows_rows(cells, header.delimiter)
         ):
             return reader.line_num, cells
-    return 1, plain
+    return 1, split
 
 
 def _unquoted(cell: str) -> str:
+    """Returns a cell without its quotes, if only a spreadsheet could have put them there."""
     inner = cell[1:-1]
     if _QUOTED.fullmatch(cell) and ('""' in inner or is_audio_name(inner)):
         return inner.replace('""', '"')

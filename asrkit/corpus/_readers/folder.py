@@ -18,6 +18,7 @@ _TRANSCRIPTS = (".txt", ".lab")
 
 
 def find(folder: AnyPath, with_transcripts: bool = True) -> list[Part]:
+    """Returns the folder as one part, or none if it has no audio at any depth."""
     listing = FileTracker(allow_commands=False).walk(folder)
     if any(is_audio_name(name) for _, files in listing for name in files):
         read, key = (_entries, "") if with_transcripts else (_recordings, " (audio alone)")
@@ -26,6 +27,7 @@ def find(folder: AnyPath, with_transcripts: bool = True) -> list[Part]:
 
 
 def _recordings(top: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
+    """Yields each audio file with an empty text, as for a folder of noise."""
     for folder, files in tracker.walk(top):
         for path in (f"{folder}/{name}" for name in files if is_audio_name(name)):
             yield Entry(path.removeprefix(f"{top}/"), path, "", path)
@@ -60,14 +62,14 @@ def _entries(top: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
     for folder, name, transcript in found:
         path = f"{folder}/{name}"
         label = folder.name.encode(errors="replace").decode() if are_labels else None
-        utterance = Entry(ids[path], path, label, path)
+        entry = Entry(ids[path], path, label, path)
         if transcript:
             try:
                 text = text_files.read_text(tracker.watch(folder / transcript))
-                utterance = utterance._replace(text=text)
-            except UserError as fault:
-                utterance = utterance._replace(problem=str(fault))
-        yield utterance
+                entry = entry._replace(text=text)
+            except UserError as error:
+                entry = entry._replace(problem=str(error))
+        yield entry
 
 
 def _stem(name: str) -> str:

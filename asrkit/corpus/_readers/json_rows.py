@@ -1,4 +1,4 @@
-"""Rows of JSON: an object on each line, an array of them, or objects spread over lines."""
+"""Reads rows of JSON: an object on each line, an array of them, or objects spread over lines."""
 
 import json
 import re
@@ -20,16 +20,17 @@ _TOO_DEEP = "it is nested past the limit of about 1,000 levels"
 
 
 def is_json(text: str) -> bool:
-    """`text` is the file's beginning."""
+    """Returns whether a file that starts with `text` holds JSON objects."""
     return bool(_ARRAY.match(text) or re.search(r'^[ \t]*+\{\s*+"', text, re.MULTILINE))
 
 
 def first_keys(text: str) -> list[str]:
-    """The keys near the start, at any depth. The first object may be longer than `text`."""
+    """Returns the keys near the start, at any depth. The first object may be longer than `text`."""
     return re.findall(r'"([^"\\\n]{1,40})"\s*+:', text[:8192])
 
 
 def rows(path: AnyPath) -> Iterator[Row]:
+    """Yields ("file:line", object) for each row, with a BadRow for one that is malformed."""
     beginning = text_files.beginning(path)
     whole = _ARRAY.match(beginning) or _SPREAD.match(beginning)
     for where, value in _from_whole_text(path) if whole else _from_lines(path):
@@ -50,7 +51,7 @@ def _from_lines(path: AnyPath) -> Iterator[tuple[str, Any]]:
 
 
 def _from_whole_text(path: AnyPath) -> Iterator[tuple[str, Any]]:
-    """After a fault there is no telling where the next row starts, so it stops the reading."""
+    """Yields the values that span lines. A syntax error is fatal: no next row can be found."""
     text, line, counted, end = text_files.read_text(path), 1, 0, 0
     while (gap := _BETWEEN.match(text, end)) and (start := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start

@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 def find(folder: AnyPath) -> list[Part]:
+    """Returns the folder as one part, or none if it is not a Kaldi data folder."""
     if (folder / "wav.scp").exists():
         return [Part(folder.name, str(folder), functools.partial(_entries, folder))]
     if (folder / "feats.scp").exists():
@@ -25,24 +26,24 @@ def find(folder: AnyPath) -> list[Part]:
 
 
 class _Table:
-    """`key value` lines."""
+    """A file of `key value` lines, such as `wav.scp`. A file that is absent has no lines."""
 
     def __init__(self, path: AnyPath, tracker: FileTracker) -> None:
         self.name, self.exists = path.name, tracker.exists(str(path))
         self.lines: list[tuple[str, str, str]] = []  # Where, key, value.
         self._first: dict[str, tuple[str, str]] = {}
-        self._disputed: dict[str, str] = {}
+        self._conflicts: dict[str, str] = {}
         for where, line in tracker.lines(path) if self.exists else ():
             key, *rest = line.split(None, 1)
             key, value = clean(key), "".join(rest)
             self.lines.append((where, key, value))
             if self._first.setdefault(key, (where, value))[1] != value:
-                self._disputed[key] = where
+                self._conflicts[key] = where
 
     def get(self, key: str) -> tuple[str, str] | None:
-        """Where the key is, and its value. Of two that differ, neither can be trusted."""
-        if key in self._disputed:
-            places = f"{self._first[key][0]} and {self._disputed[key]}"
+        """Returns a key's place and value. Raises BadRow if it has two different values."""
+        if key in self._conflicts:
+            places = f"{self._first[key][0]} and {self._conflicts[key]}"
             raise BadRow(f"the id {key} is used twice, with different values, at {places}")
         return self._first.get(key)
 
@@ -59,13 +60,13 @@ def _entries(folder: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
 
     @functools.cache
     def audio(recording: str) -> str | BadRow:
-        """Returns a fault, so that a failing command is not run for each of its segments."""
+        """Returns a recording's path or its BadRow, which is cached so that a command runs once."""
         try:
-            if not (entry := recordings.get(recording)):
+            if not (line := recordings.get(recording)):
                 raise BadRow(f"its recording, {recording}, has no line in wav.scp")
-            return _audio_path(*entry, folders, tracker)
-        except BadRow as fault:
-            return fault
+            return _audio_path(*line, folders, tracker)
+        except BadRow as problem:
+            return problem
 
     listing = segments if segments.exists else recordings
     for where, id, value in listing.lines:
@@ -78,8 +79,8 @@ def _entries(folder: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
             if isinstance(path := audio(id), BadRow):
                 raise BadRow(path)
             yield utterance._replace(path=path)
-        except BadRow as fault:
-            yield utterance._replace(problem=str(fault))
+        except BadRow as problem:
+            yield utterance._replace(problem=str(problem))
     listed = {id for _, id, _ in listing.lines}
     for where, id, text in texts.lines:
         if id not in listed:
@@ -109,7 +110,7 @@ def _values_by_id(path: AnyPath, tracker: FileTracker) -> dict[str, str]:
 
 
 def _with_segment(utterance: Entry, line: str) -> tuple[str, Entry]:
-    """Also gives the recording."""
+    """Returns the recording's id, and the entry with the span from its line of `segments`."""
     fields = line.split()
     if len(fields) not in (3, 4):
         raise BadRow("expected `utterance recording start end`")
@@ -121,6 +122,7 @@ def _with_segment(utterance: Entry, line: str) -> tuple[str, Entry]:
 
 
 def _audio_path(where: str, entry: str, folders: list[str], tracker: FileTracker) -> str:
+    """Returns the file that a value of `wav.scp` names, or that its command writes."""
     if entry.endswith("|"):
         return commands.output_of(entry[:-1].strip(), where, tracker)
     if re.search(r"\.ark:\d+$", entry):

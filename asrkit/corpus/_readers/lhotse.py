@@ -16,7 +16,7 @@ _MALFORMED = (BadRow, KeyError, TypeError, AttributeError, IndexError)
 
 
 def kind_of(keys: list[str]) -> str | None:
-    """What a manifest holds, going by its first keys."""
+    """Returns "cuts", "recordings", "supervisions" or None, going by a manifest's first keys."""
     if {"supervisions", "tracks"} & set(keys) or {"feat_value", "sampling_rate"} <= set(keys):
         return "cuts"
     if {"sources", "source", "channels"} <= set(keys):
@@ -25,7 +25,7 @@ def kind_of(keys: list[str]) -> str | None:
 
 
 def partner(path: AnyPath, kind: str, other: str) -> AnyPath:
-    """The recordings of these supervisions, or the reverse: the same name with the other word."""
+    """Returns the manifest of `other` that goes with this one of `kind`, such as its recordings."""
     renamed = path.with_name(path.name.replace(kind[:-1], other[:-1]))
     if renamed != path and renamed.exists():
         return renamed
@@ -38,6 +38,7 @@ def partner(path: AnyPath, kind: str, other: str) -> AnyPath:
 
 
 def from_cuts(path: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
+    """Yields an entry for each supervision of each cut, or for the cut if it has none."""
     folders = search_folders(tracker.watch(path))
     for where, cut in json_rows.rows(path):
         try:
@@ -50,13 +51,13 @@ def from_cuts(path: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
                 raise UserError(f"{where}: this cut has no recording, and features are not read")
             whole = {"id": cut["id"], "start": 0, "duration": cut["duration"]}
             for each in list(cut.get("supervisions") or [whole]):
-                yield _utterance(where, each, cut["recording"], cut, folders, tracker)
-        except _MALFORMED as fault:
-            yield bad_entry(where, _reason(fault))
+                yield _entry(where, each, cut["recording"], cut, folders, tracker)
+        except _MALFORMED as error:
+            yield bad_entry(where, _reason(error))
 
 
 def from_supervisions(path: AnyPath, listing: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
-    """`listing` holds the recordings."""
+    """Yields an entry for each supervision in `path`, with its recording from `listing`."""
     folders = search_folders(tracker.watch(listing))
     recordings: dict[str, tuple[str, Object]] = {}
     for where, row in json_rows.rows(listing):
@@ -69,10 +70,10 @@ def from_supervisions(path: AnyPath, listing: AnyPath, tracker: FileTracker) -> 
             yield bad_entry(where, str(row))
         else:
             place, recording = recordings.get(str(row.get("recording_id")), (where, None))
-            yield _utterance(place, row, recording, {}, folders, tracker)._replace(where=where)
+            yield _entry(place, row, recording, {}, folders, tracker)._replace(where=where)
 
 
-def _utterance(
+def _entry(
     where: str,
     supervision: Object,
     recording: Object | None,
@@ -103,8 +104,8 @@ def _utterance(
             end=start + values.seconds(supervision["duration"], "duration"),
             channel=channel,
         )
-    except _MALFORMED as fault:
-        return found._replace(problem=_reason(fault))
+    except _MALFORMED as error:
+        return found._replace(problem=_reason(error))
 
 
 def _extra_cells(supervision: Object, cut: Object) -> list[tuple[str, str]]:
@@ -117,7 +118,7 @@ def _extra_cells(supervision: Object, cut: Object) -> list[tuple[str, str]]:
 
 
 def _source(where: str, recording: Object, wanted: Any) -> tuple[Object, int]:
-    """The source that has the wanted channels, and which of its own to read."""
+    """Returns the source that has the wanted channels, and its own channel to read, or -1."""
     if transforms := recording.get("transforms"):
         names = ", ".join(str(each.get("name")) for each in transforms)
         raise UserError(f"{where}: a recording with transforms ({names}) cannot be read. {_REMEDY}")
@@ -140,7 +141,7 @@ def _source(where: str, recording: Object, wanted: Any) -> tuple[Object, int]:
     )
 
 
-def _reason(fault: Exception) -> str:
-    if isinstance(fault, BadRow):
-        return str(fault)
-    return f"it has no {fault}" if isinstance(fault, KeyError) else "it is not in Lhotse's form"
+def _reason(error: Exception) -> str:
+    if isinstance(error, BadRow):
+        return str(error)
+    return f"it has no {error}" if isinstance(error, KeyError) else "it is not in Lhotse's form"

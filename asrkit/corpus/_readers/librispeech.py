@@ -13,7 +13,7 @@ _TRANSCRIPTS = "*.trans.txt"
 
 
 def subsets(folder: AnyPath) -> list[Part]:
-    """`folder` may be a subset itself, LibriSpeech, or LibriSpeech's parent."""
+    """Returns a part for each subset. `folder` may be a subset, LibriSpeech, or its parent."""
     if _holds_transcripts(folder, 2):
         return [part(folder)]
     for root in (folder / "LibriSpeech", folder):
@@ -23,7 +23,7 @@ def subsets(folder: AnyPath) -> list[Part]:
 
 
 def find(folder: AnyPath) -> list[Part]:
-    """As `subsets`, but a speaker's or a chapter's folder will do too."""
+    """Returns what `subsets` does, but also takes a speaker's or a chapter's folder."""
     if _holds_transcripts(folder, 0) or _holds_transcripts(folder, 1):
         return [part(folder)]
     return subsets(folder)

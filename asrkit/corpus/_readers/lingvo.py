@@ -22,6 +22,7 @@ _HEADER, _FOOTER = 12, 4
 
 
 def is_shard(path: AnyPath) -> bool:
+    """Returns whether a file starts with a valid TFRecord header."""
     try:
         with path.open("rb") as file:
             return _size_in(file.read(_HEADER)) is not None
@@ -30,14 +31,14 @@ def is_shard(path: AnyPath) -> bool:
 
 
 def find(folder: AnyPath) -> list[Part]:
-    """A part for each set of shards, such as `train.tfrecords-*` and `dev.tfrecords-*`."""
+    """Returns a part for each set of shards, such as `train.tfrecords-*` and `dev.tfrecords-*`."""
     names = [name for name in list_folder(folder)[1] if re.search(r"tfrec|-\d+-of-\d+$", name)]
     groups = itertools.groupby(names, lambda name: re.sub(r"-\d+-of-\d+", "", name))
     return [_part(name, f"{folder}/{name}", [folder / each for each in g]) for name, g in groups]
 
 
 def from_pattern(pattern: str) -> list[Part]:
-    """Comma-separated patterns, as in Lingvo's file_pattern."""
+    """Returns one part of the shards that match comma-separated globs, as in Lingvo's Params."""
     shards = []
     for each in pattern.split(","):
         fixed, wild = absolute(as_path(each)), list[str]()
@@ -58,18 +59,21 @@ def _part(name: str, key: str, shards: Sequence[AnyPath]) -> Part:
     # The shards are in the key, so that a new one is noticed.
     key = f"{key} ({', '.join(map(str, shards))})" if str(shards[0]) != key else key
     return Part(
-        re.split(r"\.tfrec|-?[*?]", name)[0] or "records", key, functools.partial(_all, shards)
+        re.split(r"\.tfrec|-?[*?]", name)[0] or "records",
+        key,
+        functools.partial(_entries_of_shards, shards),
     )
 
 
-def _all(shards: Sequence[AnyPath], tracker: FileTracker) -> Iterator[Entry]:
-    for utterances in in_parallel(_entries, map(tracker.watch, shards)):
-        yield from utterances
+def _entries_of_shards(shards: Sequence[AnyPath], tracker: FileTracker) -> Iterator[Entry]:
+    for entries in in_parallel(_entries, map(tracker.watch, shards)):
+        yield from entries
 
 
 def _size_in(header: bytes) -> int | None:
-    sound = _native.masked_crc(header[:8]).to_bytes(4, "little") == header[8:]
-    return int.from_bytes(header[:8], "little") if sound else None
+    """Returns the record size that a TFRecord header states, or None if its checksum fails."""
+    is_ok = _native.masked_crc(header[:8]).to_bytes(4, "little") == header[8:]
+    return int.from_bytes(header[:8], "little") if is_ok else None
 
 
 def _entries(shard: AnyPath) -> list[Entry]:
@@ -81,11 +85,11 @@ def _entries(shard: AnyPath) -> list[Entry]:
                 file.seek(offset)
                 size = _size_in(header := file.read(_HEADER))
                 if size is None or offset + _HEADER + size + _FOOTER > end:
-                    raise _broken(shard, offset, header, size)
+                    raise _broken_shard(shard, offset, header, size)
                 where = f"{shard}@{offset}"
                 try:
                     example = _native.read_record(file, offset)
-                    found.append(_utterance(example, str(shard), offset, where))
+                    found.append(_entry(example, str(shard), offset, where))
                 except Unreadable as cause:
                     found.append(bad_entry(where, f"cannot read {shard}: {cause}"))
                 offset += _HEADER + size + _FOOTER
@@ -94,8 +98,8 @@ def _entries(shard: AnyPath) -> list[Entry]:
     return found
 
 
-def _broken(shard: AnyPath, offset: int, header: bytes, size: int | None) -> UserError:
-    """What follows cannot even be counted, so this is no row to skip."""
+def _broken_shard(shard: AnyPath, offset: int, header: bytes, size: int | None) -> UserError:
+    """Returns the error for a bad header. It is fatal, since later records cannot be counted."""
     if offset == 0 and header.startswith(b"\x1f\x8b"):
         return UserError(f"{shard} is gzipped, so its records cannot be reached. Unpack it.")
     fault = "fails its checksum" if size is None and len(header) == _HEADER else "is cut short"
@@ -105,7 +109,7 @@ def _broken(shard: AnyPath, offset: int, header: bytes, size: int | None) -> Use
     )
 
 
-def _utterance(example: bytes, path: str, offset: int, where: str) -> Entry:
+def _entry(example: bytes, path: str, offset: int, where: str) -> Entry:
     id, text, frames = (_native.find_feature(example, n) for n in ("uttid", "transcript", "frames"))
     if frames is None:
         is_ours = _native.find_feature(example, "audio") is not None

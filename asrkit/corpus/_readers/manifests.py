@@ -22,24 +22,29 @@ class _Manifest(NamedTuple):
 
 
 def from_file(path: AnyPath) -> list[Part]:
+    """Returns the file as one part, or none if it is not a manifest."""
     return [found.part] if (found := _recognise(path)) else []
 
 
-def likely(names: list[str]) -> list[str]:
+def with_manifest_suffix(names: list[str]) -> list[str]:
     return [name for name in names if _SUFFIXES.search(name)]
 
 
 def find(folder: AnyPath, needs_text: bool = True) -> list[Part]:
     """Returns a part for each manifest in a folder, but not for supervisions beside their cuts."""
-    names = likely(list_folder(folder)[1])
+    names = with_manifest_suffix(list_folder(folder)[1])
     found = [each for name in names if (each := _recognise(folder / name, among_others=True))]
     kinds = {each.kind for each in found}
-    spare = {"supervisions"} if "cuts" in kinds else set()
+    redundant = {"supervisions"} if "cuts" in kinds else set()
     usable = [each for each in found if each.has_audio and (each.has_text or not needs_text)]
-    return [each.part for each in usable if each.kind not in spare]
+    return [each.part for each in usable if each.kind not in redundant]
 
 
 def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:
+    """Returns what kind of manifest a file is, going by its beginning, or None.
+
+    `among_others` passes over Lhotse's recordings, which are read through their supervisions.
+    """
     text, name = text_files.beginning(path), _SUFFIXES.sub("", path.name)
     text = text.partition("\0")[0]  # So that nothing is found deep in a binary file.
     if not json_rows.is_json(text) or delimited.find_header(text.partition("{")[0]):
@@ -62,11 +67,11 @@ def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:
 
 
 def _from_table(path: AnyPath, header: delimited.Header, tracker: FileTracker) -> Iterator[Entry]:
-    return table.utterances(path, delimited.rows(path, header), tracker, header.delimiter == ";")
+    return table.entries(path, delimited.rows(path, header), tracker, header.delimiter == ";")
 
 
 def _from_json(path: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
-    return table.utterances(path, json_rows.rows(path), tracker)
+    return table.entries(path, json_rows.rows(path), tracker)
 
 
 def _from_pair(path: AnyPath, kind: str, tracker: FileTracker) -> Iterator[Entry]:
@@ -76,7 +81,7 @@ def _from_pair(path: AnyPath, kind: str, tracker: FileTracker) -> Iterator[Entry
 
 
 def refuse(path: AnyPath) -> UserError:
-    """Says why a file is not a manifest."""
+    """Returns the error that says why a file is not a manifest."""
     for where, line in text_files.read_lines(path):
         if line.startswith(("[[", "{")):
             return UserError(f"{where}: this is not a JSON object with an audio file and a text")

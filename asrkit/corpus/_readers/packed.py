@@ -18,6 +18,7 @@ INDEX = "asrkit.index"
 
 
 def find(folder: AnyPath) -> list[Part]:
+    """Returns a part for each subset of a pack, or none if the folder is not one."""
     if not (folder / INDEX).exists():
         return []
     tables = _index_file.load(folder / INDEX).tables
@@ -35,11 +36,12 @@ def _entries(folder: AnyPath, index: Index, tracker: FileTracker) -> Iterator[En
     tracker.watch(folder / INDEX)
     shards = {name: str(tracker.watch(folder / name)) for name in index.paths.coded()[0] if name}
     by_shard = itertools.groupby(_listed(index, shards), lambda each: each.path)
-    for utterances in in_parallel(_verified, (list(group) for _, group in by_shard)):
-        yield from utterances
+    for entries in in_parallel(_verified, (list(group) for _, group in by_shard)):
+        yield from entries
 
 
 def _listed(index: Index, shards: dict[str, str]) -> Iterator[Entry]:
+    """Yields the rows of a pack's index as entries. `shards` has each shard's path, by name."""
     columns: list[Any] = [index.ids, index.paths, index.texts, index.sources, index.speakers]
     numbers = zip(index.records, index.num_samples, index.sample_rates, strict=True)
     names = index.extra_names()
@@ -54,28 +56,28 @@ def _listed(index: Index, shards: dict[str, str]) -> Iterator[Entry]:
         yield Entry(id, path, text, where, speaker, problem, record=found, extras=extras)
 
 
-def _verified(utterances: list[Entry]) -> list[Entry]:
-    """Checks each record of one shard. The index knows where the next starts, so none is lost."""
-    path = utterances[0].path
+def _verified(entries: list[Entry]) -> list[Entry]:
+    """Returns one shard's entries, with a problem for each record that fails its checks."""
+    path = entries[0].path
     try:
         if path:
             with _audio.for_native(path) as file:
-                return [_with_fault(each, _fault(file, each)) for each in utterances]
+                return [_with_problem(each, _record_problem(file, each)) for each in entries]
     except Unreadable as cause:
-        return [_with_fault(each, str(cause)) for each in utterances]
-    return utterances
+        return [_with_problem(each, str(cause)) for each in entries]
+    return entries
 
 
-def _fault(file: Any, utterance: Entry) -> str:
-    assert utterance.record
+def _record_problem(file: Any, entry: Entry) -> str:
+    assert entry.record
     try:
-        example = _native.read_record(file, utterance.record.offset)
-        if _native.find_feature(example, "id") != utterance.id.encode(errors="surrogateescape"):
+        example = _native.read_record(file, entry.record.offset)
+        if _native.find_feature(example, "id") != entry.id.encode(errors="surrogateescape"):
             return "it is not the shard that the index was written with"
     except Unreadable as cause:
         return str(cause)
     return ""
 
 
-def _with_fault(utterance: Entry, cause: str) -> Entry:
-    return utterance._replace(problem=f"cannot read {utterance.path}: {cause}" if cause else "")
+def _with_problem(entry: Entry, cause: str) -> Entry:
+    return entry._replace(problem=f"cannot read {entry.path}: {cause}" if cause else "")

@@ -13,6 +13,7 @@ SUFFIXES = (".fileids", ".transcription")
 
 
 def find(folder: AnyPath) -> list[Part]:
+    """Returns a part for each `.fileids` file."""
     return [part(each) for each in matches(folder, "etc/*.fileids")]
 
 

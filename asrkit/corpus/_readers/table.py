@@ -1,4 +1,4 @@
-"""Utterances from rows with named columns, whether they were CSV, TSV or JSON.
+"""Turns rows with named columns into entries, whether they were CSV, TSV or JSON.
 
 This reads NeMo, WeNet, Athena, TensorFlowASR, Common Voice and Hugging Face's audiofolder.
 """
@@ -13,9 +13,10 @@ from asrkit.corpus._readers.columns import Cell, Row
 from asrkit.corpus._readers.values import BadRow
 
 
-def utterances(
+def entries(
     path: AnyPath, rows: Iterable[Row], tracker: FileTracker, decimal_comma: bool = False
 ) -> Iterator[Entry]:
+    """Yields an entry for each row of the manifest at `path`, good or bad."""
     folders = search_folders(tracker.watch(path))
     found: list[Entry] = []
     durations: list[Cell | None] = []
@@ -28,34 +29,32 @@ def utterances(
             extra_names = columns.extra_columns(tuple(row))
             extras = values.extra_cells(((name, row[name]) for name in extra_names), decimal_comma)
             cells = columns.cells(where, row)
-            utterance = _utterance(where, cells, decimal_comma)
-            found.append(
-                utterance._replace(path=tracker.find(utterance.path, folders), extras=extras)
-            )
-        except BadRow as fault:
-            found.append(_salvaged(where, cells, str(fault))._replace(extras=extras))
+            entry = _entry(where, cells, decimal_comma)
+            found.append(entry._replace(path=tracker.find(entry.path, folders), extras=extras))
+        except BadRow as problem:
+            found.append(_bad_row(where, cells, str(problem))._replace(extras=extras))
         durations.append(cells.get("duration"))
     if found and all(each.problem for each in found):
         raise UserError(f"{found[0].where}: {found[0].problem}. No row of the file can be read.")
 
     # The audio is trusted over a duration, unless the duration is what ends a segment.
-    cut = {each.path for each in found if each.start}
+    segmented = {each.path for each in found if each.start}
     names = ids_for_files(each.path for each in found)
     for each, duration in zip(found, durations, strict=True):
-        is_segment = each.path in cut or each.start is not None
+        is_segment = each.path in segmented or each.start is not None
         if not each.id:
-            offset = f"-{round(1000 * (each.start or 0)):08d}" if each.path in cut else ""
+            offset = f"-{round(1000 * (each.start or 0)):08d}" if each.path in segmented else ""
             each = each._replace(id=names[each.path] + offset)
         try:
             if duration and is_segment and each.end is None and not each.problem:
                 seconds = _seconds(duration, decimal_comma)  # NeMo takes 0 for all that is left.
                 each = each._replace(end=(each.start or 0) + seconds if seconds else None)
-        except BadRow as fault:
-            each = each._replace(problem=str(fault))
+        except BadRow as problem:
+            each = each._replace(problem=str(problem))
         yield each
 
 
-def _utterance(where: str, cells: Mapping[str, Cell], decimal_comma: bool) -> Entry:
+def _entry(where: str, cells: Mapping[str, Cell], decimal_comma: bool) -> Entry:
     if "audio" not in cells:
         raise BadRow("it names no audio file, under audio_filepath, audio, path, file or wav")
     id, path, text, speaker = (
@@ -78,8 +77,8 @@ def _utterance(where: str, cells: Mapping[str, Cell], decimal_comma: bool) -> En
     )
 
 
-def _salvaged(where: str, cells: Mapping[str, Cell], problem: str) -> Entry:
-    """Keeps a bad row's id and text, so that it still counts in a score."""
+def _bad_row(where: str, cells: Mapping[str, Cell], problem: str) -> Entry:
+    """Returns a bad row's entry with its id and text, so that it still counts in a score."""
     kept = {}
     for role in cells.keys() & {"id", "text"}:
         try:
@@ -90,5 +89,5 @@ def _salvaged(where: str, cells: Mapping[str, Cell], problem: str) -> Entry:
 
 
 def _seconds(cell: Cell, decimal_comma: bool) -> float:
-    unit = 1000 if columns.plain(cell.column).endswith("_ms") else 1
+    unit = 1000 if columns.canonical(cell.column).endswith("_ms") else 1
     return values.seconds(cell.value, cell.column, decimal_comma) / unit

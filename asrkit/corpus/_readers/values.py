@@ -1,19 +1,22 @@
-"""Times and channel numbers, as manifests spell them."""
+"""Parses the values in a manifest's cells: times, channel numbers and strings."""
 
 import math
 import re
 import unicodedata
 from collections.abc import Iterable
 
-_WITH_DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+_WITH_DECIMAL_COMMA = re.compile(r"[-+]?(\d+|\d{1,3}([.\s]\d{3})+),\d+([eE][-+]?\d+)?")
 
 
 class BadRow(Exception):
-    """Costs one row, which is listed with this reason."""
+    """Says why one row of a manifest cannot be used. The other rows are still read."""
 
 
 def seconds(value: object, name: str, decimal_comma: bool = False) -> float:
-    """Unless the file is known to use decimal commas, 1,234 could be either number."""
+    """Returns a time as a number, or raises BadRow.
+
+    1,234 is refused as ambiguous, unless the file is known to use decimal commas.
+    """
     text = unicodedata.normalize("NFKC", str(value)).strip()
     if not decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise BadRow(f"its {name}, {text}, is ambiguous: write it with a decimal point or none")
@@ -27,6 +30,7 @@ def seconds(value: object, name: str, decimal_comma: bool = False) -> float:
 
 
 def channel(value: object) -> int:
+    """Returns a channel's number, from 0, or raises BadRow."""
     if not re.fullmatch(r"[0-9]{1,4}", text := str(value).strip()):
         raise BadRow(f"its channel, {text[:40]!r}, is not a number from 0 up")
     return int(text)
@@ -39,15 +43,16 @@ def extra_cells(
     found = []
     for name, value in cells:
         if isinstance(value, str):  # JSON's numbers are strings too.
-            is_decimal = decimal_comma and _WITH_DECIMAL_COMMA.fullmatch(value)
-            found.append((name, value.replace(",", ".") if is_decimal else value))
+            if decimal_comma and _WITH_DECIMAL_COMMA.fullmatch(value):
+                value = re.sub(r"[.\s]", "", value).replace(",", ".")
+            found.append((name, value))
         elif value is None or isinstance(value, bool):
             found.append((name, "" if value is None else str(value).lower()))
     return found
 
 
 def string(value: object, name: str) -> str:
-    """JSON can spell characters that no text or path may hold."""
+    """Returns a valid string, or raises BadRow. JSON can spell NUL and lone surrogates."""
     if not isinstance(value, str):
         raise BadRow(f"its {name} is not a string, but {str(value)[:40]}")
     if ("\0" in value or not value.isascii()) and re.search("[\0\ud800-\udfff]", value):
