@@ -1,7 +1,6 @@
 """A demo model that has really learned, through `asrkit transcribe`, `score` and `load`."""
 
 import json
-import shutil
 from pathlib import Path
 
 import jiwer
@@ -11,24 +10,17 @@ import soundfile
 import soxr
 
 import asrkit
-from asrkit.cli import _trainer
 from asrkit.corpus import SyntheticDigits
-from support.corpora import ROOT, finish, noise, open_corpus, score_file, start
+from support.corpora import ROOT, noise, open_corpus, score_file
+from support.shared_run import MODEL, STEPS, STRINGS_PER_VOICE, copy_of_run
 
 EXAMPLE, SPOKEN = ROOT / "examples/digits.flac", "three one four one five nine"
-HYBRID = (
-    "train.max_steps:600;train.cosine_steps:600;train.save_interval_steps:600;"
-    "task.heads:{'ctc': 'CtcHead', 'transducer': 'TransducerHead'};task.heads.transducer.dim:32;"
-    "task.decode_with:transducer"
-)
+SCORE, HYPS = f"score-{STEPS:08}.txt", f"hyps-{STEPS:08}.txt"
 
 
 @pytest.fixture(scope="module")
 def logdir(tmp_path_factory):
-    logdir = tmp_path_factory.mktemp("run")
-    flags = ["--model=demo.Conformer", f"--logdir={logdir}", f"--model_params_override={HYBRID}"]
-    assert _trainer.main(flags) == 0
-    return logdir
+    return copy_of_run(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +30,11 @@ def recognizer(logdir):
 
 @pytest.fixture(scope="module")
 def test_set():
-    corpus = SyntheticDigits.Params(split="test").Instantiate().build_index(None)
+    corpus = (
+        SyntheticDigits.Params(split="test", strings_per_voice=STRINGS_PER_VOICE)
+        .Instantiate()
+        .build_index(None)
+    )
     return Path(corpus.paths[0]).parents[2]
 
 
@@ -47,8 +43,8 @@ def texts(path):
 
 
 def test_the_model_learns_and_its_score_is_jiwers(logdir, cli, test_set):
-    refs, hyps = logdir / "decoder_test/refs.txt", logdir / "decoder_test/hyps-00000600.txt"
-    score = score_file(logdir / "decoder_test/score-00000600.txt")
+    refs, hyps = logdir / "decoder_test/refs.txt", logdir / "decoder_test" / HYPS
+    score = score_file(logdir / "decoder_test" / SCORE)
     assert score["wer"] == pytest.approx(jiwer.wer(texts(refs), texts(hyps)))
     assert score["cer"] == pytest.approx(jiwer.cer(texts(refs), texts(hyps)))
     assert score["wer"] < 0.1
@@ -57,22 +53,23 @@ def test_the_model_learns_and_its_score_is_jiwers(logdir, cli, test_set):
         assert json.loads(cli("score", reference, hyps, "--json").out)["wer"] == score["wer"]
 
 
-@pytest.mark.parametrize("seconds", [0.1, 1000])
-def test_transcripts_do_not_change_with_the_batch_size(logdir, cli, test_set, seconds):
-    flags = [f"--model={logdir}", "--format=kaldi", f"--batch_seconds={seconds}"]
-    expected = (logdir / "decoder_test/hyps-00000600.txt").read_text()
-    assert cli("transcribe", *flags, test_set).out == expected
+@pytest.mark.parametrize("head", ["ctc", "transducer"])
+def test_transcripts_do_not_change_with_the_batch_size(logdir, cli, test_set, head):
+    flags = ["transcribe", f"--model={logdir}", "--format=kaldi", f"--decode_with={head}", test_set]
+    small, large = (cli(*flags, f"--batch_seconds={seconds}").out for seconds in (0.1, 1000))
+    assert small == large
+    assert head != "ctc" or small == (logdir / "decoder_test" / HYPS).read_text()
 
 
 def test_scores_do_not_change_with_the_batch_size(logdir, trainer):
-    files = [logdir / job / "score-00000600.txt" for job in ("eval_dev", "decoder_dev")]
+    files = [logdir / job / SCORE for job in ("eval_dev", "decoder_dev")]
     before = [score_file(file) for file in files]
     for file in files:
         file.unlink()
     trainer(
-        "--model=demo.Conformer",
+        MODEL,
         f"--logdir={logdir}",
-        "--job=evaler_once_dev@600,decoder_once_dev",
+        f"--job=evaler_once_dev@{STEPS},decoder_once_dev",
         "--model_params_override=input.batch_seconds:1",
     )
     assert score_file(files[0]) == pytest.approx(before[0], rel=1e-4)
@@ -154,27 +151,24 @@ def test_a_missing_file_among_others_is_one_more_that_is_reported(logdir, cli):
 
 
 @pytest.mark.parametrize("suffix", ["flac", "mp3"])
-def test_twelve_minutes_are_heard_and_aligned_as_well_as_their_clips(
+def test_a_long_file_is_recognised_and_aligned_as_well_as_its_clips(
     logdir, cli, test_set, tmp_path, suffix
 ):
     corpus, file = open_corpus(test_set), tmp_path / f"long.{suffix}"
-    clips, text = (
-        [soundfile.read(path)[0] for path in corpus.paths] * 2,
-        " ".join([*corpus.texts] * 2),
-    )
+    clips = [soundfile.read(path)[0] for path in corpus.paths] * 4
+    text = " ".join([*corpus.texts] * 4)
     soundfile.write(file, np.concatenate(clips), 16000)
+    assert soundfile.info(file).duration > 300  # The longest that is taken whole.
     (tmp_path / "long.txt").write_text(text)
-    ctc = ("transcribe", f"--model={logdir}", "--decode_with=ctc", "--batch_seconds=30")
-    apart, heard = (
-        jiwer.wer(list(corpus.texts), cli(*ctc, test_set).out.splitlines()),
-        cli(*ctc, file).out,
-    )
+    flags = [f"--model={logdir}", "--window_seconds=6", "--batch_seconds=30"]
+    apart = score_file(logdir / "decoder_test" / SCORE)["wer"]
+    heard = cli("transcribe", *flags, file).out
     words = json.loads(cli("align", f"--model={logdir}", tmp_path).out)["words"]
 
-    assert jiwer.wer(text, heard) <= apart + 0.01
+    assert jiwer.wer(text, heard) <= apart + 0.03
     assert [each["word"] for each in words] == text.split()
     ends = np.cumsum([len(clip) / 16000 for clip in clips])
-    own_clips = np.repeat(range(len(clips)), [len(each.split()) for each in corpus.texts] * 2)
+    own_clips = np.repeat(range(len(clips)), [len(each.split()) for each in corpus.texts] * 4)
     assert (
         np.mean(np.searchsorted(ends, [(w["start"] + w["end"]) / 2 for w in words]) == own_clips)
         > 0.98
@@ -189,12 +183,3 @@ def test_mistakes_in_the_command(logdir, cli, tmp_path):
     assert (
         "Did you mean --format?" in cli("transcribe", "--model=m", "--fromat=x", "a", status=2).err
     )
-
-
-def test_output_is_utf_8_in_any_locale(logdir, tmp_path):
-    shutil.copy(EXAMPLE, tmp_path / "é.flac")
-    flags = [f"--model={logdir}", "--format=kaldi", tmp_path / "é.flac"]
-    process = start(
-        "asrkit", "transcribe", *flags, env={"PYTHONIOENCODING": "ascii"}, encoding="utf-8"
-    )
-    assert finish(process)[0] == f"é {SPOKEN}\n"

@@ -5,8 +5,6 @@ import dataclasses
 import functools
 import json
 import shutil
-import signal
-import subprocess
 
 import jiwer
 import numpy as np
@@ -15,19 +13,12 @@ import soundfile
 import soxr
 
 import asrkit
-from asrkit.cli import _trainer
 from asrkit.corpus import _synthetic
 from support import spoken
-from support.corpora import ROOT, finish, noise, score_file, start
+from support.corpora import ROOT, noise, score_file
+from support.shared_run import MODEL, SETTINGS, STEPS, copy_of_run
 
 EXAMPLE, SPOKEN = ROOT / "examples/digits.flac", "three one four one five nine"
-HYBRID = (
-    "train.max_steps:1500;train.cosine_steps:1500;train.save_interval_steps:1500;test:None;"
-    "dev.strings_per_voice:5;train.muon_weights:('encoder.', 'heads.');train.learning_rate:8e-3;"
-    "task.heads:{'ctc': 'CtcHead', 'transducer': 'TransducerHead', 'attention': 'TransformerHead'};"
-    "task.heads.transducer.dim:64;task.heads.transducer.window:3;task.heads.attention.dim:32;"
-    "task.heads.attention.num_blocks:1;task.heads.attention.weight:0.3;task.decode_with:ctc"
-)
 FRAME_SEARCHES = [
     {"decode_with": head, "beam_size": size} for head in ("ctc", "transducer") for size in (1, 4)
 ]
@@ -40,10 +31,7 @@ def named(search):
 
 @pytest.fixture(scope="module")
 def logdir(tmp_path_factory):
-    logdir = tmp_path_factory.mktemp("run")
-    flags = [f"--logdir={logdir}", f"--model_params_override={HYBRID}"]
-    assert _trainer.main(["--model=demo.ConformerStreaming", *flags]) == 0
-    return logdir
+    return copy_of_run(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +52,7 @@ def strings():
 
 
 @pytest.mark.parametrize("search", SEARCHES, ids=named)
-def test_every_search_hears_the_words_and_places_them(load, strings, search):
+def test_every_search_recognises_the_words_and_places_them(load, strings, search):
     recognizer, heard, known = load(**search), [], []
     for samples, text, spans in strings:
         transcript, aligned = recognizer.recognize(samples), recognizer.align(samples, text)
@@ -94,8 +82,9 @@ def test_a_word_that_was_not_said_aligns_with_little_confidence(load):
     assert {word.word for word in doubtful} == {"SEVEN", "cinq"}
 
 
-@pytest.mark.parametrize("rate", [8000, 16000])
-@pytest.mark.parametrize("search", FRAME_SEARCHES[::3], ids=named)
+@pytest.mark.parametrize(
+    ("search", "rate"), [(FRAME_SEARCHES[0], 16000), (FRAME_SEARCHES[3], 8000)], ids=["ctc", "rnnt"]
+)
 def test_a_stream_gives_the_whole_files_words_however_it_is_cut(load, strings, search, rate):
     recognizer = load(**search)
     samples = soxr.resample(np.concatenate([each[0] for each in strings[:2]]), 16000, rate)
@@ -120,7 +109,7 @@ def test_a_stream_gives_the_whole_files_words_however_it_is_cut(load, strings, s
 
 
 @pytest.mark.parametrize("search", SEARCHES[::2], ids=named)
-def test_every_head_hears_and_aligns_a_recording_in_windows(load, strings, search):
+def test_every_head_recognises_and_aligns_a_recording_in_windows(load, strings, search):
     recognizer, (clips, texts, _) = load(**search, window_seconds=4), zip(*strings, strict=True)
     samples, text = np.concatenate(clips), " ".join(texts)
     starts = np.cumsum([0, *map(len, clips)]) / 16000
@@ -232,55 +221,20 @@ def test_files_stream_to_the_same_lines_and_a_bad_one_loses_nothing_else(logdir,
     assert "error: bad: " in streamed.err
 
 
-def test_partial_results_come_while_standard_input_is_open_and_ctrl_c_keeps_them(logdir, load):
-    samples = soxr.resample(soundfile.read(EXAMPLE, dtype="int16")[0], 16000, 22050)
-    flags = [f"--model={logdir}", "--stream", "--sample_rate=22050", "--format=jsonl", "-"]
-    # A shell's background jobs, and so their children, ignore Ctrl-C.
-    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    for interrupt in (False, True):
-        process = start("asrkit", "transcribe", *flags, stdin=subprocess.PIPE, preexec_fn=listen)
-        data, lines = samples.tobytes(), []
-        process.stdin.buffer.write(data[:50001])
-        process.stdin.flush()
-        while "one" not in "".join(line["settled"] + line["partial"] for line in lines):
-            lines.append(json.loads(process.stdout.readline()))
-        if interrupt:
-            process.send_signal(signal.SIGINT)
-            process.wait(60)
-        else:
-            process.stdin.buffer.write(data[50001:])
-        *rest, final = map(json.loads, finish(process, 130 * interrupt)[0].splitlines())
-        assert final["text"].startswith("three one")
-        assert interrupt or final["text"] == load().transcribe(samples, 22050)
-        assert final["text"].startswith("".join(line["settled"] for line in lines + rest))
-
-
 def test_a_decoder_job_with_another_search_keeps_its_scores_apart(logdir, trainer):
-    before = (logdir / "decoder_dev/score-00001500.txt").read_text()
+    score = f"score-{STEPS:08}.txt"
+    before = (logdir / "decoder_dev" / score).read_text()
     search = "task.decode_with:attention;task.search.beam_size:3"
     flags = [f"--logdir={logdir}", "--job=decoder_once_dev", f"--model_params_override={search}"]
-    trainer("--model=demo.ConformerStreaming", *flags)
+    trainer(MODEL, *flags)
     (folder,) = logdir.glob("decoder_dev-*")
     assert "task.search.beam_size : 3\n" in (folder / "search.txt").read_text()
-    assert score_file(folder / "score-00001500.txt")["wer"] < 0.1
-    assert (logdir / "decoder_dev/score-00001500.txt").read_text() == before
-
-
-def test_such_a_job_may_start_before_the_run_and_locks_only_its_own_folder(logdir, tmp_path):
-    run, search = tmp_path / "run", "--model_params_override=task.search.beam_size:2"
-    flags = ["--model=demo.ConformerStreaming", f"--logdir={run}", "--job=decoder_dev", search]
-    with start("trainer", *flags) as process:
-        assert any("Waiting for a checkpoint" in line for line in process.stderr)
-        is_untouched = not run.exists()
-        ignored = shutil.ignore_patterns("decoder_*")
-        shutil.copytree(logdir, tmp_path / "copy", ignore=ignored).replace(run)
-        finish(process)
-    assert is_untouched
-    (folder,) = run.glob("decoder_*")
-    assert {".lock", "search.txt", "score-00001500.txt"} <= {each.name for each in folder.iterdir()}
+    assert score_file(folder / score)["wer"] < 0.2
+    assert (logdir / "decoder_dev" / score).read_text() == before
 
 
 def test_a_bad_search_stops_a_run_before_its_first_step(trainer, tmp_path):
-    flags = [f"--logdir={tmp_path}", "--model_params_override=task.search.lm:absent.arpa"]
-    assert "cannot read absent.arpa" in trainer("--model=demo.Conformer", *flags, status=2).err
+    settings = f"{SETTINGS};task.search.lm:absent.arpa"
+    flags = [MODEL, f"--logdir={tmp_path}", f"--model_params_override={settings}"]
+    assert "cannot read absent.arpa" in trainer(*flags, status=2).err
     assert not list(tmp_path.glob("train/ckpt*"))

@@ -1,5 +1,6 @@
 """Exports of models with random weights, which say something in nearly every frame."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -11,39 +12,25 @@ import soundfile
 import tensorflow as tf
 
 import asrkit
-from asrkit import registry
-from asrkit._store import bundles
-from asrkit._store.model import Model
-from asrkit.core import Padded, _assets
+from asrkit._pretrained.find import find_source
+from asrkit.core import Padded, Prediction
 from asrkit.inference import _runtimes
 from asrkit.inference.export import _converters
+from asrkit.inference.export._graph import Graph
 from asrkit.inputs import LingvoLogMel, LogMel
+from asrkit.layers import Conformer
 from asrkit.ops._library import plain_forms
+from asrkit.tasks.asr import AsrTask, CtcHead
 from support import hub_models
-from support.corpora import ROOT, TINY, noise
-from support.random_models import with_random_weights
+from support.corpora import NO_BLOCKS, ROOT, noise
+from support.random_bundles import STREAMS, random_bundle
+from support.tiny_tasks import Spelled
 
 EXAMPLE = ROOT / "examples/digits.flac"
 GRAPHS = ["saved_model", "tflite", "onnx"]
 TRANSDUCER = (
     "task.heads:{'t': 'TransducerHead'};task.heads.t.dim:8;task.heads.t.max_tokens_per_frame:2"
 )
-STREAMS = "task.encoder.chunks:Chunks;task.encoder.chunks.size:3;task.encoder.chunks.history:5"
-
-
-def random_bundle(folder, overrides=""):
-    p = registry.get_params("demo.Conformer").FromText(f"{TINY};input.tokenizer:Characters")
-    assets = {
-        _assets.TOKENS: _assets.dump(tokens=["<blank>", "<unk>", *" aé語"]),
-        _assets.STATISTICS: _assets.dump(mean=[10] * 40, stddev=[4] * 40),
-    }
-    tf.random.set_seed(1)
-    model = Model(p.FromText(overrides), assets)
-    with_random_weights(model.task)
-    for name, variable in model.weights.items():
-        variable.assign(variable * (0.1 if name.endswith("bias") else 1))
-    bundles.write(folder, p, assets, model)
-    return folder
 
 
 def by_example(format, model, *files):
@@ -67,30 +54,128 @@ def files(tmp_path_factory):
     return sorted(folder.iterdir())
 
 
-@pytest.mark.parametrize("format", GRAPHS)
+@pytest.fixture(scope="module")
+def bundle_and_texts(tmp_path_factory, files):
+    @functools.cache
+    def make(overrides):
+        bundle = random_bundle(tmp_path_factory.mktemp("model") / "bundle", overrides)
+        return bundle, list(map(asrkit.load(bundle).transcribe, files))
+
+    return make
+
+
+def model_of(bundle):
+    source = find_source(str(bundle))
+    return source.model(source.params())
+
+
 @pytest.mark.parametrize(
-    "overrides",
-    ["input.normalization:utterance", f"{TRANSDUCER};{STREAMS}"],
-    ids=["ctc", "streaming transducer"],
+    ("format", "overrides"),
+    [
+        ("tflite", "input.normalization:utterance"),
+        *((x, f"{TRANSDUCER};{STREAMS}") for x in GRAPHS),
+    ],
+    ids=["tflite ctc", *(f"{each} streaming transducer" for each in GRAPHS)],
 )
 def test_a_graph_gives_the_models_text_in_its_runtime_alone(
-    cli, tmp_path, files, format, overrides
+    cli, tmp_path, files, bundle_and_texts, format, overrides
 ):
-    model, out = random_bundle(tmp_path / "bundle", overrides), tmp_path / "out"
+    (model, expected), out = bundle_and_texts(overrides), tmp_path / "out"
     cli("export", f"--model={model}", f"--format={format}", f"--out={out}")
 
-    expected = cli("transcribe", f"--model={model}", *files).out.splitlines()
     assert len(set("".join(expected))) >= 3
     assert by_example(format, out, *files) == expected
-    live = ["--stream"] * (STREAMS in overrides)
-    assert cli("transcribe", f"--model={out}", *live, *files).out.splitlines() == expected
+    if format != "saved_model":  # Slow to load, and another test does so.
+        live = ["--stream"] * (STREAMS in overrides)
+        assert cli("transcribe", f"--model={out}", *live, *files).out.splitlines() == expected
+
+
+class WithoutA:
+    def decode(self, x):
+        ids = super().decode(x)
+        return Padded(tf.where(ids.values == 3, 5, ids.values), ids.lengths)
+
+
+class CtcWithoutA(WithoutA, CtcHead):
+    pass
+
+
+class TaskWithoutA(WithoutA, AsrTask):
+    pass
+
+
+class NegatedConformer(Conformer):
+    def __call__(self, x, seed=None):
+        encoded = super().__call__(x, seed)
+        return Padded(-encoded.values, encoded.lengths)
+
+
+class WithoutScores(AsrTask):
+    def predict_for_export(self, features):
+        return Prediction(super().predict_for_export(features).tokens)
+
+
+@pytest.mark.parametrize("format", ["tflite", "onnx"])
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        f"task.heads:{{'ctc': '{__name__}.CtcWithoutA'}};input.normalization:utterance",
+        f"task:{__name__}.TaskWithoutA;{NO_BLOCKS};{TRANSDUCER};{STREAMS}",
+    ],
+    ids=["ctc head", "chunked transducer task"],
+)
+def test_an_overridden_decode_becomes_the_graph(
+    cli, tmp_path, files, bundle_and_texts, format, overrides
+):
+    (model, expected), out = bundle_and_texts(f"{NO_BLOCKS};{overrides}"), tmp_path / "out"
+    log = cli("export", f"--model={model}", f"--format={format}", f"--out={out}").err
+    assert ("cannot stream: TaskWithoutA overrides decode" in log) == (STREAMS in overrides)
+    assert "語" in "".join(expected)
+    assert "a" not in "".join(expected)
+    assert list(map(asrkit.load(out).transcribe, files)) == expected
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        (f"task.encoder:{__name__}.NegatedConformer", "NegatedConformer overrides __call__"),
+        (f"task:{__name__}.WithoutScores", "WithoutScores overrides predict_for_export"),
+    ],
+)
+def test_a_chunked_models_graph_does_not_stream_past_an_override(tmp_path, caplog, override, cause):
+    model = model_of(random_bundle(tmp_path / "bundle", f"{override};{NO_BLOCKS};{STREAMS}"))
+    with caplog.at_level("WARNING", "asrkit"):
+        graph = Graph(model, hides_kernels=False)
+    assert cause in caplog.text
+    samples = soundfile.read(EXAMPLE, dtype="float32")[0]
+    outputs = graph.function(samples)
+    assert ("scores" in outputs) == ("encoder" in override)
+    features = model.audio_decoder.features_of([samples], 16000)
+    (found,) = model.audio_decoder.transcriber.transcribe(features, True)
+    assert bytes(outputs["text"].numpy()[:-1]).decode() == found.text
+
+
+class Shouting(Spelled):
+    def decode(self, ids):
+        return super().decode(ids).upper()
+
+
+def test_a_graph_spells_tokens_by_their_bytes_or_is_refused(tmp_path):
+    model = model_of(random_bundle(tmp_path / "bundle", NO_BLOCKS))
+    model.task.predict_for_export = lambda _: Prediction(tf.constant([5, 2, 0, 3, 5, 4, 2, 3]))
+    model.vocabulary = Spelled(b"\xc3", b"\xa9", b" \0 ", b"")
+    text = Graph(model, hides_kernels=False).function(np.zeros(9, np.float32))["text"]
+    assert bytes(text.numpy()[:-1]).decode() == "é \0 é"
+    model.vocabulary = Shouting(b"a")
+    with pytest.raises(asrkit.UserError, match="writes '<unk>' as '<UNK>'"):
+        Graph(model, hides_kernels=False)
 
 
 @pytest.mark.parametrize(("format", "layout"), [("tflite", "base"), ("onnx", "conformer")])
 def test_wav2vec2_becomes_a_graph(cli, tmp_path, files, format, layout):
-    model, out = hub_models.write(tmp_path / "m", layout), tmp_path / "out"
+    model, out = hub_models.write(tmp_path / "m", layout, num_hidden_layers=1), tmp_path / "out"
     cli("export", f"--model={model}", f"--format={format}", f"--out={out}")
-    assert by_example(format, out, *files) == [asrkit.load(model).transcribe(x) for x in files]
+    assert by_example(format, out, *files) == list(map(asrkit.load(model).transcribe, files))
 
 
 @pytest.mark.parametrize(
@@ -120,14 +205,14 @@ def test_an_export_that_differs_fails_and_leaves_nothing(cli, tmp_path, monkeypa
         monkeypatch.setattr(_converters, "saved_model", with_another_bias)
     else:
         monkeypatch.setattr(_runtimes.Runtime, "run", lambda *x, **y: run(*x, **y) | {"text": b"a"})
-    model = random_bundle(tmp_path / "bundle", "task.encoder.num_blocks:0")
+    model = random_bundle(tmp_path / "bundle", NO_BLOCKS)
     flags = [f"--model={model}", "--format=saved_model", f"--out={tmp_path}/out"]
     assert "differs from the checkpoint" in cli("export", *flags, status=1).err
     assert list(tmp_path.iterdir()) == [model]
 
 
 def test_a_bundle_holds_its_language_model_and_can_be_moved(cli, tmp_path):
-    model, hotwords = random_bundle(tmp_path / "first"), tmp_path / "hot.txt"
+    model, hotwords = random_bundle(tmp_path / "first", NO_BLOCKS), tmp_path / "hot.txt"
     hotwords.write_text("aéa :50\n")
     expected = asrkit.load(model, hotwords=hotwords).recognize(EXAMPLE)
     assert expected.text != asrkit.load(model).transcribe(EXAMPLE)
@@ -146,8 +231,10 @@ def test_a_bundle_holds_its_language_model_and_can_be_moved(cli, tmp_path):
 
 def test_a_run_starts_from_a_bundle_and_writes_its_inference_graph(trainer, cli, tmp_path):
     flags = ["--model=demo.Conformer", f"--logdir={tmp_path}/run"]
-    settings = f"{TINY};train.max_steps:1;train.data.strings_per_voice:1"
-    origin = f"train.init_from:{random_bundle(tmp_path / 'bundle')}"
+    settings = (
+        f"{NO_BLOCKS};train.max_steps:1;train.data.strings_per_voice:1;dev.strings_per_voice:1"
+    )
+    origin = f"train.init_from:{random_bundle(tmp_path / 'bundle', NO_BLOCKS)}"
     log = trainer(*flags, "--job=trainer", f"--model_params_override={settings};{origin}").err
     assert "Loaded: encoder.*\nNot loaded (the vocabulary differs): heads.ctc" in log
 

@@ -1,4 +1,4 @@
-"""Made-up language models, and KenLM's reading of them."""
+"""Random ARPA language models, and KenLM's scores for them."""
 
 import random
 
@@ -6,12 +6,12 @@ import kenlm
 
 
 def random_arpa(path, words, order, seed, unknown=True):
-    """As after pruning: an n-gram's ending need not be listed, nor need it have a back-off."""
+    """Writes a model that looks pruned: an n-gram may lack its suffix, or a back-off weight."""
     draw = random.Random(seed)
     orders = [[(word,) for word in ["<s>", "</s>", *words, *["<unk>"] * unknown]]]
     while len(orders) < order:
         longer = [(*g, w) for g in orders[-1] if g[-1] != "</s>" for w in [*words, "</s>"]]
-        listed = set(orders[-1])  # KenLM has room for only so many endings that are not.
+        listed = set(orders[-1])  # KenLM has room for only so many unlisted suffixes.
         orders.append([g for g in longer if draw.random() < (0.6 if g[1:] in listed else 0.05)])
     lines = ["\\data\\", *(f"ngram {n}={len(each)}" for n, each in enumerate(orders, 1))]
     for n, ngrams in enumerate(orders, 1):

@@ -6,7 +6,7 @@ from asrkit._scoring.rates import aligned
 
 
 def joined(clips, rate, random):
-    """Parts the clips with 0.1 to 0.8 s of faint noise. Also gives each one's start and end."""
+    """Returns the clips with pauses of 0.1 to 0.8 s over faint noise, and each one's span."""
     pieces = [np.zeros(rate // 4)]
     for clip in clips:
         pieces += [clip, np.zeros(int(random.uniform(0.1, 0.8) * rate))]
@@ -14,17 +14,17 @@ def joined(clips, rate, random):
     return samples + random.normal(0, 3e-4, len(samples)), ends[:-1].reshape(-1, 2)
 
 
-def midpoints_inside(transcript, said, spans):
-    """For each word that stands for a spoken one, rightly or wrongly."""
-    heard, spoken, inside = iter(transcript.words), iter(range(len(spans))), []
-    pairs, said = aligned(said, transcript.text, by_character=False), said.split()
+def midpoints_inside(transcript, reference, spans):
+    """Returns whether each word that is paired with a spoken one has its middle in that span."""
+    recognised, spoken, inside = iter(transcript.words), iter(range(len(spans))), []
+    pairs, reference = aligned(reference, transcript.text, by_character=False), reference.split()
     lost = {left for left, right in pairs if not right}
     for left, right in pairs:
-        word, place = next(heard) if right else None, next(spoken) if left else None
+        word, place = next(recognised) if right else None, next(spoken) if left else None
         if left and right:
             # If one of a repeated word was missed, the text cannot tell which.
             twins = [
-                n for n in (place - 1, place + 1) if left in lost and said[n : n + 1] == [left]
+                n for n in (place - 1, place + 1) if left in lost and reference[n : n + 1] == [left]
             ]
             middle = (word.start + word.end) / 2
             inside.append(any(spans[n][0] <= middle <= spans[n][1] for n in [place, *twins]))
@@ -32,7 +32,7 @@ def midpoints_inside(transcript, said, spans):
 
 
 def confidence_auc(references, lines):
-    """The chance that a right word has more confidence than a wrong one, from jsonl lines."""
+    """Returns the chance that a right word has more confidence than a wrong one."""
     is_right = np.array(
         [
             left == right
