@@ -2,6 +2,7 @@
 
 import functools
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -69,25 +70,17 @@ def model_of(bundle):
     return source.model(source.params())
 
 
-@pytest.mark.parametrize(
-    ("format", "overrides"),
-    [
-        ("tflite", "input.normalization:utterance"),
-        *((x, f"{TRANSDUCER};{STREAMS}") for x in GRAPHS),
-    ],
-    ids=["tflite ctc", *(f"{each} streaming transducer" for each in GRAPHS)],
-)
-def test_a_graph_gives_the_models_text_in_its_runtime_alone(
-    cli, tmp_path, files, bundle_and_texts, format, overrides
+@pytest.mark.parametrize("format", GRAPHS)
+def test_a_streaming_graph_gives_the_models_text_in_its_runtime_alone(
+    cli, tmp_path, files, bundle_and_texts, format
 ):
-    (model, expected), out = bundle_and_texts(overrides), tmp_path / "out"
+    (model, expected), out = bundle_and_texts(f"{TRANSDUCER};{STREAMS}"), tmp_path / "out"
     cli("export", f"--model={model}", f"--format={format}", f"--out={out}")
 
     assert len(set("".join(expected))) >= 3
     assert by_example(format, out, *files) == expected
-    if format != "saved_model":  # Slow to load, and another test does so.
-        live = ["--stream"] * (STREAMS in overrides)
-        assert cli("transcribe", f"--model={out}", *live, *files).out.splitlines() == expected
+    if format != "saved_model":  # It is slow to load, and another test loads one.
+        assert cli("transcribe", f"--model={out}", "--stream", *files).out.splitlines() == expected
 
 
 class WithoutA:
@@ -127,7 +120,7 @@ class WithoutScores(AsrTask):
 def test_an_overridden_decode_becomes_the_graph(
     cli, tmp_path, files, bundle_and_texts, format, overrides
 ):
-    (model, expected), out = bundle_and_texts(f"{NO_BLOCKS};{overrides}"), tmp_path / "out"
+    (model, expected), out = bundle_and_texts(overrides), tmp_path / "out"
     log = cli("export", f"--model={model}", f"--format={format}", f"--out={out}").err
     assert ("cannot stream: TaskWithoutA overrides decode" in log) == (STREAMS in overrides)
     assert "語" in "".join(expected)
@@ -229,7 +222,9 @@ def test_a_bundle_holds_its_language_model_and_can_be_moved(cli, tmp_path):
     assert asrkit.load((tmp_path / "b").rename(tmp_path / "moved")).recognize(EXAMPLE) == expected
 
 
-def test_a_run_starts_from_a_bundle_and_writes_its_inference_graph(trainer, cli, tmp_path):
+def test_a_run_starts_from_a_bundle_and_writes_its_inference_graph(
+    trainer, tmp_path, files, monkeypatch, capsys
+):
     flags = ["--model=demo.Conformer", f"--logdir={tmp_path}/run"]
     settings = (
         f"{NO_BLOCKS};train.max_steps:1;train.data.strings_per_voice:1;dev.strings_per_voice:1"
@@ -240,9 +235,11 @@ def test_a_run_starts_from_a_bundle_and_writes_its_inference_graph(trainer, cli,
 
     path = trainer(*flags, "--mode=write_inference_graph").out.partition(":")[0]
     assert path == f"{tmp_path}/run/inference_graph-00000001"
-    assert asrkit.load(path).transcribe(EXAMPLE) == asrkit.load(tmp_path / "run").transcribe(
-        EXAMPLE
-    )
+    expected = list(map(asrkit.load(tmp_path / "run").transcribe, files))
+    assert list(map(asrkit.load(path).transcribe, files)) == expected
+    monkeypatch.setattr(sys, "argv", ["", path, *map(str, files)])
+    runpy.run_path(ROOT / "examples/run_saved_model.py")
+    assert capsys.readouterr().out.splitlines() == expected
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ from support.tiny_tasks import (
     FEATURES,
     WORDS,
     Spelled,
+    Unchanged,
     random_task,
     streamed,
     texts_of,
@@ -257,6 +258,28 @@ def test_a_transducers_native_search_follows_its_layers_or_is_refused(part):
     assert texts(task_of(Squashed)) == texts(task_of(Squashed), False)
     with pytest.raises(UserError, match="Override make_frame_searcher"):
         transcriber_of(task_of(Squashed, "search.beam_size:2"))
+
+
+def test_a_transcriber_follows_the_weights_when_they_change():
+    task = task_with(TransducerHead)
+    transcriber, before = transcriber_of(task), texts(task)
+    assert transcriber.transcribe(FIRST, True)[0].text == before[0]
+    task.heads["h"].output.kernel.assign(-task.heads["h"].output.kernel)
+    assert transcriber.transcribe(FIRST, True)[0].text == texts(task, False)[0] != before[0]
+
+
+class NegatingEncoder(Unchanged):
+    def __call__(self, x, seed=None):
+        return Padded(-super().__call__(x, seed).values, x.lengths)
+
+
+def test_an_encoders_overridden_call_gives_the_beams_frames_and_stops_a_stream():
+    task, plain = (task_with(CtcHead, "search.beam_size:2") for _ in range(2))
+    task.encoder = NegatingEncoder.Params().Instantiate(DIM)
+    expected = transcriber_of(plain).transcribe(Padded(-FIRST.values, FIRST.lengths), True)
+    assert transcriber_of(task).transcribe(FIRST, True) == expected
+    with pytest.raises(UserError, match="NegatingEncoder overrides __call__"):
+        transcriber_of(task).open()
 
 
 class FindsNothing(CtcSearcher):

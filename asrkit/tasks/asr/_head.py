@@ -74,13 +74,6 @@ class FrameHead(Head):
         """
         return logits
 
-    @property
-    def _context(self) -> int:
-        return self.greedy_context_size()
-
-    def _greedily(self, encoded: Padded, context: tf.Tensor) -> tuple[Prediction, tf.Tensor]:
-        return self.greedy_for_export(encoded, context)
-
 
 def output_layer(input_dim: int, vocab_size: int) -> Linear:
     """Returns a layer of logits that favours the blank, so the encoder need not learn to."""

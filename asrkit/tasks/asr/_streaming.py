@@ -35,7 +35,7 @@ class StreamingModel:
             encoded, state = encoder.step(one_row(features), state, None)
             return head.search_frames(encoded.values)[0, : encoded.lengths[0]], state
 
-        self.head, self.chunk = head, encoder.step_frames or 1
+        self.chunk = encoder.step_frames or 1
         self.initial_state = encoder.initial_state(1)
         features = tf.TensorSpec([None, encoder.input_dim])
         state = tf.nest.map_structure(tf.type_spec_from_value, self.initial_state)

@@ -22,6 +22,7 @@ from asrkit.core import (
     Padded,
     Transcriber,
     Vocabulary,
+    named_weights,
 )
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
@@ -85,6 +86,7 @@ class AsrTranscriber(Transcriber):
         encoder, head = parts.encoder, parts.head
         self._greedy = GreedyTranscriber(parts.decode, vocabulary, extractor.feature_dim)
         self._frame_head = head if isinstance(head, FrameHead) else None
+        self._last_searcher: tuple[FrameSearcher | None, list[Any]] = None, []
         self._attention = None
         if isinstance(head, AttentionHead):
             self._attention = AttentionSearcher(head, encoder.output_dim)
@@ -156,12 +158,11 @@ class AsrTranscriber(Transcriber):
         return self._for_each(features, bool(self._parts.override), transcript)
 
     def open(self) -> OpenTranscript:
-        model = self._streaming_model
+        model, searcher = self._streaming_model, self._frame_searcher(required=True)
+        assert searcher
         if self._search.p.nbest > 1:
             raise UserError("a stream has one transcript, so nbest must be 1")
-        with _refusing_nan():
-            search = self._start(model.head.make_frame_searcher())
-        return StreamingTranscript(model, search)
+        return StreamingTranscript(model, self._start(searcher))
 
     def _search_beyond_greedy(self) -> str | None:
         """Returns the name of a setting in use that greedy search cannot serve, if there is one."""
@@ -191,14 +192,25 @@ class AsrTranscriber(Transcriber):
         self._frame_searcher(required=True)
 
     def _frame_searcher(self, required: bool) -> FrameSearcher | None:
-        """Returns the searcher of a FrameHead. Unless it is required, the head may decline."""
+        """Returns the searcher of a FrameHead, which is made again when its weights have changed.
+
+        Unless it is required, the head may decline to make one.
+        """
+        if not self._frame_head:
+            return None
+        weights = [each.numpy() for each in named_weights(self._frame_head).values()]
+        searcher, made_for = self._last_searcher
+        if searcher and all(map(np.array_equal, weights, made_for)):
+            return searcher
         try:
             with _refusing_nan():
-                return self._frame_head.make_frame_searcher() if self._frame_head else None
+                searcher = self._frame_head.make_frame_searcher()
         except UserError:
             if required:
                 raise
             return None
+        self._last_searcher = searcher, weights
+        return searcher
 
     def _start(self, searcher: FrameSearcher) -> FrameSearch:
         return searcher.start(self._search.fusion, self._search.beam_width, self._horizon)
