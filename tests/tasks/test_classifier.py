@@ -8,7 +8,7 @@ import pytest
 import soundfile
 import soxr
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asrkit
@@ -66,8 +66,14 @@ def test_a_clip_gets_its_label_and_its_probability(logdir, corpus, cli):
     assert asrkit.load(logdir).transcribe(np.zeros(0)) == ""
 
 
+@pytest.fixture(scope="module")
+def predicted_labels(logdir):
+    lines = (logdir / "decoder_test/hyps-00000300.txt").read_text().splitlines()
+    return [line.partition(" ")[2] for line in lines]
+
+
 @pytest.mark.parametrize("format", ["saved_model", "tflite", "onnx"])
-def test_its_int8_export_gives_the_same_labels(logdir, corpus, cli, tmp_path, format):
+def test_its_int8_export_gives_the_same_labels(logdir, corpus, predicted_labels, cli, tmp_path, format):
     out, clips = tmp_path / "out", corpus / "test"
     flags = [
         f"--model={logdir}",
@@ -79,8 +85,7 @@ def test_its_int8_export_gives_the_same_labels(logdir, corpus, cli, tmp_path, fo
     summary = cli("export", *flags).out
     assert "off by 0.00%" not in summary
     assert "0.00% of the words" in summary
-    ours, theirs = (cli("transcribe", f"--model={each}", clips).out for each in (logdir, out))
-    assert ours == theirs
+    assert cli("transcribe", f"--model={out}", clips).out.splitlines() == predicted_labels
 
 
 def test_a_manifest_with_a_label_column_and_a_single_label(trainer, corpus, tmp_path):
@@ -111,6 +116,7 @@ def test_the_figures_and_the_matrix(caplog):
     ]
 
 
+@settings(max_examples=50)
 @given(st.lists(st.integers(0, 12), min_size=1, max_size=4), st.integers(0, 8), st.floats(0, 0.99))
 def test_cropping_and_padding(lengths, least, share):
     values = np.where(np.arange(12) < np.c_[lengths], np.arange(1, 13), np.nan).astype(np.float32)

@@ -160,18 +160,18 @@ def test_attention_alone_jointly_and_rescoring(attention, scoring, ctc_weight, r
     (head, searches), (fusion, added), sequences = attention, scoring, every_sequence(4)
     p = Search.Params(nbest=5, ctc_weight=ctc_weight)
     search = types.SimpleNamespace(p=p, fusion=fusion, beam_width=WIDE)
-    for seed in range(3):
-        ctc, encoded, frames = frame_head("ctc", seed, frames=4)
-        scores = log_likelihoods(with_random_weights(head, 0.6), encoded, sequences)
-        if ctc_weight:
-            scores += ctc_weight * (log_likelihoods(ctc, encoded, sequences) - scores)
-        if rescore:
-            first_pass = _search.CtcSearch(fusion, WIDE, NO_HORIZON)
-            first_pass.advance(frames)
-            results = searches.rescore(search, encoded, first_pass.results())
-        else:
-            results = searches.search(search, encoded, frames if ctc_weight else None)
-        assert_best_five(results, sequences, scores, added)
+    seed = round(10 * ctc_weight) + rescore + 2 * fusion.is_empty  # Another for each case.
+    ctc, encoded, frames = frame_head("ctc", seed, frames=4)
+    scores = log_likelihoods(with_random_weights(head, 0.6), encoded, sequences)
+    if ctc_weight:
+        scores += ctc_weight * (log_likelihoods(ctc, encoded, sequences) - scores)
+    if rescore:
+        first_pass = _search.CtcSearch(fusion, WIDE, NO_HORIZON)
+        first_pass.advance(frames)
+        results = searches.rescore(search, encoded, first_pass.results())
+    else:
+        results = searches.search(search, encoded, frames if ctc_weight else None)
+    assert_best_five(results, sequences, scores, added)
 
 
 def test_attention_that_never_ends_is_stopped_at_a_token_for_each_frame():

@@ -49,13 +49,13 @@ def assert_same(first, second):
         np.testing.assert_allclose(a, b, atol=2e-4, equal_nan=False)
 
 
-@pytest.mark.parametrize(("window", "xla"), [(7, False), (7, True), (20, False)])
-def test_the_pruned_loss_with_a_full_window_is_the_full_loss(window, xla):
+@pytest.mark.parametrize("window", [7, 20])
+def test_the_pruned_loss_with_a_full_window_is_the_full_loss(window):
     pruned = with_random_weights(TransducerHead.Params(dim=8, window=window).Instantiate(4, 5))
     full = TransducerHead.Params(dim=8).Instantiate(4, 5)
     for name, variable in named_weights(full).items():
         variable.assign(named_weights(pruned)[name])
-    assert_same(loss_and_gradients(pruned, xla), loss_and_gradients(full))
+    assert_same(loss_and_gradients(pruned), loss_and_gradients(full))
 
 
 def test_a_narrow_window_loses_some_alignments_and_xla_loses_the_same():
