@@ -83,17 +83,19 @@ def test_a_streaming_graph_gives_the_models_text_in_its_runtime_alone(
         assert cli("transcribe", f"--model={out}", "--stream", *files).out.splitlines() == expected
 
 
-class WithoutA:
+class Rotated:
+    """Changes every token to the next."""
+
     def decode(self, x):
         ids = super().decode(x)
-        return Padded(tf.where(ids.values == 3, 5, ids.values), ids.lengths)
+        return Padded(ids.values % 5 + 1, ids.lengths)
 
 
-class CtcWithoutA(WithoutA, CtcHead):
+class RotatedCtc(Rotated, CtcHead):
     pass
 
 
-class TaskWithoutA(WithoutA, AsrTask):
+class RotatedTask(Rotated, AsrTask):
     pass
 
 
@@ -112,8 +114,8 @@ class WithoutScores(AsrTask):
 @pytest.mark.parametrize(
     "overrides",
     [
-        f"task.heads:{{'ctc': '{__name__}.CtcWithoutA'}};input.normalization:utterance",
-        f"task:{__name__}.TaskWithoutA;{NO_BLOCKS};{TRANSDUCER};{STREAMS}",
+        f"task.heads:{{'ctc': '{__name__}.RotatedCtc'}};input.normalization:utterance",
+        f"task:{__name__}.RotatedTask;{NO_BLOCKS};{TRANSDUCER};{STREAMS}",
     ],
     ids=["ctc head", "chunked transducer task"],
 )
@@ -122,9 +124,8 @@ def test_an_overridden_decode_becomes_the_graph(
 ):
     (model, expected), out = bundle_and_texts(overrides), tmp_path / "out"
     log = cli("export", f"--model={model}", f"--format={format}", f"--out={out}").err
-    assert ("cannot stream: TaskWithoutA overrides decode" in log) == (STREAMS in overrides)
-    assert "語" in "".join(expected)
-    assert "a" not in "".join(expected)
+    assert ("cannot stream: RotatedTask overrides decode" in log) == (STREAMS in overrides)
+    assert len("".join(expected)) > 5
     assert list(map(asrkit.load(out).transcribe, files)) == expected
 
 

@@ -19,7 +19,7 @@ EXAMPLE = ROOT / "examples/digits.flac"
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
-    return random_bundle(tmp_path_factory.mktemp("model") / "bundle", f"{NO_BLOCKS};{STREAMS}")
+    return random_bundle(tmp_path_factory.mktemp("model") / "bundle", STREAMS)
 
 
 @pytest.mark.parametrize("interrupt", [False, True])

@@ -73,7 +73,9 @@ def predicted_labels(logdir):
 
 
 @pytest.mark.parametrize("format", ["saved_model", "tflite", "onnx"])
-def test_its_int8_export_gives_the_same_labels(logdir, corpus, predicted_labels, cli, tmp_path, format):
+def test_its_int8_export_gives_the_same_labels(
+    logdir, corpus, predicted_labels, cli, tmp_path, format
+):
     out, clips = tmp_path / "out", corpus / "test"
     flags = [
         f"--model={logdir}",
