@@ -21,12 +21,12 @@ _MAX_SHARED_VALUES = 1 << 16  # Past this many, a column's values are unlikely t
 _SEPARATORS = re.compile(r"[\s\x00-/:-@\[-`{-\x7f\ud800-\udfff\ufeff]+")
 
 
-@functools.lru_cache(4096)
 def column_name(written: str) -> str:
     """Returns a column's name in lower case, with `_` for each run of spaces or punctuation."""
     return _SEPARATORS.sub("_", unicodedata.normalize("NFKC", written).lower()).strip("_")[:200]
 
 
+@functools.lru_cache(4096)
 def match_key(written: str) -> str:
     """Returns what all spellings of a name share: `Noise Level`, `noiseLevel`, `noise_level`."""
     return column_name(written).replace("_", "")

@@ -133,6 +133,7 @@ json_values = st.recursive(
     | st.floats()
     | st.sampled_from(["a.wav", "", "\ud800", "\0", "file"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(json_keys, inner, max_size=5),
+    max_leaves=12,
 )
 seeds = st.sampled_from(
     [

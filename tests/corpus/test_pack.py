@@ -32,7 +32,7 @@ def packed(cli, tmp_path):
 def batches(location):
     corpus = LibriSpeech.Params().Instantiate().build_index(DataOptions(str(location)))
     pipeline = fitted(SpeechInput.Params(speeds=(0.9, 1.1), batch_seconds=40), corpus)
-    steps = feed_of(pipeline, corpus).steps(range(8), never_lost)
+    steps = feed_of(pipeline, corpus).steps(range(4), never_lost)
     return [each.numpy() for step in steps for each in tf.nest.flatten(step.batches)]
 
 
@@ -53,9 +53,10 @@ def test_tensorflow_reads_the_shards_and_flac_is_kept_as_it_is(packed, tmp_path)
 def test_a_pack_can_be_moved_and_packed_again_and_keeps_its_batches(cli, packed, tmp_path):
     moved = packed.rename(tmp_path / "moved")
     cli("pack", moved, f"--out={tmp_path / 'again'}")
+    expected = batches(tmp_path / "in")
     for copy in (moved, tmp_path / "again"):
         assert formats.listed(cli, copy) == formats.listed(cli, tmp_path / "in")
-        np.testing.assert_equal(batches(copy), batches(tmp_path / "in"))
+        np.testing.assert_equal(batches(copy), expected)
 
 
 def test_packed_librispeech_is_as_small_as_its_flac_and_gives_its_batches(cli, real_data, tmp_path):

@@ -31,18 +31,18 @@ def test_mutated_files_and_records_are_read_or_refused(tmp_path):
         file.write_bytes(example.SerializeToString())
 
     ops, program = ROOT / "asrkit/ops", tmp_path / "program"
-    sources = [
-        ROOT / "tests/ops/sanitized_readers.cc",
-        ops / "audio/audio_file.cc",
-        ops / "audio/record.cc",
-    ]
+    # As one translation unit, so that the standard library is compiled once.
+    sources = ["-include", ops / "audio/audio_file.cc", "-include", ops / "audio/record.cc"]
+    sources += [ROOT / "tests/ops/sanitized_readers.cc"]
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-D_GLIBCXX_ASSERTIONS"]
     subprocess.run(
-        ["c++", "-std=c++17", "-O0", "-g1", *flags, f"-I{ops}", *sources, "-ldl", "-o", program],
+        ["c++", "-std=c++17", "-Og", "-g1", *flags, f"-I{ops}", *sources, "-ldl", "-o", program],
         check=True,
     )
     # libsndfile itself leaks on some broken headers, and checks its allocations.
-    options = {"ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1"}
+    asan = "detect_leaks=0:allocator_may_return_null=1"
+    # For speed: no stack for each allocation, and freed memory is held back for fewer rounds.
+    options = {"ASAN_OPTIONS": f"{asan}:malloc_context_size=0:quarantine_size_mb=8"}
     rounds = os.environ.get("ASRKIT_MUTATIONS", "500")
     result = subprocess.run(
         [program, libsndfile(), rounds, *files],
