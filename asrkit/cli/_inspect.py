@@ -10,7 +10,7 @@ from typing import Any
 from asrkit._base.errors import UserError
 from asrkit.corpus._detect import open_corpus
 from asrkit.corpus._index import Index
-from asrkit.corpus._report import report
+from asrkit.corpus._report import report, text_column_hint
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +29,8 @@ def run(flags: argparse.Namespace) -> None:
     else:
         print("\n".join(_report_lines(report(corpus))))
     if len(bad) == len(corpus):
-        raise UserError(f"no utterance can be used. The first is {corpus.describe(0, bad[0])}")
+        first, hint = corpus.describe(0, bad[0]), text_column_hint(corpus)
+        raise UserError(f"no utterance can be used. The first is {first}\n{hint}".rstrip())
     if flags.list:
         warn_of(corpus, bad, "are skipped")
 

@@ -1,5 +1,6 @@
 """A user's own corpus in any known format, and mixtures of such corpora."""
 
+import logging
 from typing import Literal
 
 import numpy as np
@@ -10,8 +11,11 @@ from asrkit.corpus._dataset import DataOptions, Dataset, NotPresent, index_of
 from asrkit.corpus._index import Index
 from asrkit.corpus._indexing import index_parts
 from asrkit.corpus._listing import Part
+from asrkit.corpus._report import text_column_hint
 from asrkit.corpus._strings import Strings
 from asrkit.hyperparams import Define
+
+_log = logging.getLogger(__name__)
 
 
 class Corpus(Dataset):
@@ -47,6 +51,8 @@ class Corpus(Dataset):
         if wanted := self._choose(parts):
             index = index_parts(wanted, data.allow_commands)
             if self.p.text_column is None:
+                if hint := text_column_hint(index):
+                    _log.info("%s", hint)
                 return index
             return index.with_texts(text or None for text in index.extra(self.p.text_column))
         fact = f"{location} has no {split} set, only {', '.join(part.name for part in parts)}"

@@ -66,9 +66,11 @@ def find_parts(location: str, needs_columns: bool = False) -> list[Part]:
     if not path.exists():
         raise UserError(f"there is no file or folder {location}")
     if path.is_dir():
-        if parts := _in_folder(path, depth=0):
-            return parts
         parts = _in_folder(path, depth=0, needs_text=False)
+        if parts and all(part.has_text for part in parts):
+            return parts
+        if parts and (transcribed := _in_folder(path, depth=0, needs_text=True)):
+            return transcribed
         if parts and (needs_columns or not any(map(folder.has_texts, _plain_roots(path)))):
             _log_once(f"Reading manifests with no text column: {', '.join(p.key for p in parts)}")
             return parts
@@ -105,7 +107,7 @@ def _in_file(path: AnyPath) -> list[Part]:
     return manifests.from_file(path)
 
 
-def _in_folder(path: AnyPath, depth: int, needs_text: bool = True) -> list[Part]:
+def _in_folder(path: AnyPath, depth: int, needs_text: bool) -> list[Part]:
     """Returns the parts in any format but a plain folder's, here or up to two levels down."""
     for find in (packed.find, kaldi.find, sphinx.find):
         if parts := find(path):

@@ -5,7 +5,7 @@ import functools
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -124,9 +124,9 @@ class ExtrasBuilder:
         self._num_rows = 0
         self._is_over_limit = False
 
-    def add_row(self, where: str, cells: Iterable[tuple[str, str]]) -> None:
-        """Adds the next row's (name, value) pairs. A second `language` becomes `language_2`."""
-        for written, value in cells:
+    def add_row(self, where: str, cells: Sequence[str]) -> None:
+        """Adds the next row's alternating names and values. A second `tag` becomes `tag_2`."""
+        for written, value in zip(cells[::2], cells[1::2], strict=True):
             column, copy = self._column(where, written), 1
             while column and len(column.codes) > self._num_rows:
                 copy += 1

@@ -116,7 +116,7 @@ def _to_entry(utterance: Utterance) -> Entry:
     except (values.BadRow, UnicodeError) as problem:
         id, where = (each.encode(errors="replace").decode() for each in (utterance.id, path))
         return bad_entry(where, str(problem), id.strip())
-    extras = [(name, _as_text(value)) for name, value in utterance.extra.items()]
+    extras = [text for name, value in utterance.extra.items() for text in (name, _as_text(value))]
     listed = (utterance.id, path, utterance.text, path, utterance.speaker)
     return Entry(*listed, start=start, end=end, channel=channel, extras=extras)
 

@@ -38,7 +38,7 @@ class Entry(NamedTuple):
     end: float | None = None
     channel: int = -1  # -1 for the mean of all.
     record: Record | None = None
-    extras: Sequence[tuple[str, str]] = ()  # The name and value of each extra column.
+    extras: Sequence[str] = ()  # Name, value, name, value, ...: pairs would take far more memory.
 
 
 def bad_entry(where: str, problem: str, id: str = "") -> Entry:
@@ -106,6 +106,7 @@ class Part(NamedTuple):
     name: str
     key: str  # Identifies it in the cache and in messages: usually its path.
     read: Callable[[FileTracker], Iterable[Entry]]
+    has_text: bool = True  # False for a manifest with no text column.
 
 
 def list_folder(folder: AnyPath) -> tuple[list[str], list[str]]:

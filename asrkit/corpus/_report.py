@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from asrkit.corpus._index import Index, Kind
+from asrkit.corpus._index import NO_TRANSCRIPT, Index, Kind
 
 _DURATION_BOUNDS = (0, 1, 2, 4, 6, 8, 10, 15, 20, 30, 40, 60, 300)
 # A character is rare below the count or the share. In a small corpus, only below _RARE_AT_MOST.
@@ -52,6 +52,17 @@ def report(corpus: Index) -> dict[str, Any]:
             for row, reason in skipped.items()
         ],
     }
+
+
+def text_column_hint(corpus: Index) -> str:
+    """Returns advice if a corpus has no transcripts but an extra column may be them, or else ""."""
+    names = corpus.extra_names()
+    if not names or (corpus.texts.ends > corpus.texts.starts).any():
+        return ""
+    return (NO_TRANSCRIPT in corpus.problems) * (
+        f"The manifest has no text column. If one of its other columns ({', '.join(names[:10])}) "
+        "is the text, name it `text`, or give it as the Corpus's `text_column`."
+    )
 
 
 def _describe_column(corpus: Index, name: str) -> dict[str, Any]:

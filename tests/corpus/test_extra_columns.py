@@ -193,6 +193,17 @@ def test_a_manifest_with_no_text_serves_a_task_with_none(folder, name, lines):
         assert corpus.without_transcripts().bad_rows() == {}
 
 
+def test_a_text_column_of_an_unknown_name_gets_advice(cli, folder):
+    manifest = write_lines(folder / "m.csv", ["path,transkript", "a.wav,hello"])
+    assert "columns (transkript) is the text" in cli("inspect", manifest, status=2).err
+
+
+def test_a_manifest_with_text_hides_one_without(folder):
+    write_lines(folder / "durations.csv", ["path,duration", "a.wav,1"])
+    write_lines(folder / "lists/m.csv", ["path,text", "b.wav,hello"])
+    assert list(open_corpus(folder).texts) == ["hello"]
+
+
 def test_transcripts_beside_the_audio_come_before_a_manifest_with_no_text(folder):
     write_lines(folder / "m.csv", ["path,language", "a.wav,en"])
     write_lines(folder / "a.txt", ["hello"])

@@ -29,9 +29,11 @@ def packed(cli, tmp_path):
     return tmp_path / "out"
 
 
-def batches(location):
+def batches(location, fit_on=None):
+    """Returns the tensors of the first steps. Statistics come from `fit_on` rows, or from all."""
     corpus = LibriSpeech.Params().Instantiate().build_index(DataOptions(str(location)))
-    pipeline = fitted(SpeechInput.Params(speeds=(0.9, 1.1), batch_seconds=40), corpus)
+    p = SpeechInput.Params(speeds=(0.9, 1.1), batch_seconds=40)
+    pipeline = fitted(p, corpus.take(np.arange(fit_on or len(corpus))))
     steps = feed_of(pipeline, corpus).steps(range(4), never_lost)
     return [each.numpy() for step in steps for each in tf.nest.flatten(step.batches)]
 
@@ -64,7 +66,7 @@ def test_packed_librispeech_is_as_small_as_its_flac_and_gives_its_batches(cli, r
     cli("pack", folder, f"--out={tmp_path}")
     flac = sum(file.stat().st_size for file in folder.rglob("*.flac"))
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) <= 1.05 * flac
-    np.testing.assert_equal(batches(tmp_path), batches(folder))
+    np.testing.assert_equal(batches(tmp_path, fit_on=20), batches(folder, fit_on=20))
 
 
 def test_any_audio_is_packed_without_loss_and_bad_rows_stay_listed(cli, tmp_path):

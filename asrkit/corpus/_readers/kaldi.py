@@ -70,7 +70,7 @@ def _entries(folder: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
 
     listing = segments if segments.exists else recordings
     for where, id, value in listing.lines:
-        extras = [(name, column.get(id, "")) for name, column in extra_columns.items()]
+        extras = values.extra_cells((name, each.get(id)) for name, each in extra_columns.items())
         utterance = Entry(id, "", None, where, extras=extras)
         try:
             utterance = utterance._replace(text=texts.value(id), speaker=speakers.value(id) or "")

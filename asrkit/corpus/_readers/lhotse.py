@@ -108,7 +108,7 @@ def _entry(
         return found._replace(problem=_reason(error))
 
 
-def _extra_cells(supervision: Object, cut: Object) -> list[tuple[str, str]]:
+def _extra_cells(supervision: Object, cut: Object) -> tuple[str, ...]:
     """Returns the `language`, the `gender` and the `custom` fields. A supervision's own win."""
     cells: dict[str, Any] = {}
     for custom in (cut.get("custom"), supervision.get("custom")):

@@ -37,7 +37,8 @@ def find(folder: AnyPath, needs_text: bool = True) -> list[Part]:
     kinds = {each.kind for each in found}
     redundant = {"supervisions"} if "cuts" in kinds else set()
     usable = [each for each in found if each.has_audio and (each.has_text or not needs_text)]
-    return [each.part for each in usable if each.kind not in redundant]
+    wanted = (each for each in usable if each.kind not in redundant)
+    return [each.part._replace(has_text=each.has_text) for each in wanted]
 
 
 def _recognise(path: AnyPath, among_others: bool = False) -> _Manifest | None:

@@ -52,7 +52,7 @@ def _listed(index: Index, shards: dict[str, str]) -> Iterator[Entry]:
             text, problem = None, ""
         path, found = shards.get(shard, ""), Record(*map(int, record))  # type: ignore[arg-type]
         where = f"{path}@{found.offset}" if path else where
-        extras = list(zip(names, values, strict=True))
+        extras = tuple(itertools.chain(*zip(names, values, strict=True)))
         yield Entry(id, path, text, where, speaker, problem, record=found, extras=extras)
 
 

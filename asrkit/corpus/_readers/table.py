@@ -22,7 +22,7 @@ def entries(
     durations: list[Cell | None] = []
     for where, row in rows:
         cells: Mapping[str, Cell] = {}
-        extras: list[tuple[str, str]] = []
+        extras: tuple[str, ...] = ()
         try:
             if isinstance(row, BadRow):
                 raise row

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable
 
@@ -38,17 +39,17 @@ def channel(value: object) -> int:
 
 def extra_cells(
     cells: Iterable[tuple[str, object]], decimal_comma: bool = False
-) -> list[tuple[str, str]]:
-    """Returns the cells of extra columns as strings. Lists and objects are left out."""
-    found = []
+) -> tuple[str, ...]:
+    """Returns (name, value) cells as `Entry.extras`. Lists and objects are left out."""
+    found: list[str] = []
     for name, value in cells:
         if isinstance(value, str):  # JSON's numbers are strings too.
             if decimal_comma and _WITH_DECIMAL_COMMA.fullmatch(value):
                 value = re.sub(r"[.\s]", "", value).replace(",", ".")
-            found.append((name, value))
+            found += (name, sys.intern(value) if len(value) < 16 else value)  # Short ones repeat.
         elif value is None or isinstance(value, bool):
-            found.append((name, "" if value is None else str(value).lower()))
-    return found
+            found += (name, {None: "", True: "true", False: "false"}[value])
+    return tuple(found)
 
 
 def string(value: object, name: str) -> str:
