@@ -59,13 +59,14 @@ def _leaves(node: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
 def _hides_keras_weights(node: Any, listed: set[int]) -> bool:
     """Returns whether `node` is from Keras, and has or will make a weight that is not listed."""
     keras = sys.modules.get("keras")  # Nothing is from Keras unless somebody has imported it.
-    if not hasattr(keras, "Variable") or keras is None:
+    if keras is None or not hasattr(keras, "Variable"):
         return False
     if isinstance(node, keras.Variable):
         return id(node.value) not in listed
     if not isinstance(node, keras.layers.Layer):
         return False
-    if not node.built and _build_makes_weights(type(node)):
+    build = type(node).build
+    if not node.built and build is not keras.layers.Layer.build and _makes_weights(build):
         return True
     inner = [leaf for _, leaf in _leaves(vars(node), "", {id(node)})]
     sublayers = [each for each in inner if isinstance(each, keras.layers.Layer)]
@@ -75,10 +76,10 @@ def _hides_keras_weights(node: Any, listed: set[int]) -> bool:
     )
 
 
-def _build_makes_weights(keras_class: Any) -> bool:
+def _makes_weights(build: Any) -> bool:
     """Returns whether a Keras layer's `build` adds weights, or builds other layers that may.
 
     A layer such as Reshape does neither, and is welcome. The trainer catches what this misses.
     """
-    names = inspect.unwrap(keras_class.build).__code__.co_names
-    return not {"add_weight", "add_variable", "build"}.isdisjoint(names)
+    names = set(inspect.unwrap(build).__code__.co_names)
+    return bool(names & {"add_weight", "add_variable"}) or names & {"build", "super"} == {"build"}

@@ -195,9 +195,9 @@ def holding(value):
 
 
 class OwnKerasLayer(tf.keras.layers.Layer):
-    def __init__(self):
+    def __init__(self, inner):
         super().__init__()
-        self.inner = [tf.keras.layers.Dense(2)]
+        self.inner = [inner]
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,9 @@ class OwnKerasLayer(tf.keras.layers.Layer):
         lambda keras: keras.Sequential([keras.layers.Conv1D(2, 2)]),
         lambda keras: {keras.layers.PReLU()},
         lambda keras: keras.Variable(np.zeros(2, "f4")),
-        lambda keras: OwnKerasLayer(),
+        lambda keras: OwnKerasLayer(keras.layers.Dense(2)),
+        lambda keras: keras.layers.LSTM(2),
+        lambda keras: keras.layers.TimeDistributed(keras.layers.Dense(2)),
     ],
 )
 def test_keras_weights_that_would_be_lost_are_refused(make):
@@ -222,5 +224,6 @@ def test_keras_weights_that_would_be_lost_are_refused(make):
 def test_keras_layers_that_lose_nothing_are_welcome():
     keras, dense = tf.keras.layers, built(tf.keras.layers.Dense(2))
     weightless = [keras.ReLU(), keras.Reshape([-1]), keras.MaxPooling1D(2), keras.Dropout(0.1)]
+    weightless += [OwnKerasLayer(keras.Add()), keras.Lambda(abs)]
     weights = named_weights(holding([dense, [w.value for w in dense.weights], weightless]))
     assert weights["heads.ctc.output.extra.a.1.1.0"] is dense.kernel.value
