@@ -9,7 +9,7 @@ from support.corpora import finish, metrics, start
 
 @pytest.mark.parametrize(
     ("both", "replicas_only"),
-    [("", ""), ("train.freeze_steps:0", "train.xla:True;task.encoder.recompute:True")],
+    [("", ""), ("train.freeze_steps:0;train.xla:True", "task.encoder.recompute:True")],
 )
 def test_replicas_and_xla_give_the_same_losses(trainer, tmp_path, both, replicas_only):
     folder = hub_models.write(tmp_path / "m", num_hidden_layers=1)
