@@ -194,7 +194,7 @@ def test_the_aids_to_training_lower_too():
 
 
 def test_xla_does_not_optimise_the_recomputation_away():
-    def matrix_products(recompute):
+    def matrix_products(recompute, stage):
         p = tiny_params("demo.Conformer", f"task.encoder.recompute:{recompute}")
         encoder = p.task.encoder.Instantiate(BINS)
 
@@ -205,6 +205,6 @@ def test_xla_does_not_optimise_the_recomputation_away():
             return loss, tape.gradient(loss, encoder.trainable_variables)
 
         compiled = gradients.experimental_get_compiler_ir(BATCH.features, tf.constant([1, 2]))
-        return compiled("optimized_hlo").count(" dot(")
+        return compiled(stage).count(" dot(")
 
-    assert matrix_products(True) >= matrix_products(False) + 8
+    assert matrix_products(True, "optimized_hlo") >= matrix_products(False, "hlo") + 8
