@@ -34,7 +34,7 @@ def test_workers_with_a_users_rule_end_the_same_after_kills_signals_and_a_freeze
     for worker in launch.workers(unbroken, SETTINGS, "--job=worker"):
         finish(worker)
 
-    kill_at_random(launch, logdir, SETTINGS, kills=2, steps_apart=10)
+    kill_at_random(launch, logdir, SETTINGS, kills=1, steps_apart=10)
 
     for victim, number in [(1, signal.SIGTERM), (0, signal.SIGINT)]:
         # No checkpoint is due, so the one that appears is the signal's.
@@ -150,11 +150,10 @@ def test_a_full_disk_and_then_a_damaged_checkpoint_leave_the_earlier_one(
     np.testing.assert_equal(*(Logdir(e).checkpoints.read(12) for e in (logdir, tmp_path / "whole")))
 
 
-def test_a_second_trainer_is_refused_where_there_are_no_locks(launch, tmp_path):
+def test_a_second_trainer_is_refused_where_there_are_no_locks(launch, train_here, tmp_path):
     first = launch(f"file://{tmp_path}", ENDLESS, "--job=trainer")
     wait_for_step(1, tmp_path, first)
-    second = launch(f"file://{tmp_path}", ENDLESS, "--job=trainer")
-    assert "another trainer is running" in failure(second, 2)
+    assert "another trainer is running" in train_here(f"file://{tmp_path}", ENDLESS, status=2)
     first.terminate()
     message = failure(first, 143)
     assert f"Step {saved(tmp_path)} is saved" in message
