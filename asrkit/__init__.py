@@ -8,8 +8,10 @@ from asrkit._base.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from asrkit.inference import Recognizer
+    from asrkit.runner._launch import train
+    from asrkit.runner._run import Run
 
-__all__ = ["RunError", "UserError", "load"]
+__all__ = ["Run", "RunError", "UserError", "load", "train"]
 __version__ = "0.1.0"
 
 if importlib.util.find_spec("asrkit.params") is None:
@@ -22,8 +24,18 @@ if importlib.util.find_spec("asrkit.params") is None:
 def load(model: str | os.PathLike[str], **search: Any) -> "Recognizer":
     """Loads a logdir's best checkpoint, an export, or a Hugging Face name or folder.
 
-    `search` has settings such as `beam_size`, `lm` and `hotwords`. See docs/decoding.md.
+    `search` has settings such as `beam_size`, `lm` and `hotwords`, and `model_task_name` for a
+    model with several tasks. See docs/decoding.md.
     """
     from asrkit.inference import Recognizer  # Late, because it imports TensorFlow.
 
     return Recognizer(model, **search)
+
+
+if not TYPE_CHECKING:  # Hidden, so that mypy reports a misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        """Imports the runner only when it is needed, so that `import asrkit` stays quick."""
+        if (module := {"train": "_launch", "Run": "_run"}.get(name)) is None:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"asrkit.runner.{module}"), name)

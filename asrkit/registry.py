@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from asrkit._base.errors import UserError, suggest
 from asrkit._base.user_code import user_frames
 
-__all__ = ["RegisterSingleTaskModel", "get_params"]
+__all__ = ["RegisterMultiTaskModel", "RegisterSingleTaskModel", "get_params"]
 
 _BUILT_IN = "asrkit.params"
 _RECIPES: dict[str, type] = {}
@@ -23,26 +23,37 @@ _Class = TypeVar("_Class", bound=type)
 
 def RegisterSingleTaskModel(recipe: _Class) -> _Class:
     """Makes a `Recipe` subclass available as `--model=module.Class`."""
-    _RECIPES[f"{recipe.__module__.removeprefix(_BUILT_IN + '.')}.{recipe.__name__}"] = recipe
+    _RECIPES[name_of(recipe)] = recipe
     return recipe
 
 
+def RegisterMultiTaskModel(recipe: _Class) -> _Class:
+    """Makes a `MultiTaskRecipe` subclass available as `--model=module.Class`."""
+    return RegisterSingleTaskModel(recipe)
+
+
+def name_of(recipe: type) -> str:
+    """Returns the name under which a recipe is, or would be, registered."""
+    return f"{recipe.__module__.removeprefix(_BUILT_IN + '.')}.{recipe.__name__}"
+
+
 def get_params(name: str) -> Any:
-    """The whole tree of Params of the recipe `module.Class`, importing its module if need be."""
-    return params_for(name, None)
+    """Returns the whole tree of Params of the recipe `module.Class`, importing it if need be."""
+    return params_of(find_recipe(name), name)
 
 
-def params_for(name: str, facts: Any) -> Any:
-    recipe = find_recipe(name)
+def params_of(recipe: Any, name: str, facts: Any = None) -> Any:
+    """Returns the Params of a recipe's class or instance, given the facts of its corpus."""
     from asrkit.core._recipe import Recipe, assemble  # Late, because it imports TensorFlow.
 
-    if not issubclass(recipe, Recipe):
+    if not issubclass(recipe if isinstance(recipe, type) else type(recipe), Recipe):
         raise UserError(f"{name} must be a subclass of asrkit.core.Recipe")
-    with _blaming(f"the recipe {name}"):
-        return assemble(name, recipe(), facts)
+    with _reporting_place_in(f"the recipe {name}"):
+        return assemble(name, recipe() if isinstance(recipe, type) else recipe, facts)
 
 
 def find_recipe(name: str) -> type:
+    """Returns the registered class, importing its module if need be."""
     module = name.rpartition(".")[0]
     built_in = built_in_recipes()
     if name in built_in:
@@ -66,12 +77,12 @@ def find_recipe(name: str) -> type:
 
 
 def import_user_module(module: str) -> bool:
-    """Imports from the Python path or the working folder. False if there is no such module."""
+    """Imports from the Python path or the working folder, and returns whether it was there."""
     if not re.fullmatch(r"\w+(\.\w+)*", module):
         return False
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    with _blaming(f"the module {module}"):
+    with _reporting_place_in(f"the module {module}"):
         try:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
@@ -82,7 +93,7 @@ def import_user_module(module: str) -> bool:
 
 
 @contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def _reporting_place_in(what: str) -> Iterator[None]:
     """Turns an exception in a user's code into one message with the file and line."""
     try:
         yield
@@ -95,15 +106,17 @@ def _blaming(what: str) -> Iterator[None]:
 
 @functools.cache
 def built_in_recipes() -> dict[str, str]:
-    """Names and summaries, read from the source because importing it would load TensorFlow."""
+    """Returns each built-in recipe's name and summary.
+
+    They are read from the source, because importing it would load TensorFlow.
+    """
     recipes = {}
     for file in sorted(importlib.resources.files(_BUILT_IN).iterdir(), key=lambda f: f.name):
         if not file.name.endswith(".py"):
             continue
         for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.ClassDef) and any(
-                ast.unparse(decorator).endswith(RegisterSingleTaskModel.__name__)
-                for decorator in node.decorator_list
+                ast.unparse(decorator).endswith("TaskModel") for decorator in node.decorator_list
             ):
                 summary = (ast.get_docstring(node) or "").partition("\n")[0]
                 recipes[f"{file.name.removesuffix('.py')}.{node.name}"] = summary
@@ -112,5 +125,6 @@ def built_in_recipes() -> dict[str, str]:
 
 def import_built_in_recipes() -> None:
     """Makes every class that asrkit ships known to `Params.FromText`."""
+    importlib.import_module("asrkit.optimizers")  # No recipe needs to name one of these.
     for name in built_in_recipes():
         importlib.import_module(f"{_BUILT_IN}.{name.partition('.')[0]}")

@@ -60,7 +60,7 @@ def step_for_xla() -> Measured:
     """Writes the forward and backward pass of librispeech.Conformer on the sample's mean clip."""
     recipe, settings = "librispeech.Conformer", f"{runs.settings(dim=256)};train.xla:True"
     model, feed = runs.model_and_feed(recipe, settings)
-    seconds, tokens = feed._corpus.seconds.mean(), round(feed._tokens.mean())
+    seconds, tokens = feed.corpus.seconds.mean(), round(feed.token_counts.mean())
     batch = Batch(
         whole(tf.zeros([1, round(100 * seconds), 80])), whole(tf.ones([1, tokens], "int32"))
     )

@@ -17,6 +17,7 @@ from asrkit.core import Batch, Padded, Seed, named_weights
 from asrkit.core._graphs import compiled
 from asrkit.corpus._indexing import index_files
 from asrkit.inputs import LogMel, SpecAugment
+from asrkit.inputs._streaming import one_row_graph
 from asrkit.layers import Conformer
 from asrkit.layers._conformer import _Past
 from asrkit.ops._found import ids_of
@@ -63,7 +64,7 @@ def encoder_step() -> Measured:
 def _train(recipe: str, unpruned: str) -> Measured:
     model, feed = runs.model_and_feed(recipe, runs.settings())
     layouts = [feed.layout(number) for number in range(work.STEPS)]
-    ids = [[list(feed._corpus.ids.take(each.rows)) for each in x.micro_batches] for x in layouts]
+    ids = [[list(feed.corpus.ids.take(each.rows)) for each in x.micro_batches] for x in layouts]
     Path("steps.json").write_text(json.dumps(ids))
 
     batch = next(feed.steps(range(1), _fail)).batches[0]
@@ -114,7 +115,7 @@ def transducer_loss() -> Measured:
 def fbank() -> Measured:
     files = dict(list(work.librispeech().items())[::4])
     clips = [tf.constant(work.samples(file)) for file in files]
-    compute = LogMel.Params().Instantiate()._of_one_row
+    compute = one_row_graph(LogMel.Params().Instantiate())
     seconds, features = timed(lambda: [compute(clip) for clip in clips])
     return Measured(seconds, {"features": features[0]}, work.duration(files))
 
@@ -124,7 +125,7 @@ def input_pipeline() -> Measured:
     steps = feed.steps(range(10**6), _fail)
 
     def epoch() -> list[Batch]:
-        return [x for _ in range(feed._plan.steps_per_epoch) for x in next(steps).batches]
+        return [x for _ in range(feed.plan.steps_per_epoch) for x in next(steps).batches]
 
     seconds, batches = timed(epoch)
     parts = [(x.values.numpy(), x.lengths.numpy(), y.lengths.numpy()) for x, y, _ in batches]
@@ -157,7 +158,7 @@ def beam_search() -> Measured:
 
     def decoder(weight: float, bonus: float) -> Callable[[Floats], str]:
         p = Search.Params(lm="lm.arpa", lm_weight=weight, word_bonus=bonus)
-        fusion = p.Instantiate(listener.transcriber._vocabulary, False)._fusion
+        fusion = p.Instantiate(listener.transcriber._vocabulary, False).fusion
 
         def decode(log_probs: Floats) -> str:
             search = CtcSearch(fusion, work.BEAM, listener.transcriber._horizon)
@@ -173,7 +174,9 @@ def transcribe() -> Measured:
     model, files = asrkit.load(work.WAV2VEC2), work.an4("test")
 
     def run(count: int | None = None) -> list[Transcript]:
-        return model._transcribe_corpus(index_files(list(files)[:count]), with_words=False)[0]
+        return model._decoder.transcribe_corpus(index_files(list(files)[:count]), with_words=False)[
+            0
+        ]
 
     seconds, heard = timed(run, at_least=1, warm_up=lambda: run(10))
     return Measured(seconds, {"text": [each.text for each in heard]}, work.duration(files))

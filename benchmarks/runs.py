@@ -67,14 +67,14 @@ def model_and_feed(recipe: str, overrides: str) -> tuple[Any, Any]:
     from asrkit import registry
     from asrkit._store.model import Model
     from asrkit.core import HostShare
-    from asrkit.corpus._dataset import Data
+    from asrkit.corpus import DataOptions
     from asrkit.runner.config._datasets import Datasets
     from asrkit.runner.train._set_up import fit_assets
 
     p = registry.get_params(recipe).FromText(overrides)
-    data = Data(os.fspath(manifest(work.librispeech().items())), False)
+    data = DataOptions(os.fspath(manifest(work.librispeech().items())), False)
     corpus = Datasets(p, data).get("train")
-    model = Model(p, assets := fit_assets(p, corpus))
+    model = Model(p, assets := fit_assets(p, {"main": corpus}))
     for name, content in assets.items():
         Path(name).write_bytes(content)
     return model, model.input.make_feed(corpus, model.task, p.train.seed, HostShare())

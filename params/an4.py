@@ -68,7 +68,7 @@ class Conformer(Recipe):
 
 @registry.RegisterSingleTaskModel
 class ConformerTransducer(Conformer):
-    """The same encoder under a transducer, with auxiliary CTC."""
+    """The small encoder under a transducer, with auxiliary CTC."""
 
     def Task(self) -> AsrTask.Params:
         transducer = TransducerHead.Params(dim=96, dropout=0.3)
@@ -78,7 +78,7 @@ class ConformerTransducer(Conformer):
 
 @registry.RegisterSingleTaskModel
 class ConformerAttention(Conformer):
-    """The same encoder under a Transformer decoder, trained and searched together with CTC."""
+    """The small encoder under a Transformer decoder, trained and searched together with CTC."""
 
     def Task(self) -> AsrTask.Params:
         attention = TransformerHead.Params(weight=0.3, dim=96, num_blocks=1, feed_forward_ratio=2)

@@ -30,7 +30,7 @@ _CLIP_SECONDS = 10
 
 
 class _OwnCorpus(AdaptiveRecipe):
-    """The splits of --data_dir, and what else every recipe here takes from the corpus."""
+    """The base of these recipes: the splits of --data_dir, and a schedule and batch to suit it."""
 
     def Dev(self) -> Corpus.Params:
         return Corpus.Params(split="dev")
@@ -39,6 +39,7 @@ class _OwnCorpus(AdaptiveRecipe):
         return Corpus.Params(split="test")
 
     def _on_corpus(self, p: TrainParams, steps: int, warmup_share: float) -> TrainParams:
+        """Sets the training set, what is held out of it, and a schedule of this many steps."""
         # With few speakers, losing one costs too much, and one voice makes a poor Dev set.
         hours, speakers = self.corpus_facts.hours, self.corpus_facts.speakers
         share = max(_DEV_HOURS / hours, _DEV_SPEAKERS / speakers if speakers >= 10 else 0)
@@ -52,6 +53,7 @@ class _OwnCorpus(AdaptiveRecipe):
         )
 
     def _steps(self, epochs: float, least: int, digits: int) -> int:
+        """Returns the steps in that many epochs, rounded to `digits` as by `round`."""
         return int(
             round(
                 max(epochs * self.corpus_facts.hours * 3600 / self._batch_seconds(), least), digits
@@ -62,6 +64,7 @@ class _OwnCorpus(AdaptiveRecipe):
         return round(min(22 * math.sqrt(max(self.corpus_facts.hours, 1)), 1000))
 
     def _for_speech(self, p: SpeechInput.Params) -> SpeechInput.Params:
+        """Sets the text normalisation, and a batch that has room for the longest utterance."""
         facts = self.corpus_facts
         if facts.mixed_case or facts.punctuated:
             p.text = TextNormalizer.Params(lowercase=facts.mixed_case)

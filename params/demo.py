@@ -56,7 +56,7 @@ class Conformer(Recipe):
 
 @registry.RegisterSingleTaskModel
 class ConformerStreaming(Conformer):
-    """The same for `asrkit transcribe --stream`."""
+    """The tiny CTC model in chunks, for `asrkit transcribe --stream`."""
 
     def Task(self) -> AsrTask.Params:
         return super().Task().Set(**{"encoder.chunks": Chunks.Params(history=16)})

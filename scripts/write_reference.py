@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from asrkit import registry
-from asrkit.core import TrainParams
-from asrkit.core._recipe import RunParams
+from asrkit.core import RunParams, TrainParams
 from asrkit.hyperparams import Configurable
 from asrkit.hyperparams._params import declared_keys, key_texts
 
@@ -25,7 +24,7 @@ page from the descriptions in the source.
 def keys_page() -> str:
     """Returns the text of docs/keys.md."""
     lines = [INTRODUCTION, "## The run\n", *_table(RunParams, set())]
-    lines += ["### TrainParams\n", "Under `train`.\n", *_table(TrainParams, set())]
+    lines += ["### `TrainParams`\n", "Under `train`.\n", *_table(TrainParams, set())]
     modules = {name: importlib.import_module(f"asrkit.{name}") for name in PACKAGES}
     classes = {
         name: [getattr(module, each) for each in getattr(module, "__all__", ())]
@@ -48,7 +47,7 @@ def _has_keys(cls: Any) -> bool:
 def _section(cls: Any, base: Any) -> Iterator[str]:
     summary = " ".join((cls.__doc__ or "").partition("\n\n")[0].split())
     more = f" It has the keys of [{base.__name__}](#{base.__name__.lower()}) too." if base else ""
-    yield f"### {cls.__name__}\n\n{summary}{more}\n"
+    yield f"### `{cls.__name__}`\n\n{summary}{more}\n"
     yield from _table(cls.Params, set(declared_keys(base.Params)) if base else set())
 
 

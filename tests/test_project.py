@@ -1,19 +1,15 @@
-"""The shape of the project: which way imports run, and that the docs cover what is public."""
+"""The shape of the source: which way imports run, and who may touch what is private."""
 
 import ast
-import importlib
-import re
-import runpy
+import collections
+import graphlib
 
 import pytest
 
-from asrkit import registry
-from asrkit.cli import _asrkit, _trainer
-from asrkit.core import TrainParams
-from asrkit.core._recipe import RunParams
-from asrkit.hyperparams._params import _CLASSES
 from support.corpora import ROOT
+from support.sources import PUBLIC_MODULES, TREES, imports_of, package_of
 
+# A package imports only from the rows below its own.
 LAYOUT = [
     ["__init__"],
     ["cli"],
@@ -22,75 +18,127 @@ LAYOUT = [
     ["_pretrained"],
     ["_store"],
     ["params"],
+    ["testing"],  # It checks the contracts of all the rows below.
     ["tasks"],
     ["_decoding"],
     ["layers", "inputs", "optimizers", "_scoring"],
     ["ops"],
-    ["registry", "testing"],
+    ["registry"],
     ["core"],
     ["corpus"],
     ["hyperparams"],
     ["_text"],
     ["_base"],
 ]
-MAY_IMPORT = {
-    part: {lower for row in LAYOUT[number + 1 :] for lower in row}
-    for number, parts in enumerate(LAYOUT)
-    for part in parts
+ROWS = {package: number for number, row in enumerate(LAYOUT) for package in row}
+
+PUBLIC_IN_PYTHON = {"_asdict", "_exit", "_fields", "_make", "_replace"}  # Of NamedTuple and os.
+PRIVATE_BY_NECESSITY = {
+    "_option_string_actions": "argparse has no other list of a parser's flags",
+    "_enable_check_health": "TensorFlow has no public switch for its check of a cluster's health",
+    "_initialize_local_devices": "nor a way to give a worker several logical CPUs",
+    "_functions": "TensorFlow has no other way to the bodies of a graph's loops",
 }
-SOURCES = {
-    file: file.relative_to(ROOT).with_suffix("").parts[folder == "asrkit"]
-    for folder in ("asrkit", "params")
-    for file in (ROOT / folder).rglob("*.py")
-}
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-DOCS = "\n".join(page.read_text() for page in PAGES)
+
+# Parts of the kinds that users write, which must get by with the names that users have.
+BUILT_IN_PARTS = ["asrkit.params", "asrkit.optimizers._", "asrkit.layers._e_branchformer"]
 
 
-def test_imports_run_one_way():
-    for file, part in SOURCES.items():
-        names = set()
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                names |= {prefix + each.name for each in node.names}
-        parts = {name.split(".")[1] for name in names if name.startswith("asrkit.")}
-        assert parts <= MAY_IMPORT[part] | {part}, file
+def test_imports_run_down_the_layout():
+    wrong = [
+        (module, imported)
+        for module, tree in TREES.items()
+        for imported, _ in imports_of(tree)
+        if package_of(imported) != package_of(module)
+        and ROWS[package_of(imported)] <= ROWS[package_of(module)]
+        and (module, imported) != ("asrkit.cli._asrkit", "asrkit")  # For its version.
+    ]
+    assert wrong == []
+    assert ROWS["inference"] > ROWS["runner"]
 
 
-def test_every_public_name_is_in_the_docs():
-    public = [file for file in SOURCES if file.stem == "__init__" or file.stem[0] != "_"]
-    for file in (file for file in public if SOURCES[file] != "params"):
-        path = file.relative_to(ROOT).with_suffix("").parts
-        module = importlib.import_module(".".join(path).removesuffix(".__init__"))
-        for name in getattr(module, "__all__", []):
-            assert hasattr(module, name)
-            assert re.search(rf"`[\w.@]*\b{name}\b", DOCS), f"{module.__name__}.{name}"
+def import_circle(trees):
+    graph = {name: {each for each, _ in imports_of(tree)} for name, tree in trees.items()}
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
 
 
-def test_the_page_of_keys_is_current_and_has_every_key():
-    """After a deliberate change, run `make reference`."""
-    page = (ROOT / "docs/keys.md").read_text()
-    assert page == runpy.run_path(ROOT / "scripts/write_reference.py")["keys_page"]()
-    ours = [cls.Params for cls in _CLASSES.values() if cls.__module__.startswith("asrkit.")]
-    for params in [RunParams, TrainParams, *ours]:
-        assert [key for key in params._fields if f"`{key}`" not in page] == []
+def test_there_is_no_import_circle():
+    assert import_circle(TREES) is None
 
 
-def test_every_flag_and_recipe_is_in_the_docs():
-    commands = _asrkit._parser()._subparsers._group_actions[0].choices
-    for parser in [_trainer._parser(), *commands.values()]:
-        flags = [
-            flag for flag in parser._option_string_actions if not flag.startswith(("-h", "--help"))
-        ]
-        assert [flag for flag in flags if flag not in DOCS] == []
-    assert [name for name in registry.built_in_recipes() if f"`{name}`" not in DOCS] == []
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
-        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-        assert not anchor or anchor in anchors
+def defined_in(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield from [node.attr] * (ast.unparse(node.value) in ("self", "cls"))
+
+
+def foreign_private_members(trees):
+    """The underscore names that a package uses and does not define, with the modules that do."""
+    own = collections.defaultdict(set)
+    for module, tree in trees.items():
+        own[package_of(module)].update(defined_in(tree))
+    found = collections.defaultdict(set)
+    for module, tree in trees.items():
+        package = package_of(module)
+        used = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+        used -= own[package] | PUBLIC_IN_PYTHON
+        used |= {name for at, name in imports_of(tree) if name and package_of(at) != package}
+        for name in filter(is_private, used):
+            found[name].add(module)
+    return dict(found)
+
+
+def test_no_package_uses_the_private_members_of_another():
+    found = foreign_private_members(TREES)
+    assert {name: found[name] for name in found.keys() - PRIVATE_BY_NECESSITY.keys()} == {}
+    assert found.keys() == PRIVATE_BY_NECESSITY.keys()
+
+
+def private_imports(tree, from_any_module=False):
+    """What a module imports that no user could. asrkit's own may take a name from its own file."""
+    everywhere = [name for names in PUBLIC_MODULES.values() for name in names]
+    return [
+        f"{module}.{name}" if name else module
+        for module, name in imports_of(tree)
+        if not module.startswith("asrkit.params")
+        and (module not in PUBLIC_MODULES or name not in [None, *PUBLIC_MODULES[module]])
+        and not (from_any_module and name in everywhere)
+    ]
+
+
+@pytest.mark.parametrize("prefix", BUILT_IN_PARTS)
+def test_built_in_parts_import_only_public_names(prefix):
+    modules = [module for module in TREES if module.startswith(prefix)]
+    assert modules
+    for module in modules:
+        assert private_imports(TREES[module], from_any_module=True) == [], module
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/**/*.py")), ids=lambda file: file.name)
+def test_an_example_touches_no_private_name(file):
+    tree = ast.parse(file.read_text())
+    assert private_imports(tree) == []
+    assert foreign_private_members({"asrkit.example": tree}) == {}
+
+
+def test_these_checks_can_fail():
+    trees = {
+        "asrkit.core._seed": ast.parse("def f():\n from asrkit.core._task import Task\n_x = 1"),
+        "asrkit.core._task": ast.parse("from asrkit.core import _seed"),
+        "asrkit.layers._basic": ast.parse("from asrkit.core._seed import _x\nseed._key"),
+    }
+    assert import_circle(trees)
+    assert foreign_private_members(trees).keys() == {"_x", "_key"}
+    assert private_imports(trees["asrkit.layers._basic"]) == ["asrkit.core._seed._x"]

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from asrkit import ops
 from asrkit._decoding import alignment_cuts, windowing
-from asrkit._decoding.windowing import AudioReader, Joiner, Recording, Samples
+from asrkit._decoding.windowing import AudioReader, Recording, Samples, WordJoiner
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import clean, join_words, part_words
 from asrkit.core import Batch, FeatureExtractor, Input, Padded, Transcriber
@@ -26,13 +26,18 @@ _log = logging.getLogger(__name__)
 
 _Answer = TypeVar("_Answer")
 
+TOO_SHORT = "the audio is too short for its transcript"
+
+Results = tuple[list[Transcript], dict[int, str]]
+"""A transcript for each row of a corpus, and the reasons for those that had to be left empty."""
+
 
 def batches(
-    input: Input, corpus: Index, usable: Rows, lost: OnLost, doing: str, with_labels: bool = True
+    input: Input, corpus: Index, usable: Rows, on_lost: OnLost, doing: str, with_labels: bool = True
 ) -> Iterator[tuple[Rows, Batch]]:
-    """Each of these rows once, under a progress bar."""
+    """Yields batches that hold each of the `usable` rows once, under a progress bar."""
     loaded = input.evaluation_batches(
-        corpus.take(usable), lambda row, reason: lost(int(usable[row]), reason), with_labels
+        corpus.take(usable), lambda row, reason: on_lost(int(usable[row]), reason), with_labels
     )
     with tqdm(None, doing, len(usable), leave=False, unit="utt", disable=None, delay=1) as bar:
         for rows, batch in loaded if len(usable) else ():
@@ -41,7 +46,7 @@ def batches(
 
 
 class AudioDecoder:
-    """Audio of up to two windows is taken whole. An alignment is None if the audio is too short."""
+    """Runs a transcriber over audio. Up to two windows are taken whole, and more in windows."""
 
     def __init__(
         self, extractor: FeatureExtractor, transcriber: Transcriber, input: Input | None = None
@@ -58,32 +63,42 @@ class AudioDecoder:
         """Returns the rows that cannot be decoded, with the reasons."""
         return self._input.unusable_rows(corpus, None) if self._input else corpus.known_problems()
 
-    def transcribe_corpus(
-        self, corpus: Index, unusable: Mapping[int, str], lost: OnLost, with_words: bool
+    def transcribe_corpus(self, corpus: Index, with_words: bool) -> Results:
+        """Transcribes every row, whether or not it has a reference."""
+        problems = self.unusable_rows(corpus := corpus.without_transcripts())
+        found = self.transcribe_rows(corpus, problems, problems.__setitem__, with_words)
+        return [found.get(row, Transcript("")) for row in range(len(corpus))], problems
+
+    def transcribe_rows(
+        self, corpus: Index, unusable: Mapping[int, str], on_lost: OnLost, with_words: bool
     ) -> dict[int, Transcript]:
-        return self._answers(
+        """Returns the transcripts by row, but for those that are unusable or cannot be read."""
+        return self._for_each_row(
             corpus,
             corpus.rows_except(unusable),
-            lost,
+            on_lost,
             lambda features, _: self.transcriber.transcribe(features, with_words),
             lambda recording, _: self.transcribe(recording, with_words),
         )
 
-    def align_corpus(
-        self, corpus: Index, unusable: Mapping[int, str], lost: OnLost
-    ) -> dict[int, Transcript | None]:
-        return self._answers(
+    def align_corpus(self, corpus: Index) -> Results:
+        """Finds the word times of every row's own transcript."""
+        problems = self.unusable_rows(corpus)
+        found = self._for_each_row(
             corpus,
-            corpus.rows_except(unusable),
-            lost,
+            corpus.rows_except(problems),
+            problems.__setitem__,
             lambda features, rows: self.transcriber.align(features, list(corpus.texts.take(rows))),
             lambda recording, row: self.align(recording, corpus.texts[row]),
         )
+        problems |= {row: TOO_SHORT for row, each in found.items() if not each}
+        return [found.get(row) or Transcript("") for row in range(len(corpus))], problems
 
     def transcribe(self, recording: Recording, with_words: bool) -> Transcript:
+        """Returns the transcript of a recording of any length."""
         if recording.seconds <= self._longest:
             return self.transcriber.transcribe(self._whole(recording), with_words)[0]
-        overlaps, joiner, texts = self.transcriber.gives_words, Joiner(), []
+        overlaps, joiner, texts = self.transcriber.gives_words, WordJoiner(), []
         at_pauses = self.transcriber.expects_utterances
         windows, had_more = windowing.cut(recording, self._window, overlaps, at_pauses), False
         at_once = self._batch_seconds // self._window
@@ -106,21 +121,22 @@ class AudioDecoder:
         return Transcript(text, words if with_words else ())
 
     def align(self, recording: Recording, text: str) -> Transcript | None:
+        """Returns the word times of a known text, or None if the recording is too short for it."""
         if recording.seconds <= self._longest:
             return self.transcriber.align(self._whole(recording), [text])[0]
         self.transcriber.require_words()
         given, rate = part_words(clean(text)).split(), recording.rate
         normalize = self._input.make_vocabulary().normalize if self._input else clean
-        said = [normalize(word).replace(" ", "") or word for word in given]
-        heard, joiner, tape = (
+        ref = [normalize(word).replace(" ", "") or word for word in given]
+        hyp, joiner, reader = (
             self.transcribe(recording, True).words,
-            Joiner(),
+            WordJoiner(),
             AudioReader(recording),
         )
-        cuts = alignment_cuts.cuts(said, heard, recording.seconds, self._window)
+        cuts = alignment_cuts.cuts(ref, hyp, recording.seconds, self._window)
         with _bar("Aligning", recording) as bar:
             for start, end in itertools.pairwise(cuts):
-                window = tape.window(round(start.seconds * rate), round(end.seconds * rate))
+                window = reader.window(round(start.seconds * rate), round(end.seconds * rate))
                 if part := join_words(given[start.words : end.words]):
                     (found,) = self.transcriber.align(
                         self.features_of([window.samples], rate), [part]
@@ -131,27 +147,28 @@ class AudioDecoder:
                 bar.update(int(window.end) - bar.n)
         return Transcript(clean(text), joiner.words())
 
-    def _answers(
+    def _for_each_row(
         self,
         corpus: Index,
         usable: Rows,
-        lost: OnLost,
+        on_lost: OnLost,
         of_batch: Callable[[Padded, Rows], Sequence[_Answer]],
         of_recording: Callable[[Recording, int], _Answer],
     ) -> dict[int, _Answer]:
+        """Applies `of_batch` to the short utterances, and `of_recording` to each of the rest."""
         found: dict[int, _Answer] = {}
         alone = usable
         if self._input:
             is_long = ((corpus.seconds > self._longest) & ~corpus.has(Kind.FEATURES))[usable]
             alone, short = usable[is_long], usable[~is_long]
-            for rows, batch in batches(self._input, corpus, short, lost, "Decoding", False):
+            for rows, batch in batches(self._input, corpus, short, on_lost, "Decoding", False):
                 found.update(zip(rows.tolist(), of_batch(batch.features, rows), strict=True))
         for row in tqdm(alone.tolist(), "Decoding", leave=False, unit="utt", disable=None, delay=1):
             clip = _audio.Clip.of(corpus, row)
             try:
                 found[row] = of_recording(recording_of(clip), row)
             except Unreadable as cause:
-                lost(row, f"cannot read {clip.path}: {cause}")
+                on_lost(row, f"cannot read {clip.path}: {cause}")
         return found
 
     def _whole(self, recording: Recording) -> Padded:
@@ -159,6 +176,7 @@ class AudioDecoder:
         return self.features_of([samples], recording.rate)
 
     def features_of(self, clips: Sequence[Samples], rate: int) -> Padded:
+        """Returns the features of clips that share a sample rate, as one batch."""
         lengths = [len(each) for each in clips]
         values = np.stack([np.pad(each, (0, max(lengths) - len(each))) for each in clips])
         audio = Padded(tf.constant(values), tf.constant(lengths))
@@ -167,6 +185,7 @@ class AudioDecoder:
 
 
 def recording_of(clip: _audio.Clip) -> Recording:
+    """Returns an utterance as a recording that is read a part at a time."""
     parts = functools.partial(_audio.read_in_parts, clip)
     return Recording(parts, clip.num_samples, clip.sample_rate)
 

@@ -13,13 +13,15 @@ from asrkit.core._loudness import loudness
 
 Samples = NDArray[np.float32]
 
-_PAUSE_SECONDS = 0.2  # All of a clear one is near the quietest, and well below the loudest.
+_PAUSE_SECONDS = 0.2  # A clear pause is this long, near the floor and well below the peak.
 _ABOVE_FLOOR_DECIBELS, _BELOW_PEAK_DECIBELS = 10, 15
 _LEAST_OVERLAP_SECONDS = 1.5  # Or a fifth of the window. The most is twice that.
 _SEARCH_SECONDS = 6  # For a window's end. Or 0.3 of the window.
 
 
 class Recording(NamedTuple):
+    """Mono audio that may be too long to hold in memory."""
+
     parts: Callable[[], Iterable[Samples]]  # Reads it from the start.
     num_samples: int
     rate: int
@@ -30,13 +32,15 @@ class Recording(NamedTuple):
 
 
 class Window(NamedTuple):
+    """A stretch of a recording."""
+
     start: float  # Seconds.
     end: float
     samples: Samples
 
 
 class AudioReader:
-    """A recording that is read forwards, and forgotten behind the last start."""
+    """Reads windows of a recording in order, and keeps no samples from before the last one."""
 
     def __init__(self, recording: Recording) -> None:
         self._parts, self._rate = iter(recording.parts()), recording.rate
@@ -54,25 +58,29 @@ class AudioReader:
 def cut(
     recording: Recording, seconds: float, overlapping: bool, at_pauses: bool = False
 ) -> Iterator[Window]:
-    """Each is at most `seconds` long. Where they lie depends on the audio alone.
+    """Yields windows of at most `seconds`. Where they lie depends on the audio alone.
 
     With `at_pauses`, a window ends early at a clear pause, and then needs no overlap.
     """
-    rate, tape, start = recording.rate, AudioReader(recording), 0
+    rate, reader, start = recording.rate, AudioReader(recording), 0
     size, search = int(seconds * rate), int(min(0.3 * seconds, _SEARCH_SECONDS) * rate)
     overlap = int(min(seconds / 5, _LEAST_OVERLAP_SECONDS) * rate)
     while start + size < recording.num_samples:
-        samples = tape.window(start, min(start + size + rate, recording.num_samples)).samples
+        samples = reader.window(start, min(start + size + rate, recording.num_samples)).samples
         pause = _first_pause(samples[:size], rate) if at_pauses else None
-        end = pause or _lull(samples, rate, size - search, size)
-        yield tape.window(start, start + end)
+        end = pause or _quietest_sample(samples, rate, size - search, size)
+        yield reader.window(start, start + end)
         needs_overlap = overlapping and not pause
-        start += _lull(samples, rate, end - 2 * overlap, end - overlap) if needs_overlap else end
-    yield tape.window(start, recording.num_samples)
+        start += (
+            _quietest_sample(samples, rate, end - 2 * overlap, end - overlap)
+            if needs_overlap
+            else end
+        )
+    yield reader.window(start, recording.num_samples)
 
 
 def _first_pause(samples: Samples, rate: int) -> int | None:
-    """Its middle, if that is past the first quarter."""
+    """Returns the middle of the first clear pause after the first quarter of the samples."""
     step = rate // 50
     decibels = loudness(samples, step)[step // 2 :: step]
     floor, peak = np.quantile(decibels, [0.1, 0.99])
@@ -82,17 +90,18 @@ def _first_pause(samples: Samples, rate: int) -> int | None:
     return next((each for each in middles if each > len(samples) // 4), None)
 
 
-def _lull(samples: Samples, rate: int, first: int, end: int) -> int:
-    """The quietest place between those two."""
+def _quietest_sample(samples: Samples, rate: int, first: int, end: int) -> int:
+    """Returns the index of the quietest moment from `first` up to `end`."""
     half = int(_PAUSE_SECONDS * rate) // 2
     before = min(half, first)
-    heard = loudness(samples[first - before : end + half], 2 * half)
-    return first + int(heard[before:][: end - first].argmin())
+    decibels = loudness(samples[first - before : end + half], 2 * half)
+    return first + int(decibels[before:][: end - first].argmin())
 
 
-class Joiner:
-    """Of two windows that overlap, each gives the words whose middles lie on its side of a seam.
+class WordJoiner:
+    """Joins the words of consecutive windows into one sequence.
 
+    Of two that overlap, each gives the words whose middles lie on its side of a seam.
     The seam is as far as can be from the middle of any word in either. So the two agree on each
     word's side, although their times for it differ a little.
     """

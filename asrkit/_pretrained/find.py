@@ -1,28 +1,36 @@
-"""Tells what kind of model a name stands for."""
+"""Finds the stored model that a path or a Hugging Face name stands for."""
 
 import re
 
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
 from asrkit._pretrained.hub import HubFiles
-from asrkit._pretrained.wav2vec2.importer import HubModel
+from asrkit._pretrained.importer import open_checkpoint
 from asrkit._store import bundles
 from asrkit._store.logdir import Logdir
-from asrkit._store.source import BestCheckpoint, Source
+from asrkit._store.source import BestCheckpoint, OneTask, Source
 
 # Not `runs/...`, where a mistyped logdir would be.
 _HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*")
 
 
-def find_source(name: str) -> Source:
-    """A logdir, a bundle, or a Hugging Face folder or name. What is on the disk comes first."""
+def find_source(name: str, task_name: str | None = None) -> Source:
+    """Opens a logdir, a bundle, or a Hugging Face folder or name, or one task of it.
+
+    What is on the disk comes before the hub.
+    """
+    source = _whole_source(name)
+    return source if task_name is None else OneTask(source, task_name)
+
+
+def _whole_source(name: str) -> Source:
     path = as_path(name)
     if not path.exists() and _HUB_NAME.fullmatch(name):
-        return HubModel(HubFiles(name, None))
+        return open_checkpoint(HubFiles(name, None))
     if (path.exists() and not path.is_dir()) or (path / "saved_model.pb").exists():
         raise UserError(f"{name} is not a logdir, a bundle or a Hugging Face folder")
     if (path / bundles.MANIFEST).exists():
         return bundles.Bundle(path)
     if (path / "config.json").exists() and not Logdir(path).params_file.exists():
-        return HubModel(HubFiles(name, path))
+        return open_checkpoint(HubFiles(name, path))
     return BestCheckpoint(Logdir(path))

@@ -1,4 +1,4 @@
-"""A model as one folder of data: Params, assets and weights. Loading it runs no code from it."""
+"""The bundle: a model as one folder of Params, assets and weights, which holds no code."""
 
 import hashlib
 import json
@@ -9,11 +9,11 @@ import safetensors.numpy
 from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, as_path
+from asrkit._base.versions import require_known_version
 from asrkit._store.logdir import read_assets, read_params
 from asrkit._store.model import Model
 from asrkit._store.source import Source, Weights
-from asrkit.core import Assets
-from asrkit.core._recipe import RunParams
+from asrkit.core import Assets, RunParams
 from asrkit.hyperparams._params import keys_with_role
 
 VERSION = 1
@@ -21,11 +21,11 @@ MANIFEST, _WEIGHTS = "bundle.json", "weights.safetensors"
 
 
 def write(folder: Path, p: RunParams, assets: Assets, model: Model) -> None:
-    """A file that the Params name, such as a language model, is copied in."""
+    """Writes a bundle, with a copy of any file that the Params name, such as a language model."""
     p, files = p.Copy(), {f"assets/{name}": content for name, content in assets.items()}
-    for key in keys_with_role(p.task, "file"):
-        if path := p.task.Get(key):
-            p.task.Set(**{key: (name := f"{key}/{as_path(path).name}")})
+    for key in keys_with_role(p, "file"):
+        if path := p.Get(key):
+            p.Set(**{key: (name := f"{_folder_for(key)}/{as_path(path).name}")})
             files[name] = as_path(path).read_bytes()
     files[_WEIGHTS] = safetensors.numpy.save({k: v.numpy() for k, v in model.weights.items()})
     manifest = {"version": VERSION, "weights_sha256": hashlib.sha256(files[_WEIGHTS]).hexdigest()}
@@ -35,24 +35,27 @@ def write(folder: Path, p: RunParams, assets: Assets, model: Model) -> None:
             file.write(content)
 
 
+def _folder_for(key: str) -> str:
+    return key.removeprefix("task.")
+
+
 class Bundle(Source):
+    """A bundle on disk. Its weights are checked against their digest when they are read."""
+
     def __init__(self, folder: AnyPath) -> None:
         self._folder, self.name = folder, str(folder)
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
-            if (version := manifest["version"]) > VERSION:
-                raise UserError(
-                    f"the bundle {folder} has version {version}: it needs a newer asrkit"
-                )
+            require_known_version(manifest["version"], VERSION, f"the bundle {folder}")
             self._digest = manifest["weights_sha256"]
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{folder / MANIFEST} is damaged") from None
 
     def params(self) -> RunParams:
-        p = read_params(self._folder / "params.txt")
-        for key in keys_with_role(p.task, "file"):
-            if name := p.task.Get(key):
-                p.task.Set(**{key: str(self._folder / key / Path(name).name)})
+        p = read_params(self._folder / "params.txt", for_inference=True)
+        for key in keys_with_role(p, "file"):
+            if name := p.Get(key):
+                p.Set(**{key: str(self._folder / _folder_for(key) / Path(name).name)})
         return p
 
     def assets(self) -> Assets:

@@ -13,6 +13,7 @@ import tensorflow as tf
 from asrkit._base import file_io
 from asrkit._base.errors import RunError, UserError
 from asrkit._base.file_io import AnyPath, as_path, matches
+from asrkit._base.versions import require_known_version
 
 _log = logging.getLogger(__name__)
 
@@ -25,6 +26,8 @@ class Damaged(RunError):
 
 
 class Checkpoints:
+    """The checkpoints in one folder, by step."""
+
     def __init__(self, folder: AnyPath) -> None:
         self._folder = folder
 
@@ -54,28 +57,25 @@ class Checkpoints:
         except (tf.errors.OpError, OSError) as error:
             with contextlib.suppress(OSError):
                 self.keep_only(self.steps())
-            cause = error.strerror if isinstance(error, OSError) else _plain(error.message)
+            cause = error.strerror if isinstance(error, OSError) else _system_message(error.message)
             raise RunError(f"cannot save {self.prefix(step)}: {cause}") from None
 
     def read(self, step: int, group: str = "") -> dict[str, Any]:
-        """The tensors whose names start with `group`."""
+        """Returns the tensors whose names start with `group`."""
         try:
             with _without_wildcards(self._folder) as folder:
                 reader = tf.compat.v1.train.NewCheckpointReader(Checkpoints(folder).prefix(step))
-                if (version := reader.get_tensor("version")) > VERSION:
-                    raise UserError(
-                        f"{self.prefix(step)} has version {version}: it needs a newer asrkit"
-                    )
+                require_known_version(reader.get_tensor("version"), VERSION, self.prefix(step))
                 names = reader.get_variable_to_shape_map()
                 return {name: reader.get_tensor(name) for name in names if name.startswith(group)}
         except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
             cause = str(getattr(error, "message", error)).strip().partition("\n")[0]
             raise Damaged(f"{self.prefix(step)} is damaged ({cause})") from None
 
-    def first_whole(
+    def first_intact(
         self, step: int, read: Callable[[int], dict[str, Any]]
     ) -> tuple[int, dict[str, Any]]:
-        """Reads that checkpoint or, if it is damaged, the newest that is not."""
+        """Returns a checkpoint's step and tensors or, if it is damaged, the newest intact one's."""
         faults = []
         for each in dict.fromkeys([step, *reversed(self.steps())]):
             try:
@@ -89,12 +89,12 @@ class Checkpoints:
         raise Damaged(f"{'; '.join(faults)}. There is no other checkpoint.")
 
     def final_weights(self, step: int) -> dict[str, Any]:
-        """The weights to score with: the averaged ones, if the run keeps an average."""
+        """Returns the weights to score with: the averaged ones, if the run keeps an average."""
         found = self.read(step, "average/") or self.read(step, "weights/")
         return {name.partition("/")[2]: value for name, value in found.items()}
 
     def keep_only(self, steps: Collection[int]) -> None:
-        """Also clears away whatever a killed trainer left half written."""
+        """Deletes the other checkpoints, and whatever a killed trainer left half written."""
         for step in set(self.steps()) - set(steps):
             as_path(self.prefix(step) + _INDEX).unlink(missing_ok=True)
         for data in matches(self._folder, f"ckpt-*{_DATA}"):
@@ -107,7 +107,7 @@ class Checkpoints:
 def restore(
     variables: Mapping[str, tf.Variable], values: Iterable[tuple[str, Any]], origin: str
 ) -> None:
-    """Each variable needs a value of its name and shape."""
+    """Assigns each variable the value of its name and shape, or raises UserError."""
     waiting = dict(variables)
     for name, value in values:
         if name in waiting and waiting[name].shape == value.shape:
@@ -119,14 +119,17 @@ def restore(
         )
 
 
-def _plain(message: str) -> str:
-    """The system's words, as in "...; No space left on device [Op:SaveV2]"."""
+def _system_message(message: str) -> str:
+    """Returns the system's own words from, say, "...; No space left on device [Op:SaveV2]"."""
     return re.sub(r"\s*\[Op:.*", "", message, flags=re.DOTALL).rpartition("; ")[2].strip()
 
 
 @contextlib.contextmanager
 def _without_wildcards(folder: AnyPath) -> Iterator[AnyPath]:
-    """TensorFlow's reader takes a path like `runs/a[1]` for a pattern, and has no way to escape."""
+    """Gives a path to the folder with no wildcard in it.
+
+    TensorFlow's reader takes one like `runs/a[1]` for a pattern, and has no way to escape it.
+    """
     if not isinstance(folder, Path) or not re.search(r"[][*?\\]", str(folder)):
         yield folder
         return

@@ -34,13 +34,14 @@ class _Lease(NamedTuple):
 
 @contextlib.contextmanager
 def sole_writer(folder: AnyPath, job: str) -> Iterator[None]:
+    """Holds a folder's lock and lease, or raises UserError if another job has them."""
     with contextlib.ExitStack() as held:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             lock = held.enter_context((folder / ".lock").open("ab"))
             locked = _wait_for_flock(lock.fileno()) if isinstance(folder, Path) else None
             if locked is False or not _lease_runs_out(folder, job, trust_flock=bool(locked)):
-                raise refusal(folder, job)
+                raise already_running(folder, job)
             held.enter_context(_leased(folder, job))
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -51,17 +52,20 @@ def sole_writer(folder: AnyPath, job: str) -> Iterator[None]:
         yield
 
 
-def refusal(folder: AnyPath, job: str) -> UserError:
+def already_running(folder: AnyPath, job: str) -> UserError:
     return UserError(f"another {job} is running on {folder.parent}. Stop it first.")
 
 
 def has_writer(folder: AnyPath) -> bool:
-    """It stays true for the rest of the lease if the job freezes, or dies on another host."""
+    """Returns whether a job is alive in this folder.
+
+    It stays true for the rest of the lease if the job freezes, or dies on another host.
+    """
     return _live_lease(folder, trust_flock=is_locked(folder) is False) is not None
 
 
 def is_locked(folder: AnyPath) -> bool | None:
-    """None where there are no locks."""
+    """Returns whether a process holds the folder's flock, or None where there are no locks."""
     if not isinstance(folder, Path):
         return None
     try:
@@ -101,7 +105,7 @@ def _live_lease(folder: AnyPath, trust_flock: bool = False) -> _Lease | None:
 
 
 def _lease_runs_out(folder: AnyPath, job: str, trust_flock: bool) -> bool:
-    """Waits until any lease is either renewed or over."""
+    """Waits until any lease is either renewed or over, and returns whether it is over."""
     if first := (lease := _live_lease(folder, trust_flock)):
         _log.info(
             "Waiting up to %d s to see if the %s on %s is alive", _LEASE_SECONDS, job, first.host

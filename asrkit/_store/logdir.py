@@ -1,5 +1,6 @@
 """Where everything is in a logdir. Each file has one writer, and is renamed into place."""
 
+import functools
 import logging
 import re
 from collections.abc import Mapping
@@ -9,15 +10,25 @@ from asrkit import registry
 from asrkit._base import file_io, text_files
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, matches
+from asrkit._base.versions import require_known_version
 from asrkit._store.checkpoints import Checkpoints
 from asrkit._store.locks import has_writer
-from asrkit.core import Assets, TrainParams
-from asrkit.core._recipe import RunParams
+from asrkit.core import Assets, RunParams, TrainParams
+from asrkit.hyperparams._params import UnknownClass
+from asrkit.hyperparams._stored import load_stored_text
 
 _log = logging.getLogger(__name__)
 
+_TRAINING_ONLY = re.compile(
+    r"^(other_tasks\.\w+\.|train\.)?"
+    r"(data|dev|test|schedule|update_rule|groups|input\.augmentations)[ .[].*",
+    re.MULTILINE,
+)
+
 
 class Logdir:
+    """The paths of a run's files, and what can be read from them without building its model."""
+
     def __init__(self, path: AnyPath) -> None:
         self.path = path
         self.control = path / "control"
@@ -32,8 +43,8 @@ class Logdir:
         self.dev_decoder = Scores(path / "decoder_dev")
         self.checkpoints = Checkpoints(self.train)
 
-    def params(self) -> RunParams:
-        return read_params(self.params_file)
+    def params(self, for_inference: bool = False) -> RunParams:
+        return read_params(self.params_file, for_inference)
 
     def assets(self) -> Assets:
         return read_assets(self.assets_folder)
@@ -46,7 +57,7 @@ class Logdir:
                 output.write(content)
 
     def best_step(self) -> int:
-        """The checkpoint that the controller chose on Dev, else the newest."""
+        """Returns the step that the controller chose on Dev, else the newest."""
         newest = self.newest_step()
         best = read_values(self.best_file).get("step")
         return int(best) if best is not None and best in self.checkpoints.steps() else newest
@@ -67,12 +78,15 @@ class Logdir:
         return newest >= p.max_steps or (stop and not has_writer(self.train))
 
     def stop_requested(self, early_stop_steps: int | None) -> bool:
-        """A stop holds only for the setting that caused it, so that raising it resumes the run."""
+        """Returns whether the controller has asked for an early stop under this patience.
+
+        A request holds only for the value that caused it, so that raising it resumes the run.
+        """
         return read_values(self.stop_file).get("early_stop_steps", -1) == early_stop_steps
 
 
 class Scores:
-    """The folder of an evaler or a decoder."""
+    """The folder in which an evaler or a decoder writes its scores of one dataset."""
 
     def __init__(self, folder: AnyPath) -> None:
         self.folder = folder
@@ -97,21 +111,41 @@ class Scores:
         return self
 
     def history(self, name: str) -> dict[int, float]:
-        """One measure, by step, in order."""
+        """Returns one measure by step, in order."""
+        return {step: values[name] for step, values in self.by_step().items() if name in values}
+
+    def by_step(self) -> dict[int, dict[str, float]]:
+        """Returns all the measures of each step that has been scored, in order."""
         files = matches(self.folder, "score-[0-9]*[0-9].txt")
-        scores = {int(file.stem.removeprefix("score-")): read_values(file) for file in files}
-        return {step: scores[step][name] for step in sorted(scores) if name in scores[step]}
+        steps = {int(file.stem.removeprefix("score-")): file for file in files}
+        return {step: read_values(steps[step]) for step in sorted(steps)}
 
 
-def read_params(file: AnyPath) -> RunParams:
+def read_params(file: AnyPath, for_inference: bool = False) -> RunParams:
+    """Loads a stored `params.txt`. A class of the user's must be imported already.
+
+    Inference does without the datasets, optimizer and augmentation, if one of them is not.
+    """
     text, p = text_files.read_text(file), RunParams()
     version = re.search(r"^version : (\d+)$", text, re.MULTILINE)
     if not version:
         raise UserError(f"{file} has no `version` line: it is not from asrkit")
-    if int(version[1]) > p.version:
-        raise UserError(f"{file} has version {version[1]}: it needs a newer asrkit")
+    require_known_version(version[1], p.version, file)
     registry.import_built_in_recipes()
-    return p.FromText(text, source=str(file))
+    try:
+        added = load_stored_text(p, text, str(file))
+    except UnknownClass:
+        if not for_inference:
+            raise
+        added = load_stored_text(p := RunParams(), _TRAINING_ONLY.sub("", text), str(file))
+    if added:
+        _log_added_keys(str(file), ", ".join(added))
+    return p
+
+
+@functools.cache
+def _log_added_keys(file: str, keys: str) -> None:
+    _log.info("%s has keys that no class declares, taken to be its recipe's own: %s", file, keys)
 
 
 def read_assets(folder: AnyPath) -> Assets:
@@ -119,7 +153,7 @@ def read_assets(folder: AnyPath) -> Assets:
 
 
 def record_digest(path: AnyPath, digest: str) -> str | None:
-    """Returns the digest that was there, if it was another."""
+    """Writes a corpus's digest, and returns the one that was there if it was another."""
     earlier = text_files.read_text(path).strip() if path.exists() else None
     if earlier == digest:
         return None
@@ -132,7 +166,7 @@ def write_values(path: AnyPath, values: Mapping[str, float]) -> None:
 
 
 def read_values(path: AnyPath) -> dict[str, float]:
-    """The `name: value` lines of a file, or nothing if it is absent."""
+    """Returns the `name: value` lines of a file, or nothing if it is absent."""
     values = {}
     for where, line in text_files.read_lines(path) if path.exists() else ():
         name, _, value = line.rpartition(": ")

@@ -1,4 +1,4 @@
-"""A task with its input: what a logdir's Params, assets and weights add up to."""
+"""A model in memory: the task and the input that a run's Params and assets describe."""
 
 import functools
 from collections.abc import Mapping
@@ -7,51 +7,81 @@ from typing import Any, Self
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
+from asrkit._base.user_code import user_code
 from asrkit._decoding.audio_decoder import AudioDecoder, batches
+from asrkit._store import multi_task
 from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir
-from asrkit.core import Assets, Batch, Input, Metric, Task, named_weights
+from asrkit.core import Assets, Batch, Input, Metric, RunParams, Task, UnlabelledTask, named_weights
 from asrkit.core._graphs import compiled
 from asrkit.core._input import OnLost, batch_spec
-from asrkit.core._recipe import RunParams
+from asrkit.core._multi_task import MAIN
 from asrkit.core._task import headline_of, transcriber_of
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index
+from asrkit.hyperparams._params import built_once
 
 
 class Model:
+    """A task with its input, and any further tasks that share its encoder."""
+
     def __init__(self, p: RunParams, assets: Assets) -> None:
-        self.input: Input = p.input.Instantiate(assets)
-        self.task: Task = p.task.Instantiate(self.input.feature_dim, len(self.input.vocabulary))
+        multi_task.check_tasks(p)
+        if p.other_tasks:
+            p = p.Copy().Set(**{"task.encoder": built_once(p.Get("task.encoder"))})
+        with user_code("the model was being built"):
+            self.input: Input = p.input.Instantiate(assets)
+            self.vocabulary = self.input.make_vocabulary()
+            self.extractor = self.input.make_feature_extractor()
+            self.task: Task = p.task.Instantiate(self.input.feature_dim, len(self.input.vocabulary))
         self.headline = headline_of(p.task)
-        self.vocabulary = self.input.make_vocabulary()
-        self.extractor = self.input.make_feature_extractor()
-        self.weights = named_weights(self.task)
+        self.weights = named_weights(self.task)  # Of all the tasks, as checkpoints name them.
+        self.others = {
+            name: Model(multi_task.params_of_task(p, name), multi_task.assets_of_task(assets, name))
+            for name in sorted(p.other_tasks)
+        }
+        shared = set(map(id, self.weights.values()))
+        for name, other in self.others.items():
+            own = {key: each for key, each in other.weights.items() if id(each) not in shared}
+            self.weights |= {f"other_tasks.{name}.{key}": each for key, each in own.items()}
+
+    def of_task(self, name: str) -> "Model":
+        """Returns the model of one task, whose weights are among this one's."""
+        return self if name == MAIN else self.others[name]
 
     @classmethod
     def of(cls, p: RunParams, assets: Assets, origin: object) -> Self:
-        """From what `origin` has stored, but not yet with its weights."""
+        """Builds a stored model, not yet with its weights. Errors name its `origin`."""
         try:
             return cls(p, assets)
         except UserError as error:
             raise UserError(f"in {origin}: {error}") from None
 
     def load(self, logdir: Logdir, step: int, or_another: bool = False) -> int:
-        """Returns the step. With `or_another`, a damaged checkpoint gives way to a whole one."""
+        """Loads a checkpoint, and returns its step. `or_another` falls back from a damaged one."""
         checkpoints, read = logdir.checkpoints, logdir.checkpoints.final_weights
-        step, weights = checkpoints.first_whole(step, read) if or_another else (step, read(step))
+        step, weights = checkpoints.first_intact(step, read) if or_another else (step, read(step))
         restore(self.weights, weights.items(), checkpoints.prefix(step))
         return step
 
-    def losses(self, corpus: Index, unusable: Mapping[int, str], lost: OnLost) -> dict[str, float]:
+    def losses(
+        self, corpus: Index, unusable: Mapping[int, str], on_lost: OnLost
+    ) -> dict[str, float]:
+        """Returns the mean of each of the task's metrics over a corpus, but for these rows."""
         means = Means()
         for _, batch in batches(
-            self.input, corpus, corpus.rows_except(unusable), lost, "Evaluating"
+            self.input, corpus, corpus.rows_except(unusable), on_lost, "Evaluating"
         ):
             means.add(self._loss(batch))
         return means.values()
 
     @functools.cached_property
     def audio_decoder(self) -> AudioDecoder:
+        """What transcribes and aligns with this model. Building it checks the search's Params."""
+        if isinstance(self.task, UnlabelledTask):
+            raise UserError(
+                f"a {type(self.task).__name__} learns without transcripts, and writes none. "
+                "train.init_from takes its encoder into a model that does."
+            )
         longest = self.input.longest_training_seconds()
         transcriber = transcriber_of(self.task, self.vocabulary, self.extractor, longest)
         return AudioDecoder(self.extractor, transcriber, self.input)
@@ -66,7 +96,9 @@ class Model:
 
 
 def added_up(metrics: Mapping[str, Metric], count: tf.Tensor) -> dict[str, Metric]:
-    """The sums over the first `count` rows of a batch."""
+    """Returns each metric's sums over the first `count` rows of a batch."""
+    if "loss" not in metrics:
+        raise UserError(f"the task's loss() must have an entry 'loss', but has {list(metrics)}")
     sums = {}
     for name, metric in metrics.items():
         total, weight = (tf.cast(each, tf.float32) for each in metric)
@@ -81,7 +113,7 @@ def added_up(metrics: Mapping[str, Metric], count: tf.Tensor) -> dict[str, Metri
 
 
 class Means:
-    """Adds up Metrics."""
+    """The running means of named metrics."""
 
     def __init__(self, sums: Mapping[str, list[float]] | None = None) -> None:
         self.sums = dict(sums or {})
@@ -96,7 +128,7 @@ class Means:
 
 
 def model_analysis(weights: Mapping[str, tf.Variable]) -> str:
-    """A table of the variables and their sizes."""
+    """Returns a table of the variables and their sizes."""
     rows = [("name", "shape", "size")]
     rows += [
         (name, str(w.shape.as_list()), f"{w.shape.num_elements():,}") for name, w in weights.items()

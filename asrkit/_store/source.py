@@ -1,4 +1,4 @@
-"""A trained model, wherever it is stored."""
+"""A stored model as Params, assets and named weights, whatever its format."""
 
 import abc
 from collections.abc import Iterator
@@ -7,21 +7,23 @@ from typing import Any
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
+from asrkit._store import multi_task
 from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
-from asrkit.core import Assets
-from asrkit.core._recipe import RunParams
+from asrkit.core import Assets, RunParams
 
 Weights = Iterator[tuple[str, NDArray[Any]]]
 
 
 class NoVocabulary(UserError):
-    """The source is an encoder alone."""
+    """The source has an encoder alone, and so no tokens."""
 
 
 class Source(abc.ABC):
-    name: str
+    """A logdir, a bundle or a Hugging Face checkpoint."""
+
+    name: str  # For messages.
 
     @abc.abstractmethod
     def params(self) -> RunParams: ...
@@ -31,30 +33,48 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def weights(self) -> Weights:
-        """By the names that a task gives them. They may be read one at a time."""
+        """Yields the weights under the names that a task gives them, perhaps reading as it goes."""
 
     def model(self, p: RunParams) -> Model:
-        """`p` is `params()`, perhaps with another search."""
+        """Builds the model and loads it. `p` is `params()`, perhaps with another search."""
         model = Model.of(p, self.assets(), self.name)
         restore(model.weights, self.weights(), self.name)
         return model
 
 
 class BestCheckpoint(Source):
-    """A logdir's best on Dev, else its newest. A damaged one gives way to a whole one."""
+    """A logdir's best checkpoint on Dev, else its newest. If that is damaged, another is used."""
 
     def __init__(self, logdir: Logdir) -> None:
         self._logdir, self._step = logdir, logdir.best_step()
         self.name = str(logdir.control)
 
     def params(self) -> RunParams:
-        return self._logdir.params()
+        return self._logdir.params(for_inference=True)
 
     def assets(self) -> Assets:
         return self._logdir.assets()
 
     def weights(self) -> Weights:
         checkpoints = self._logdir.checkpoints
-        step, weights = checkpoints.first_whole(self._step, checkpoints.final_weights)
+        step, weights = checkpoints.first_intact(self._step, checkpoints.final_weights)
         self.name = checkpoints.prefix(step)
         return iter(weights.items())
+
+
+class OneTask(Source):
+    """One task of a model that has several, as a model of its own."""
+
+    def __init__(self, whole: Source, task_name: str) -> None:
+        self._whole, self._task_name = whole, task_name
+        self.name = f"the task {task_name} of {whole.name}"
+
+    def params(self) -> RunParams:
+        return multi_task.params_of_task(self._whole.params(), self._task_name)
+
+    def assets(self) -> Assets:
+        return multi_task.assets_of_task(self._whole.assets(), self._task_name)
+
+    def weights(self) -> Weights:
+        model = self._whole.model(self._whole.params()).of_task(self._task_name)
+        return ((name, each.numpy()) for name, each in model.weights.items())

@@ -10,6 +10,7 @@ from asrkit._base.errors import UserError
 from asrkit.cli import _export, _formats, _inspect, _lm, _process, _score, _transcribe
 from asrkit.corpus import _download, _pack
 from asrkit.corpus._detect import open_corpus
+from asrkit.runner._launch import default_data_dir
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,7 +22,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _process.Parser(prog="asrkit", description="Speech recognition. `trainer` trains.")
+    parser = _process.Parser(
+        prog="asrkit",
+        description="Transcribes, aligns, scores and exports. The command `trainer` trains.",
+    )
     parser.add_argument("--version", action="version", version=asrkit.__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
@@ -38,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         "--data_dir",
         type=_process.local_path,
         metavar="DIR",
-        default=_process.default_data_dir(),
+        default=default_data_dir(),
         help="the folder to put it in (default: $ASRKIT_DATA, else data/)",
     )
     download.add_argument("--mirror", metavar="URL", help="another folder with the same archives")
@@ -50,13 +54,17 @@ def _parser() -> argparse.ArgumentParser:
 
     pack = command("pack", _write_shards, "write a corpus as TFRecord shards of compressed audio")
     pack.add_argument(
-        "--out", type=_process.path, required=True, metavar="DIR", help="a new folder"
+        "--out", type=_process.path, required=True, metavar="DIR", help="the folder to create"
     )
     pack.add_argument(
-        "--shard_megabytes", type=_positive, default=256, metavar="N", help="default: %(default)s"
+        "--shard_megabytes",
+        type=_positive,
+        default=256,
+        metavar="N",
+        help="the size of a shard (default: %(default)s)",
     )
 
-    transcribe = command("transcribe", _transcribe.transcribe, "write down the words in audio")
+    transcribe = command("transcribe", _transcribe.transcribe, "transcribe audio files or a corpus")
     _add_inputs(transcribe)
     _add_output(transcribe, default_format="text")
 
@@ -64,13 +72,18 @@ def _parser() -> argparse.ArgumentParser:
     _add_output(align, default_format="jsonl")
 
     export = command("export", _export.run, "write a model as a file to deploy, and check it")
-    export.add_argument("--format", choices=_export.FORMATS, required=True)
+    export.add_argument(
+        "--format",
+        choices=_export.FORMATS,
+        required=True,
+        help="bundle is for asrkit itself",
+    )
     export.add_argument(
         "--out",
         type=_process.local_path,
         required=True,
         metavar="PATH",
-        help="a new file or folder",
+        help="the file or folder to create",
     )
     export.add_argument("--int8", action="store_true", help="round the weights to 8 bits")
     export.add_argument(
@@ -80,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="INPUT",
-        help="audio files or corpora to compare it on, besides synthetic speech",
+        help="audio files or corpora to check the export on, besides synthetic speech",
     )
     for each in (transcribe, align, export):
         _add_model(each)
@@ -96,17 +109,32 @@ def _parser() -> argparse.ArgumentParser:
         help="a file with a sentence on each line, or a corpus",
     )
     lm.add_argument(
-        "--out", type=_process.path, required=True, metavar="FILE", help="x.arpa or x.arpa.gz"
+        "--out",
+        type=_process.path,
+        required=True,
+        metavar="FILE",
+        help="the ARPA file to write, gzipped if it ends in .gz",
     )
-    lm.add_argument("--order", type=int, choices=range(1, 7), default=3, help="default: 3")
+    lm.add_argument(
+        "--order", type=int, choices=range(1, 7), default=3, help="the longest n-gram (default: 3)"
+    )
 
     score = command("score", _score.run, "compare transcripts with references")
     score.add_argument(
-        "ref", type=_process.location, metavar="REF", help="`id text` lines or a corpus"
+        "ref",
+        type=_process.location,
+        metavar="REF",
+        help="the references: `id text` lines or a corpus",
     )
-    score.add_argument("hyp", type=_process.path, metavar="HYP", help="`id text` lines")
     score.add_argument(
-        "other", type=_process.path, nargs="?", metavar="HYP2", help="a system to compare with"
+        "hyp", type=_process.path, metavar="HYP", help="the hypotheses: `id text` lines"
+    )
+    score.add_argument(
+        "other",
+        type=_process.path,
+        nargs="?",
+        metavar="HYP2",
+        help="a second system's hypotheses, to compare",
     )
     score.add_argument(
         "--utt2spk", type=_process.path, metavar="FILE", help="`id speaker` lines, if REF has none"
@@ -131,7 +159,10 @@ def _add_output(parser: argparse.ArgumentParser, default_format: str) -> None:
         help="plain text, `id text`, JSON with word times, subtitles or CTM (default: %(default)s)",
     )
     parser.add_argument(
-        "--batch_seconds", type=_positive, metavar="S", help="the most padded audio at once"
+        "--batch_seconds",
+        type=_positive,
+        metavar="S",
+        help="the most padded audio in a batch, in seconds",
     )
 
 
@@ -142,13 +173,8 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="a logdir, an export, or a Hugging Face name or folder",
     )
-    parser.add_argument(
-        "--import",
-        dest="modules",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="your module, if the model uses classes from it",
+    _process.add_model_options(
+        parser, "of a model with several tasks, the one to use (default: main)"
     )
 
 
@@ -160,9 +186,12 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         help="an audio file or a corpus; with --stream, - is raw 16-bit mono PCM on standard input",
     )
-    parser.add_argument("--stream", action="store_true", help="show the words as they are heard")
+    parser.add_argument("--stream", action="store_true", help="print words while the audio arrives")
     parser.add_argument(
-        "--sample_rate", type=int, metavar="HZ", help="of standard input (default: the model's)"
+        "--sample_rate",
+        type=int,
+        metavar="HZ",
+        help="the rate of standard input (default: the model's)",
     )
 
 

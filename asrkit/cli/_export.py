@@ -11,9 +11,9 @@ def run(flags: argparse.Namespace) -> None:
     corpora = list(_transcribe.corpora_of(flags.check, flags.allow_shell_commands))
     search = _transcribe.prepare(flags)
     from asrkit._pretrained.find import find_source
-    from asrkit.inference._recognizer import with_search
+    from asrkit.inference._loading import with_search
     from asrkit.inference.export._export import export
 
-    source = find_source(flags.model)
+    source = find_source(flags.model, flags.model_task_name)
     p = with_search(source.params(), search)
     print(export(source, p, flags.format, flags.out, flags.int8, corpora))

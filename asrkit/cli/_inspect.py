@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from asrkit._base.errors import UserError
+from asrkit.corpus import Index
 from asrkit.corpus._detect import open_corpus
-from asrkit.corpus._index import Index
 from asrkit.corpus._report import report, text_column_hint
 
 _log = logging.getLogger(__name__)

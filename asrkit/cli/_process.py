@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import logging
 import os
 import re
 import signal
@@ -14,21 +13,22 @@ from typing import Any, NoReturn
 
 from absl import flags
 from absl.flags import argparse_flags
-from tqdm import tqdm
 
-from asrkit._base import shutdown
+from asrkit import registry
+from asrkit._base import shutdown, tf_import
 from asrkit._base.errors import Interrupted, RunError, UserError, suggest
 from asrkit._base.file_io import AnyPath, as_path
-
-_log = logging.getLogger("asrkit")
+from asrkit._base.log import showing_log
+from asrkit.cli import _absl_flags
 
 
 class Parser(argparse_flags.ArgumentParser):
-    """argparse with absl's --flagfile. A mistake is one message, not a page of usage."""
+    """An argument parser that takes absl's usual flags, and reports a mistake in one message."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(inherited_absl_flags=flags.FlagValues(), allow_abbrev=False, **options)
         self._option_string_actions["--helpfull"].help = argparse.SUPPRESS
+        _absl_flags.add_to(self)
 
     def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
         arguments = sys.argv[1:] if args is None else list(args)
@@ -36,7 +36,7 @@ class Parser(argparse_flags.ArgumentParser):
             parsed, unknown = super().parse_known_args(arguments, namespace)
         except flags.Error as error:
             self.error(f"{error}.")
-        if unknown:
+        if unknown := _absl_flags.without_switches(unknown):
             self.error(f"unexpected argument {unknown[0]}.")
         return parsed, unknown
 
@@ -47,10 +47,6 @@ class Parser(argparse_flags.ArgumentParser):
         raise UserError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
 
 
-def default_data_dir() -> str:
-    return os.environ.get("ASRKIT_DATA") or "data"
-
-
 def add_allow_shell_commands(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow_shell_commands",
@@ -59,8 +55,32 @@ def add_allow_shell_commands(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_model_options(parser: argparse.ArgumentParser, task_help: str) -> None:
+    """Adds --import and --model_task_name."""
+    parser.add_argument(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import this module of yours first, so that Params can name its classes; repeatable",
+    )
+    parser.add_argument("--model_task_name", metavar="NAME", help=task_help)
+
+
+def import_modules(flags: argparse.Namespace) -> None:
+    """Imports TensorFlow, and then each module of --import."""
+    tf_import.import_quietly()
+    for module in flags.modules:
+        if not registry.import_user_module(module):
+            advice = f" Write --import={Path(module).stem}." if module.endswith(".py") else ""
+            raise UserError(
+                f"--import: there is no module {module} on the Python path or here.{advice}"
+            )
+
+
 def location(text: str) -> str:
-    """A path, a URL for tf.io.gfile, or `tfrecord:GLOB`."""
+    """Checks an argument that is a path, a URL for tf.io.gfile, or `tfrecord:GLOB`."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     try:
@@ -81,26 +101,20 @@ def local_path(text: str) -> Path:
     return found
 
 
-class _AboveProgressBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
-
-
 def exit_status(command: Callable[[], int | None], after_interrupt: str = "") -> int:
-    """Runs a command: 2 for a user's mistake, 1 for a failure. Only bugs get a traceback."""
+    """Runs a command, and returns 2 for a user's mistake and 1 for a failure.
+
+    Only a bug gets a traceback.
+    """
     return shutdown.finish(_status_of(command, after_interrupt))
 
 
 def _status_of(command: Callable[[], int | None], after_interrupt: str) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Transcripts are UTF-8 in any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    handler = _AboveProgressBars()
-    _log.addHandler(handler)
-    _log.setLevel(logging.INFO)
-    _log.propagate = False
     try:
-        status = command() or 0
+        with showing_log():
+            status = command() or 0
         sys.stdout.flush()
         return status
     except UserError as error:
@@ -124,9 +138,6 @@ def _status_of(command: Callable[[], int | None], after_interrupt: str) -> int:
             raise
         traceback.print_exc()
         return 1
-    finally:
-        _log.removeHandler(handler)
-        _log.propagate = True
 
 
 def _fail(status: int, message: object) -> int:

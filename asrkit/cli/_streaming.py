@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
 from asrkit.cli._formats import Printer
-from asrkit.corpus import _audio, _detect
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index, _audio, _detect
 from asrkit.corpus._indexing import index_files
 from asrkit.corpus._native import Unreadable
 
 if TYPE_CHECKING:
-    from asrkit.inference import Recognizer, Stream
+    from asrkit._decoding.audio_decoder import AudioDecoder
+    from asrkit.inference import Stream
 
 _log = logging.getLogger(__name__)
 
@@ -35,12 +35,14 @@ class _Source(NamedTuple):
     pieces: Iterator[NDArray[Any]]
 
 
-def run(flags: argparse.Namespace, recognizer: "Recognizer") -> int:
+def run(flags: argparse.Namespace, decoder: "AudioDecoder") -> int:
     """Streams each input in turn, and returns the exit status."""
-    recognizer.stream(flags.sample_rate)  # Fails before any output if the model cannot stream.
+    from asrkit.inference._stream import open_stream  # Late, because it imports TensorFlow.
+
+    open_stream(decoder, flags.sample_rate)  # Fails before any output if the model cannot stream.
     printer, status = Printer(flags.format), 0
-    for source in _sources(flags, flags.sample_rate or recognizer.sample_rate):
-        stream, samples = recognizer.stream(source.sample_rate), 0
+    for source in _sources(flags, flags.sample_rate or decoder.extractor.sample_rate):
+        stream, samples = open_stream(decoder, source.sample_rate), 0
         show = _partial_results(source.id, stream, as_json=flags.format == "jsonl")
         try:
             for piece in source.pieces:

@@ -1,27 +1,15 @@
 """The `trainer` command."""
 
 import argparse
-import logging
-import os
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from asrkit import registry
-from asrkit._base import text_files, tf_import
+from asrkit._base import text_files
 from asrkit._base.errors import UserError
 from asrkit.cli import _loopback, _process
-from asrkit.corpus._dataset import Data
-from asrkit.runner.cluster._spec import Cluster, find_cluster
-from asrkit.runner.config._jobs import Jobs, default_jobs, parse_jobs
-
-if TYPE_CHECKING:
-    from asrkit._store.logdir import Logdir
-    from asrkit.core._recipe import RunParams
-    from asrkit.runner.config._overrides import Override
-
-_log = logging.getLogger(__name__)
+from asrkit.corpus import DataOptions
+from asrkit.runner._launch import DeviceChoice, default_data_dir, run_jobs
+from asrkit.runner.config._jobs import jobs_and_cluster
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -54,13 +42,16 @@ def _parser() -> argparse.ArgumentParser:
         "--data_dir",
         type=_process.location,
         metavar="PATH",
-        default=_process.default_data_dir(),
+        default=default_data_dir(),
         help="the corpus (a folder or a manifest), or a folder that holds it; never written to "
         "(default: $ASRKIT_DATA, else data/)",
     )
     _process.add_allow_shell_commands(parser)
     parser.add_argument(
-        "--logdir", type=_process.path, metavar="DIR", help="the run (default: runs/<model>)"
+        "--logdir",
+        type=_process.path,
+        metavar="DIR",
+        help="the run's folder (default: runs/<model>)",
     )
     parser.add_argument(
         "--job",
@@ -74,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="TEXT",
-        help="such as 'train.max_steps:100;input.batch_seconds:60'",
+        help="keys to change, such as 'train.max_steps:100;input.batch_seconds:60'",
     )
     parser.add_argument(
         "--model_params_file_override",
@@ -82,7 +73,10 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         type=_process.path,
         metavar="FILE",
-        help="`key : value` lines, applied before --model_params_override",
+        help="a file of `key : value` lines, applied before --model_params_override",
+    )
+    _process.add_model_options(
+        parser, "of a model with several tasks, the only one to score, inspect or export"
     )
     parser.add_argument(
         "--profile_steps",
@@ -92,9 +86,13 @@ def _parser() -> argparse.ArgumentParser:
         help="record a profile of these training steps for TensorBoard, such as 10-12",
     )
     devices = parser.add_argument_group("devices (default: every visible GPU, else the CPU)")
-    devices.add_argument("--run_locally", choices=["cpu", "gpu"], help="the kind of device")
-    devices.add_argument("--worker_gpus", type=_count(0), metavar="N", help="the first N GPUs")
-    devices.add_argument("--worker_cpus", type=_count(1), metavar="N", help="N logical CPUs")
+    devices.add_argument("--run_locally", choices=["cpu", "gpu"], help="the kind of device to use")
+    devices.add_argument(
+        "--worker_gpus", type=_count(0), metavar="N", help="train on the first N GPUs"
+    )
+    devices.add_argument(
+        "--worker_cpus", type=_count(1), metavar="N", help="train N replicas on the CPU"
+    )
     devices.add_argument("--tpu", metavar="NAME", help="`local` on a TPU VM, or a pod's name")
     cluster = parser.add_argument_group("cluster (default: from TF_CONFIG or SLURM, else none)")
     cluster.add_argument(
@@ -122,105 +120,31 @@ def _steps(text: str) -> range:
     return steps
 
 
-def _jobs_and_cluster(flags: argparse.Namespace) -> tuple[Jobs, Cluster | None]:
-    """A job that does not train may be given the cluster's flags, and has no use for them."""
-    jobs = None if flags.job is None else parse_jobs(flags.job)
-    cluster = None
-    if flags.mode in ("sync", "async") and (jobs is None or jobs.trainer):
-        is_server = jobs is not None and jobs.server
-        cluster = find_cluster(flags.cluster_spec, flags.task, is_server, flags.mode, os.environ)
-    jobs = jobs or default_jobs(cluster)
-    if jobs.trainer and cluster and cluster.role == "evaluator":
-        raise UserError(f"TF_CONFIG makes this process an evaluator, but --job is {flags.job}")
-    if flags.profile_steps and not (jobs.trainer and flags.mode in ("sync", "async")):
-        raise UserError("--profile_steps is for a job that trains")
-    return jobs, cluster if jobs.trainer else None
-
-
 def _run(flags: argparse.Namespace) -> None:
     if not flags.model:
         raise UserError("--model is required. `asrkit models` lists the recipes.")
-    jobs, cluster = _jobs_and_cluster(flags)
+    jobs, cluster = jobs_and_cluster(flags.job, flags.cluster_spec, flags.task, flags.mode)
+    trains = jobs.trainer and flags.mode in ("sync", "async")
+    if flags.profile_steps and not trains:
+        raise UserError("--profile_steps is for a job that trains")
+    if flags.model_task_name and trains:
+        raise UserError(
+            "--model_task_name is for a job that does not train: all tasks train together"
+        )
     if cluster and cluster.listens and cluster.is_local:
         _loopback.confine(cluster.address)
     texts = [(str(file), text_files.read_text(file)) for file in flags.model_params_file_override]
     texts += [("--model_params_override", text) for text in flags.model_params_override]
 
-    tf_import.import_quietly()
-    from asrkit._store.logdir import Logdir
-    from asrkit.runner._run import Run
-    from asrkit.runner.cluster._devices import choose_devices
+    _process.import_modules(flags)
+    from asrkit.cli import _trainer_modes
     from asrkit.runner.config._overrides import Override
-    from asrkit.runner.train._warm_start import inherited
 
-    if cluster and cluster.role == "ps":
-        devices = choose_devices("cpu", None, None, None)
-    elif jobs.trainer:
-        devices = choose_devices(flags.run_locally, flags.worker_gpus, flags.worker_cpus, flags.tpu)
-    else:  # Scoring uses one device, and never a TPU.
-        devices = choose_devices(
-            flags.run_locally, flags.worker_gpus, flags.worker_cpus and 1, None
-        )
-    recipe = registry.get_params(flags.model)
-    registry.import_built_in_recipes()
     overrides = [Override(*each) for each in texts]
-    data = Data(flags.data_dir, flags.allow_shell_commands)
-    logdir = Logdir(flags.logdir or Path("runs", flags.model))
-    if flags.mode == "inspect_params":
-        print(_params_to_inspect(recipe, overrides, data).ToText(), end="")
-    elif flags.mode == "inspect_model":
-        print(_inspect_model(_params_to_inspect(recipe, overrides, data), data), end="")
-    elif flags.mode == "write_inference_graph":
-        print(_write_inference_graph(recipe, overrides, logdir))
+    data = DataOptions(flags.data_dir, flags.allow_shell_commands)
+    devices = DeviceChoice(flags.run_locally, flags.worker_gpus, flags.worker_cpus, flags.tpu)
+    if flags.mode in ("sync", "async"):
+        where, task_name = (jobs, cluster, devices, data, flags.logdir), flags.model_task_name
+        run_jobs(flags.model, overrides, *where, flags.profile_steps, task_name)
     else:
-        overrides.insert(0, inherited(recipe, overrides, logdir))
-        role = f", as {cluster.describe()}" if cluster else ""
-        _log.info("Running %s on %s%s", flags.model, devices.description, role)
-        Run(recipe, overrides, jobs, logdir, data).run(devices, cluster, flags.profile_steps)
-
-
-def _params_to_inspect(
-    recipe: "RunParams", overrides: Sequence["Override"], data: Data
-) -> "RunParams":
-    from asrkit.runner.config import _choices, _overrides
-    from asrkit.runner.train import _warm_start
-
-    try:
-        overrides = [_warm_start.inherited(recipe, overrides, None), *overrides]
-    except UserError as error:
-        _log.warning("the keys that follow from the starting point are left None: %s", error)
-    if _choices.chosen_keys(recipe.model):
-        try:
-            facts = _choices.measure(recipe, overrides, data)
-        except UserError as error:
-            p = _overrides.overridden(recipe, overrides)
-            _log.warning("these are the choices for 100 hours, since %s", error)
-            return p
-        return _choices.fitted(recipe, overrides, facts)
-    return _overrides.overridden(recipe, overrides)
-
-
-def _write_inference_graph(
-    recipe: "RunParams", overrides: Sequence["Override"], logdir: "Logdir"
-) -> str:
-    from asrkit._store.source import BestCheckpoint
-    from asrkit.inference.export._export import export
-    from asrkit.runner.config import _overrides
-
-    if not isinstance(out := logdir.path / f"inference_graph-{logdir.best_step():08d}", Path):
-        raise UserError("this logdir is not local: use `asrkit export`, whose --out can be")
-    if out.exists():
-        return f"{out} is there already"
-    p = _overrides.for_scoring(logdir, recipe, overrides)
-    return export(BestCheckpoint(logdir), p, "saved_model", out, int8=False, corpora=[])
-
-
-def _inspect_model(p: "RunParams", data: Data) -> str:
-    from asrkit._store.model import Model, model_analysis
-    from asrkit.core import named_weights
-    from asrkit.runner.config._datasets import Datasets
-    from asrkit.runner.train._set_up import fit_assets
-
-    if sizes := p.input.cls.planned_sizes(p.input):
-        return model_analysis(named_weights(p.task.Instantiate(*sizes)))
-    return model_analysis(Model(p, fit_assets(p, Datasets(p, data).get("train"))).weights)
+        print(_trainer_modes.run(flags, overrides, devices, data), end="")

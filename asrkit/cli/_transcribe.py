@@ -6,32 +6,29 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from asrkit import registry
-from asrkit._base import tf_import
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
-from asrkit.cli import _streaming
+from asrkit.cli import _process, _streaming
 from asrkit.cli._formats import WITH_WORDS, Printer
-from asrkit.corpus import _detect
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index, _detect
 from asrkit.corpus._indexing import index_files
 
 if TYPE_CHECKING:
-    from asrkit.inference._recognizer import Answers, Recognizer
+    from asrkit._decoding.audio_decoder import AudioDecoder, Results
 
 # The flags that are options of `asrkit.load` too.
 SEARCH: dict[str, tuple[Callable[[str], object], str]] = {
     "beam_size": (int, "hypotheses to keep; 1 is greedy"),
     "nbest": (int, "the most transcripts to give, with --format=jsonl"),
     "lm": (str, "an n-gram model of words: an ARPA file, plain or gzipped"),
-    "lm_weight": (float, "multiplies its log probability"),
-    "word_bonus": (float, "added for each word, with --lm"),
+    "lm_weight": (float, "multiplies the language model's log probability"),
+    "word_bonus": (float, "nats added for each word, with --lm"),
     "hotwords": (str, "a file of words and phrases to listen for, one on each line"),
-    "hotword_bonus": (float, "added for each token of a hotword"),
-    "decode_with": (str, "the name of a head"),
+    "hotword_bonus": (float, "nats added for each token of a hotword"),
+    "decode_with": (str, "the name of the head to search with"),
     "ctc_weight": (float, "the CTC head's share of an attention head's score"),
     "window_seconds": (float, "audio of over twice this length is cut into windows"),
-    "chunk_ms": (float, "a streaming model's chunk; a longer one is later, but more accurate"),
+    "chunk_ms": (float, "a streaming model's chunk; a longer one adds delay, and is more accurate"),
 }
 
 
@@ -48,10 +45,8 @@ def transcribe(flags: argparse.Namespace) -> int:
     if flags.stream:
         return _streaming.run(flags, _load(flags))
     corpora = list(corpora_of(flags.inputs, flags.allow_shell_commands))
-    recognizer, with_words = _load(flags), flags.format in WITH_WORDS
-    return _print(
-        corpora, lambda each: recognizer._transcribe_corpus(each, with_words), flags.format
-    )
+    decoder, with_words = _load(flags), flags.format in WITH_WORDS
+    return _print(corpora, lambda each: decoder.transcribe_corpus(each, with_words), flags.format)
 
 
 def align(flags: argparse.Namespace) -> int:
@@ -61,36 +56,36 @@ def align(flags: argparse.Namespace) -> int:
             ".txt file of the same name, and give that folder."
         )
     corpus = _detect.open_corpus(flags.corpus, flags.allow_shell_commands)
-    return _print([corpus], _load(flags)._align_corpus, flags.format)
+    return _print([corpus], _load(flags).align_corpus, flags.format)
 
 
 def prepare(flags: argparse.Namespace) -> dict[str, object]:
-    """Imports what the model needs, and gives the options for its search."""
+    """Imports what the model needs, and returns the options for its search."""
     for name in ("lm", "hotwords"):
         if (path := getattr(flags, name, None)) is not None and not (
             path and as_path(path).exists()
         ):
             raise UserError(f"--{name}: there is no file {path!r}")
-    tf_import.import_quietly()
-    for module in flags.modules:
-        if not registry.import_user_module(module):
-            raise UserError(f"--import: there is no module {module} on the Python path or here")
+    _process.import_modules(flags)
     given = {name: getattr(flags, name, None) for name in [*SEARCH, "rescore"]}
     return {name: value for name, value in given.items() if value is not None}
 
 
-def _load(flags: argparse.Namespace) -> "Recognizer":
+def _load(flags: argparse.Namespace) -> "AudioDecoder":
     search = prepare(flags)
-    from asrkit.inference import Recognizer
+    from asrkit.inference._loading import open_decoder
 
-    recognizer = Recognizer(flags.model, flags.batch_seconds, **search)
-    if flags.format in ("srt", "vtt", "ctm") and not recognizer._transcriber.gives_words:
+    decoder = open_decoder(flags.model, search, flags.model_task_name, flags.batch_seconds)
+    if flags.format in ("srt", "vtt", "ctm") and not decoder.transcriber.gives_words:
         raise UserError(f"this model gives no word times, which --format={flags.format} needs")
-    return recognizer
+    return decoder
 
 
-def _print(corpora: Sequence[Index], answer: Callable[[Index], "Answers"], format: str) -> int:
-    """An unreadable utterance keeps its line, with no text, so that lines still match inputs."""
+def _print(corpora: Sequence[Index], answer: Callable[[Index], "Results"], format: str) -> int:
+    """Prints each corpus's transcripts, and returns the exit status.
+
+    An unreadable utterance keeps its line, with no text, so that lines still match inputs.
+    """
     printer, status = Printer(format), 0
     for corpus in corpora:
         transcripts, problems = answer(corpus)
@@ -103,7 +98,7 @@ def _print(corpora: Sequence[Index], answer: Callable[[Index], "Answers"], forma
 
 
 def corpora_of(inputs: Sequence[str], allow_commands: bool) -> Iterator[Index]:
-    """In the order given. Neighbouring files make one corpus, so that they are batched."""
+    """Yields the inputs as corpora, in order. Neighbouring files make one, so as to be batched."""
     for are_corpora, group in itertools.groupby(inputs, _detect.is_corpus):
         if are_corpora:
             yield from (_detect.open_corpus(each, allow_commands) for each in group)

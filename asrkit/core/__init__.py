@@ -5,9 +5,10 @@ from asrkit.core._features import FeatureExtractor, FeatureStream
 from asrkit.core._input import Batch, Feed, HostShare, Input, Step
 from asrkit.core._layer import Layer, StagedLayer, StreamingLayer, stages_of
 from asrkit.core._memory import MemoryEstimator, memory_of
+from asrkit.core._multi_task import OtherTask, SharedEncoder
 from asrkit.core._padded import Padded
 from asrkit.core._portable import Prediction, Stepper
-from asrkit.core._recipe import AdaptiveRecipe, Recipe
+from asrkit.core._recipe import AdaptiveRecipe, MultiTaskRecipe, Recipe, RunParams
 from asrkit.core._seed import Seed, fold
 from asrkit.core._task import ExportableTask, Metric, Task, TranscribingTask, UnlabelledTask
 from asrkit.core._train_params import TrainParams
@@ -29,11 +30,15 @@ __all__ = [
     "Layer",
     "MemoryEstimator",
     "Metric",
+    "MultiTaskRecipe",
     "OpenTranscript",
+    "OtherTask",
     "Padded",
     "Prediction",
     "Recipe",
+    "RunParams",
     "Seed",
+    "SharedEncoder",
     "SpecialIds",
     "StagedLayer",
     "Step",

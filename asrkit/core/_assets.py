@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from asrkit._base.errors import UserError
+from asrkit._base.versions import require_known_version
 
 Assets = Mapping[str, bytes]
 """Files by name: what an input learns from the training set, such as tokens and statistics."""
@@ -22,8 +23,7 @@ def load(assets: Assets, name: str, key: str, default: Any = None) -> Any:
     """Returns one key of a file that `dump` wrote. Without a default, the key is required."""
     try:
         content = json.loads(assets[name])
-        if content["version"] != VERSION:
-            raise UserError(f"{name} has version {content['version']}: it needs a newer asrkit")
+        require_known_version(content["version"], VERSION, name)
         return content[key] if default is None else content.get(key, default)
     except (KeyError, TypeError, ValueError):
         raise UserError(f"{name} is missing or damaged") from None

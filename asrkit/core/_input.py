@@ -13,7 +13,7 @@ from asrkit.core._features import FeatureExtractor, features_spec
 from asrkit.core._padded import Padded
 from asrkit.core._task import Task
 from asrkit.core._vocabulary import Vocabulary
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index
 from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Configurable, Define
 

@@ -38,9 +38,6 @@ class DataOptions(NamedTuple):
         return cast(Path, absolute(as_path(self.location)))
 
 
-Data = DataOptions
-
-
 class Dataset(Configurable):
     """Finds utterances under the data folder, and never writes there."""
 

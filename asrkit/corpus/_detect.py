@@ -57,8 +57,8 @@ def exists(location: str) -> bool:
 def find_parts(location: str, needs_columns: bool = False) -> list[Part]:
     """Returns the subsets of the corpus at `location`, or raises a UserError that says why not.
 
-    In a folder, a manifest with no text column is the last resort, after transcripts or labels
-    beside the audio. With `needs_columns` it comes before those, which have no columns.
+    In a folder, a manifest with no text column is the last resort, since it may list only some
+    of the audio there. With `needs_columns` it comes before the files, which have no columns.
     """
     if location.startswith(lingvo.PREFIX):
         return lingvo.from_pattern(location.removeprefix(lingvo.PREFIX))
@@ -71,10 +71,10 @@ def find_parts(location: str, needs_columns: bool = False) -> list[Part]:
             return parts
         if parts and (transcribed := _in_folder(path, depth=0, needs_text=True)):
             return transcribed
-        if parts and (needs_columns or not any(map(folder.has_texts, _plain_roots(path)))):
+        if not (parts and needs_columns) and (plain := _plain_folders(path)):
+            return plain
+        if parts:
             _log_once(f"Reading manifests with no text column: {', '.join(p.key for p in parts)}")
-            return parts
-        if parts := _plain_folders(path):
             return parts
         raise UserError(
             f"{location} is not a corpus: it has no manifest, no shards and no audio files. "

@@ -59,6 +59,3 @@ class CorpusFacts:
             new_word_rate=sum(count == 1 for count in words.values()) / max(words.total(), 1),
             characters_per_second=float(np.quantile(speeds, 0.99)),
         )
-
-
-Facts = CorpusFacts

@@ -183,11 +183,6 @@ class Index:
         """Each utterance's duration, [rows]. It is 0 where the audio cannot be read."""
         return self.num_samples / self.sample_rates
 
-    @property
-    def wheres(self) -> Strings:
-        """The earlier name of `sources`."""
-        return self.sources
-
     def has(self, kind: Kind) -> NDArray[np.bool_]:
         """Returns whether each row has any of these flags, [rows]."""
         return (self.kinds & int(kind)) != 0

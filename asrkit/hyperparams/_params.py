@@ -1,12 +1,14 @@
-"""Typed, hierarchical Params, and their text form. See docs/params.md."""
+"""Params, the typed tree of settings, and Configurable, the base of what is built from one."""
 
 import abc
 import dataclasses
 import inspect
+import numbers
+import os
 import re
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 from asrkit._base.errors import UserError, suggest
@@ -23,15 +25,22 @@ inherited: where a recipe leaves it None, it comes from the model in `train.init
 """
 
 _T = TypeVar("_T")
+_EntryHook = Callable[[_syntax.Entry], None]
 _CLASSES: dict[str, type["Configurable"]] = {}
 
 
 class _UnknownKey(UserError, AttributeError):
-    """An AttributeError too, for `hasattr` and `copy`."""
+    """A key that the Params lack. It is an AttributeError too, for `hasattr` and `copy`."""
+
+
+class UnknownClass(UserError):
+    """Text names a class that has not been imported, or that is of another kind."""
 
 
 @dataclasses.dataclass(frozen=True)
 class _Field:
+    """The declaration of one key."""
+
     default: Any
     doc: str = ""
     kind: Any = Any
@@ -132,7 +141,7 @@ class Params(metaclass=_ParamsType):
         return self
 
     def Get(self, key: str) -> Any:
-        """The value at a dotted key, such as `heads.ctc.weight` or `layers[0].dim`."""
+        """Returns the value at a dotted key, such as `heads.ctc.weight` or `layers[0].dim`."""
         for path, node in self._nodes():
             if path == key:
                 return node
@@ -147,7 +156,7 @@ class Params(metaclass=_ParamsType):
         return self
 
     def Copy(self) -> Self:
-        """A deep copy that is not frozen."""
+        """Returns a deep copy that is not frozen."""
         copy = object.__new__(type(self))
         copy.__dict__.update(_fields=dict(self._fields), _values={}, _frozen=False)
         for name, value in self._values.items():
@@ -167,7 +176,7 @@ class Params(metaclass=_ParamsType):
         return self.cls(self.Copy().Freeze(), *args, **kwargs)
 
     def ToText(self) -> str:
-        """Sorted `dotted.key : value` lines."""
+        """Returns sorted `dotted.key : value` lines."""
         return "".join(f"{key} : {text}\n" for key, text in sorted(self._texts().items()))
 
     def FromText(self, text: str, source: str = "text") -> Self:
@@ -177,7 +186,7 @@ class Params(metaclass=_ParamsType):
         return self
 
     def TextDiff(self, other: "Params") -> str:
-        """The lines of `ToText` that differ: `-` for these Params, `+` for `other`."""
+        """Returns the lines of `ToText` that differ: `-` for these Params, `+` for `other`."""
         ours, theirs = self._texts(), other._texts()
         return "".join(
             f"{sign} {key} : {side[key]}\n"
@@ -247,7 +256,7 @@ class Params(metaclass=_ParamsType):
             for key, (node, name) in self._slots().items()
         }
 
-    def _apply(self, text: str, source: str) -> None:
+    def _apply(self, text: str, source: str, on_entry: _EntryHook | None = None) -> None:
         line, seen = 1, dict[str, str]()
         try:
             # Parents first: the class that a key names decides which keys exist below it.
@@ -255,12 +264,15 @@ class Params(metaclass=_ParamsType):
                 line = entry.line
                 if seen.setdefault(entry.key, entry.value) != entry.value:
                     raise UserError(f"{entry.key} is given twice, with different values")
+                if on_entry:
+                    on_entry(entry)
                 owner, name = self._locate(entry.key)
                 value = _from_text(entry, owner._fields[name], owner._values[name])
                 owner._assign(name, value, key=entry.key)
         except UserError as error:
             place = f"{source}:{getattr(error, 'line', line)}" if "\n" in text else source
-            raise UserError(f"{place}: {error}") from None
+            kind = UnknownClass if isinstance(error, UnknownClass) else UserError
+            raise kind(f"{place}: {error}") from None
 
 
 _BaseParams = Params
@@ -301,6 +313,31 @@ def declared_keys(params_class: type[Params]) -> dict[str, str]:
     return {name: field.doc for name, field in params_class._fields.items()}
 
 
+def entries_for(key: str, value: Any) -> str:
+    """Returns the text that sets a dotted key to a value, with all the keys of any Params in it."""
+    if isinstance(value, numbers.Number) and hasattr(value, "item"):  # NumPy's have another repr.
+        value = value.item()
+    texts = {key: _to_text(os.fspath(value) if isinstance(value, os.PathLike) else value)}
+    for suffix, child in _children(value).items():
+        texts |= {f"{key}{suffix}.{name}": text for name, text in child._texts().items()}
+    return "".join(f"{name} : {text};" for name, text in texts.items())
+
+
+def built_once(p: Params) -> Params:
+    """Returns a copy of `p` whose `Instantiate`, in all further copies too, gives one object."""
+    built: list[Any] = []
+
+    def instantiate(self: Params, *args: Any, **kwargs: Any) -> Any:
+        if not built:
+            built.append(p.Instantiate(*args, **kwargs))
+        return built[0]
+
+    copy = p.Copy()
+    shared_type = _ParamsType(type(p).__name__, (type(p),), {"Instantiate": instantiate})
+    object.__setattr__(copy, "__class__", shared_type)
+    return copy
+
+
 def _checked_name(name: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or name == "cls":
         raise UserError(f"{name!r} cannot be a key: use lower_case letters and digits")
@@ -323,7 +360,7 @@ def _kind_of(default: Any) -> Any:
 
 
 def _children(value: Any) -> dict[str, Params]:
-    """The Params in a value, by what follows the value's key in theirs."""
+    """Returns the Params that a value holds, by the suffix of their key: "", ".name" or "[0]"."""
     if isinstance(value, Mapping):
         items = {f".{name}": item for name, item in value.items()}
     elif isinstance(value, list | tuple):
@@ -358,7 +395,7 @@ def _freeze(value: Any) -> Any:
 
 
 def _class_name(cls: type) -> str:
-    """asrkit's classes go by their bare name, so that stored text survives a moved file."""
+    """Returns a class's name in text. asrkit's have no module, so that their files may move."""
     built_in = cls.__module__.startswith("asrkit.")
     return cls.__qualname__ if built_in else f"{cls.__module__}.{cls.__qualname__}"
 
@@ -368,7 +405,7 @@ def _name_of(p: Params) -> str:
 
 
 def _to_text(value: Any) -> str:
-    """A key that holds Params is written as their class name. Their keys have their own lines."""
+    """Returns a value as text. Params become their class name, since their keys have own lines."""
     if isinstance(value, Params):
         return _name_of(value)
     if isinstance(value, dict):
@@ -413,8 +450,16 @@ def _new_params(name: str, base: Any, key: str) -> Params:
     }
     if base._owner is None:
         known["Params"] = base
+    module, _, last = name.rpartition(".")
+    namesakes = [each for each in known if each.endswith(f".{last}")]
+    if module == "__main__" and name not in known and len(namesakes) == 1:
+        name = namesakes[0]  # The script that was run is imported as a module now.
     if name in known:
         return known[name]()
-    module = name.rpartition(".")[0]
-    hint = f"Import {module} first (asrkit: --import={module})." if module else suggest(name, known)
-    raise UserError(f"{key} names {name}, which is not a known class of its kind. {hint}")
+    if module == "__main__":
+        hint = "Import the script that defines it first: on a command line, with --import=MODULE."
+    elif module and not any(each.rpartition(".")[0] == module for each in _CLASSES):
+        hint = f"Import {module} first: on a command line, with --import={module}."
+    else:
+        hint = suggest(name, known)
+    raise UnknownClass(f"{key} names {name}, which is not a known class of its kind. {hint}")

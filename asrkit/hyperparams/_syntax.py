@@ -19,7 +19,10 @@ class Entry(NamedTuple):
 
 
 def entries(text: str) -> Iterator[Entry]:
-    """Entries end at a newline or `;`, except inside quotes or brackets. `#` starts a comment."""
+    """Yields the entries, which end at a newline or `;` outside quotes and brackets.
+
+    `#` starts a comment.
+    """
     position = 0
     while (position := _end_of(_GAP, text, position)) < len(text):
         line = text.count("\n", 0, position) + 1

@@ -21,7 +21,7 @@ class Mismatch(Exception):
 
 
 def options(kind: Any) -> tuple[Any, ...]:
-    """The members of a union, or just `kind`."""
+    """Returns the members of a union, or just `kind`."""
     is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
     return typing.get_args(kind) if is_union else (kind,)
 
@@ -73,7 +73,7 @@ def _conform_to_one(value: Any, kind: Any) -> Any:
 
 
 def _plain_type_of(value: Any) -> Any:
-    """Untyped keys hold only what text can hold, or every tree would not load back."""
+    """Returns the type of a value for an untyped key, which may hold only what text can."""
     for kind in (types.NoneType, bool, int, float, str, list, tuple):
         if isinstance(value, kind):
             return kind
@@ -91,7 +91,7 @@ def parse(text: str, kind: Any) -> Any:
 
 
 def _readings(text: str) -> list[Any]:
-    """What `text` could mean, the likeliest first."""
+    """Returns what `text` could mean, the likeliest first."""
     readings: list[Any] = [None] if text.lower() in _NONE else []
     with (
         contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError),

@@ -1,5 +1,6 @@
 """Lets an exported graph stand in for a model, behind asrkit's own reading and resampling."""
 
+import codecs
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from asrkit.inputs._extractor import waveform_extractor
 
 
 def is_graph(name: str) -> bool:
+    """Returns whether a path is a SavedModel, TFLite or ONNX export."""
     path = as_path(name)
     return isinstance(path, Path) and (path.is_file() or (path / "saved_model.pb").exists())
 
@@ -33,11 +35,12 @@ def decoder_of(name: str, search: Mapping[str, Any]) -> AudioDecoder:
 
 
 def text_of(codes: bytes | NDArray[np.uint8]) -> str:
+    """Returns the text in a graph's output, which is UTF-8, with single spaces."""
     return " ".join(bytes(codes).decode(errors="replace").split())
 
 
 class _GraphTranscriber(Transcriber):
-    """Its features are the samples."""
+    """Runs an exported graph, whose features are the samples themselves."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -62,7 +65,9 @@ class _GraphStream(OpenTranscript):
         if len(features):
             outputs = self._runtime.run(features[:, 0], self._state, last=False)
             self._state, self._codes = outputs["next_state"], self._codes + bytes(outputs["text"])
-            self.settled = text_of(self._codes) if len(outputs["text"]) else self.settled
+            if len(outputs["text"]):  # A token may end in the middle of a character.
+                _, complete = codecs.utf_8_decode(self._codes, "replace", False)
+                self.settled = text_of(self._codes[:complete])
 
     def finish(self) -> Transcript:
         rest = self._runtime.run(np.zeros(0, np.float32), self._state)["text"]

@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
+from asrkit._base.versions import require_known_version
 from asrkit.ops._library import threads
 
 VERSION = 1  # Of an exported graph's inputs and outputs.
@@ -20,6 +21,7 @@ _Opened = tuple[Callable[[Arrays], Arrays], dict[str, Any]]  # With the shape of
 
 
 def require(module: str) -> Any:
+    """Imports a package of the extra `export`, or says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -27,6 +29,8 @@ def require(module: str) -> Any:
 
 
 class Runtime:
+    """An exported graph, loaded by TensorFlow, LiteRT or ONNX Runtime."""
+
     def __init__(self, path: Path) -> None:
         try:
             self._call, shapes = _opener(path)(str(path))
@@ -39,11 +43,10 @@ class Runtime:
         except Exception as error:  # Each runtime has errors of its own.
             cause = str(error).strip().partition("\n")[0][:300]
             raise UserError(f"{path} is damaged, or is no export of asrkit's ({cause})") from None
-        if version > VERSION:
-            raise UserError(f"{path} has version {version}: it needs a newer asrkit")
+        require_known_version(version, VERSION, path)
 
     def run(self, samples: NDArray[np.float32], state: Any = None, last: bool = True) -> Arrays:
-        """The outputs come without their padding."""
+        """Runs the graph on [samples], and returns its outputs without their padding."""
         inputs = {"samples": np.ascontiguousarray(samples)}
         if self.streams:
             inputs["state"] = self.first_state if state is None else state

@@ -8,6 +8,7 @@ from asrkit.corpus._audio import SAMPLE_RATES
 
 
 def checked_rate(rate: int | None, default: int) -> int:
+    """Returns a sample rate that the resampler takes, or `default` for None."""
     if rate is not None and rate not in SAMPLE_RATES:
         raise UserError(
             f"sample_rate must be a whole number from {SAMPLE_RATES[0]} to {SAMPLE_RATES[-1]}, "
@@ -17,6 +18,7 @@ def checked_rate(rate: int | None, default: int) -> int:
 
 
 def mono_floats(audio: ArrayLike) -> NDArray[np.float32]:
+    """Returns [time] or [time, channels] of floats or int16 as [time] of floats in [-1, 1]."""
     samples = np.asarray(audio)
     if samples.dtype == np.int16:
         samples = samples / 32768

@@ -15,10 +15,9 @@ from asrkit import ops
 from asrkit._base.errors import UserError
 from asrkit._base.user_code import user_code
 from asrkit.core import Padded, Seed
-from asrkit.corpus import _audio
-from asrkit.corpus._index import Index
+from asrkit.core._method_order import is_overridden
+from asrkit.corpus import Index, _audio
 from asrkit.inputs._augmentation import Augmentation, ClipAugmentation
-from asrkit.inputs._overrides import overrides
 from asrkit.inputs._random import folded
 from asrkit.inputs._reading import Clips, reader_for
 
@@ -61,7 +60,7 @@ class AugmentationStep:
         base = ClipAugmentation if has_clips else Augmentation
         methods = ["combine_utterance", "combine_batch", "augment_utterance", "__call__"]
         methods = methods[0 if has_clips else 2 :]
-        self._defined = {each for each in methods if overrides(step, base, each)}
+        self._defined = {each for each in methods if is_overridden(step, each, base)}
         if not self._defined:
             raise UserError(f"{self.key}: {name} must define {methods[0]} or {methods[1]}")
 

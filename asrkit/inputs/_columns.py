@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError, suggest
 from asrkit._text.writing_systems import clean
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index
 from asrkit.corpus._strings import Strings
 from asrkit.hyperparams import Configurable, Define
 
@@ -124,7 +124,7 @@ class ColumnReader:
         for name, column in self._columns.items():
             source = self._sources[name]
             if _texts_of(corpus, source) is None and (training or _parsed(column, "")[1]):
-                which = "the training set" if training else f"the corpus of {corpus.wheres[0]}"
+                which = "the training set" if training else f"the corpus of {corpus.sources[0]}"
                 remedy = "" if training else f" Or set input.columns.{name}.default."
                 raise UserError(
                     f"input.columns.{name}: {which} has no column {source!r}. "

@@ -15,7 +15,7 @@ from asrkit._base.errors import UserError
 from asrkit.core import Batch, Feed, HostShare, Padded, Step, Task, memory_of
 from asrkit.core._input import OnLost
 from asrkit.core._vocabulary import UNKNOWN
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index
 from asrkit.corpus._strings import Rows
 from asrkit.inputs._loader import Request
 from asrkit.inputs._pipeline import Pipeline, rates_for_speeds

@@ -11,8 +11,8 @@ from asrkit import ops
 from asrkit._base.errors import UserError
 from asrkit.core import Padded
 from asrkit.core._loudness import loudness
+from asrkit.core._method_order import is_overridden
 from asrkit.hyperparams import Configurable, Define
-from asrkit.inputs._overrides import overrides
 from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR, lingvo_log_mel
 
 
@@ -73,9 +73,6 @@ class Frontend(Configurable):
         """Returns whether the features in Lingvo's records can stand for `compute_features`."""
         return False
 
-    def _compute(self, audio: Padded) -> Padded:
-        return self.normalized_features(audio)
-
 
 class Waveform(Frontend):
     """The samples themselves, each as a frame of one value."""
@@ -96,7 +93,7 @@ class Waveform(Frontend):
         return Padded(tf.expand_dims(audio.zeroed(), 2), audio.lengths)
 
     def normalized_features(self, audio: Padded) -> Padded:
-        if self.needs_statistics or overrides(self, Waveform, "compute_features"):
+        if self.needs_statistics or is_overridden(self, "compute_features", Waveform):
             return super().normalized_features(audio)
         return self.compute_features(audio)
 
@@ -116,7 +113,7 @@ class _Filterbank(Frontend):
         return self._run_op(audio, 0 * ones, ones)
 
     def normalized_features(self, audio: Padded) -> Padded:
-        if overrides(self, _Filterbank, "compute_features"):
+        if is_overridden(self, "compute_features", _Filterbank):
             return super().normalized_features(audio)
         mean, stddev = (
             each if np.ndim(each) else np.full(self.feature_dim, each)
@@ -138,7 +135,7 @@ class LingvoLogMel(_Filterbank):
 
     def matches_lingvo_records(self) -> bool:
         methods = ("compute_features", "normalized_features")
-        return not any(overrides(self, LingvoLogMel, name) for name in methods)
+        return not any(is_overridden(self, name, LingvoLogMel) for name in methods)
 
 
 class LogMel(_Filterbank):

@@ -5,7 +5,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit.core import Padded
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index
 from asrkit.hyperparams import Define
 from asrkit.inputs._augmentation import ClipAugmentation
 from asrkit.inputs._random import uniform, uniform_tensor

@@ -5,7 +5,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit.core import Seed
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index
 from asrkit.inputs._augmentation import ClipAugmentation
 
 

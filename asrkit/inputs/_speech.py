@@ -22,6 +22,7 @@ from asrkit.core import (
     _assets,
 )
 from asrkit.core._input import OnLost
+from asrkit.core._method_order import is_overridden
 from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._strings import Rows
@@ -37,7 +38,6 @@ from asrkit.inputs._frontend_probes import require_frame_counts, require_sizes
 from asrkit.inputs._frontends import Frontend, LogMel
 from asrkit.inputs._loader import Request
 from asrkit.inputs._noise import Noise
-from asrkit.inputs._overrides import overrides
 from asrkit.inputs._pipeline import Pipeline
 from asrkit.inputs._plan import partition
 from asrkit.inputs._selection import select
@@ -213,13 +213,13 @@ class SpeechInput(Input):
 
     def make_feature_extractor(self) -> FeatureExtractor:
         pipeline = self._speech_pipeline
-        transform = self.transform if overrides(self, SpeechInput, "transform") else None
+        transform = self.transform if is_overridden(self, "transform", SpeechInput) else None
         return SpeechFeatures(pipeline.frontend, pipeline.bounds, self.p.normalization, transform)
 
     def make_feed(self, corpus: Index, task: Task, seed: int, share: HostShare) -> SpeechFeed:
         pipeline = self._speech_pipeline
-        if overrides(self, SpeechInput, "make_feature_extractor") and not all(
-            overrides(self, SpeechInput, name) for name in ("make_feed", "evaluation_batches")
+        if is_overridden(self, "make_feature_extractor", SpeechInput) and not all(
+            is_overridden(self, name, SpeechInput) for name in ("make_feed", "evaluation_batches")
         ):
             raise UserError(
                 f"training would bypass {type(self).__name__}.make_feature_extractor. To change "
@@ -228,7 +228,7 @@ class SpeechInput(Input):
         _check_stored_features(self.p, pipeline.frontend, corpus, pipeline.augmentation)
         pipeline.columns.require(corpus, training=True)
         selection = select(pipeline, corpus, task, training=True)
-        if overrides(self, SpeechInput, "unusable_rows"):
+        if is_overridden(self, "unusable_rows", SpeechInput):
             reasons = self.unusable_rows(corpus, task) | selection.unusable
             selection = selection._replace(unusable=dict(sorted(reasons.items())))
         return SpeechFeed(pipeline, corpus, selection, task, seed, share)

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from asrkit._base.errors import UserError
 from asrkit._base.parallel import cores
 from asrkit.core import Assets, SpecialIds, _assets
+from asrkit.core._method_order import is_overridden
 from asrkit.core._vocabulary import BLANK, RESERVED, UNKNOWN, ragged_ids
 from asrkit.hyperparams import Define
-from asrkit.inputs._overrides import overrides
 from asrkit.inputs._tokenizer import Tokenizer
 
 _MOST_SENTENCES = 1_000_000  # SentencePiece holds them all in memory, many times over.
@@ -81,7 +81,7 @@ class Characters(_Units):
         return text
 
     def encode_texts(self, texts: Sequence[str]) -> tf.RaggedTensor:
-        if overrides(self, Characters, "encode"):
+        if is_overridden(self, "encode", Characters):
             return super().encode_texts(texts)
         points = np.frombuffer("".join(texts).encode("utf-32-le"), np.uint32)
         ids, lengths = self._ids_by_code_point[points], np.fromiter(map(len, texts), np.int64)
@@ -203,6 +203,6 @@ class SentencePieces(Tokenizer):
         return [b"", *(token.replace("\u2581", " ").encode() for token in self.vocabulary[1:])]
 
     def encode_texts(self, texts: Sequence[str]) -> tf.RaggedTensor:
-        if len(texts) < 2 or overrides(self, SentencePieces, "encode"):
+        if len(texts) < 2 or is_overridden(self, "encode", SentencePieces):
             return super().encode_texts(texts)
         return ragged_ids(self._model.Encode(list(texts), num_threads=cores()))

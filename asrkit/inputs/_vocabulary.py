@@ -9,8 +9,8 @@ from asrkit._base.errors import UserError
 from asrkit._base.user_code import user_code
 from asrkit._text.writing_systems import case_of, clean
 from asrkit.core import SpecialIds, Vocabulary
+from asrkit.core._method_order import is_overridden_without
 from asrkit.core._vocabulary import BLANK, RESERVED, UNKNOWN
-from asrkit.inputs._overrides import is_defined_later
 from asrkit.inputs._tokenizer import Tokenizer, joined
 
 
@@ -61,10 +61,10 @@ class TokenizerVocabulary(Vocabulary):
         # The released tokenizers write a task's stray 0 as "<blank>", and go on doing so.
         self._not_decoded = set(silent) - ({BLANK} if names[:1] == [RESERVED[BLANK]] else set())
         # Of `decode` and `token_bytes`, the one that a subclass overrides decides the other.
-        self._follows_bytes = is_defined_later(tokenizer, "token_bytes", than="decode")
+        self._follows_bytes = is_overridden_without(tokenizer, "token_bytes", "decode")
         self._in_written_case = _case_of(self._bytes)
         self._in_token_case: Callable[[str], str] | None = None  # If `decode` changes the case.
-        if is_defined_later(tokenizer, "decode", than="token_bytes"):
+        if is_overridden_without(tokenizer, "decode", "token_bytes"):
             self._bytes, token_case = self._bytes_from_decode(), self._in_written_case
             self._in_written_case = _case_of(self._bytes)
             if token_case("Aa") != self._in_written_case("Aa"):

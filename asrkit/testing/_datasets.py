@@ -8,8 +8,6 @@ from asrkit._base.errors import UserError
 from asrkit.corpus import DataOptions, Dataset, Index, NotPresent
 from asrkit.corpus._dataset import index_of
 
-__all__ = ["check_dataset"]
-
 
 def check_dataset(
     p: Dataset.Params, data_dir: str | os.PathLike[str], *, needs_transcripts: bool = True

@@ -18,8 +18,6 @@ from asrkit.inputs._tokenizer import checked_assets, joined
 from asrkit.inputs._vocabulary import TokenizerVocabulary
 from asrkit.testing._layers import pad_with_nan
 
-__all__ = ["check_augmentation", "check_frontend", "check_tokenizer"]
-
 _SEEDS = 8  # For each length, so that a step that is applied by chance is seen at work.
 
 

@@ -11,8 +11,6 @@ from asrkit._base.errors import UserError
 from asrkit.core._optimization import Schedule, UpdateRule
 from asrkit.core._optimization_contract import checked_rate, checked_slots, is_finite, try_update
 
-__all__ = ["check_schedule", "check_update_rule"]
-
 _STEPS, _RATE = 6, 0.01
 
 

@@ -17,8 +17,6 @@ from asrkit.tasks.asr._attention import started
 from asrkit.tasks.asr._overrides import override_of_head
 from asrkit.testing._layers import pad_with_nan, random_padded
 
-__all__ = ["check_head", "check_task"]
-
 _Loss = Callable[[Padded, Padded, Seed | None], tf.Tensor]
 _LABELS = Padded(tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int32))
 _DEPENDS = "depends on the padding or on the other rows"

@@ -20,7 +20,7 @@ from support.padding import LibriSpeechPlans
 ROWS = 3_000_000
 LOAD_AND_PLAN = """
 import sys, time
-from asrkit.corpus._dataset import Data
+from asrkit.corpus import DataOptions
 from asrkit.corpus import Corpus
 from asrkit.inputs import SpeechInput
 from asrkit.core._assets import dump
@@ -32,7 +32,7 @@ assets = {
 }
 input = SpeechInput.Params().Instantiate(assets)
 began = time.monotonic()
-corpus = Corpus.Params().Instantiate().build_index(Data(sys.argv[1]))
+corpus = Corpus.Params().Instantiate().build_index(DataOptions(sys.argv[1]))
 loaded = time.monotonic()
 lengths = (corpus.num_samples * input.sample_rate // corpus.sample_rates)[None]
 plan = BatchPlan(lengths, 2000 * input.sample_rate, 0.05, seed=1)

@@ -5,8 +5,9 @@ import textwrap
 import pytest
 
 from asrkit import UserError, registry
-from asrkit.core._recipe import RunParams
+from asrkit.core import RunParams
 from support.corpora import ROOT
+from support.sources import PUBLIC_MODULES
 
 RECIPES = list(registry.built_in_recipes())
 
@@ -105,3 +106,12 @@ def test_a_mistake_in_a_recipe_is_one_message(user_module, body, message):
 def test_a_misspelt_recipe_gets_a_suggestion(name):
     with pytest.raises(UserError, match=r"librispeech\.Conformer\b"):
         registry.get_params(name)
+
+
+def test_stored_params_can_name_any_public_class_in_a_new_process():
+    program = (
+        "import sys; from asrkit import registry; from asrkit.hyperparams._params import _CLASSES\n"
+        "registry.import_built_in_recipes(); before = set(_CLASSES)\n"
+        f"list(map(__import__, {list(PUBLIC_MODULES)})); print(set(_CLASSES) - before)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -186,11 +186,17 @@ def test_another_column_as_the_text_keeps_the_held_out_set_and_changes_the_diges
     ],
 )
 def test_a_manifest_with_no_text_serves_a_task_with_none(folder, name, lines):
-    write_lines(folder / "config.json", ['{"unrelated": 1}'])
-    for location in (write_lines(folder / name, lines), folder):
+    manifest = write_lines(folder / "lists" / name, lines)
+    write_lines(folder / "lists/config.json", ['{"unrelated": 1}'])
+    for location in (manifest, folder / "lists"):
         corpus = build(Corpus.Params(), location)
         assert (list(corpus.ids), list(corpus.problems)) == (["a", "b"], [NO_TRANSCRIPT] * 2)
         assert corpus.without_transcripts().bad_rows() == {}
+
+
+def test_a_list_of_some_files_does_not_hide_the_other_audio_in_its_folder(folder):
+    write_lines(folder / "ratings.csv", ["path,rating", "a.wav,3"])
+    assert list(open_corpus(folder).ids) == ["a", "b", "c"]
 
 
 def test_a_text_column_of_an_unknown_name_gets_advice(cli, folder):

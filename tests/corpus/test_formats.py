@@ -7,8 +7,7 @@ import pytest
 import soundfile
 
 from asrkit import UserError
-from asrkit.corpus import Corpus, _audio
-from asrkit.corpus._dataset import DataOptions, NotPresent
+from asrkit.corpus import Corpus, DataOptions, NotPresent, _audio
 from asrkit.corpus._listing import FileTracker
 from asrkit.corpus._readers import commands
 from asrkit.corpus._readers.values import BadRow

@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from asrkit import UserError, ops
 from asrkit.core import Padded
-from asrkit.corpus import _audio
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index, _audio
 from asrkit.inputs import LingvoLogMel, Reverberation, SpeechInput
 from support import formats
 from support.corpora import TINY, fitted, never_lost, noise, open_corpus

@@ -23,7 +23,7 @@ from asrkit.corpus import (
 )
 from asrkit.corpus._dataset import index_of
 from asrkit.hyperparams import Define
-from asrkit.testing._datasets import check_dataset
+from asrkit.testing import check_dataset
 from support.corpora import age, noise, some_utterances, write_subset
 from support.formats import write_lines
 

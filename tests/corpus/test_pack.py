@@ -5,8 +5,7 @@ import pytest
 import soundfile
 import tensorflow as tf
 
-from asrkit.corpus import LibriSpeech, _audio, _index_file
-from asrkit.corpus._dataset import DataOptions
+from asrkit.corpus import DataOptions, LibriSpeech, _audio, _index_file
 from asrkit.inputs import SpeechInput
 from support import formats
 from support.corpora import (

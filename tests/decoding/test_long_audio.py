@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asrkit._decoding import alignment_cuts, windowing
-from asrkit._decoding.windowing import Joiner, Recording
+from asrkit._decoding.windowing import Recording, WordJoiner
 from asrkit._text.transcripts import Word
 
 RATE = 1000
@@ -33,7 +33,7 @@ def talk(count, longest_pause, random):
 def test_no_word_is_lost_or_doubled_even_where_there_is_no_pause(
     seed, longest_pause, seconds, at_pauses
 ):
-    random, joiner, reached = np.random.default_rng(seed), Joiner(), 0
+    random, joiner, reached = np.random.default_rng(seed), WordJoiner(), 0
     words, samples, recording = talk(150, longest_pause, random)
     for window in windowing.cut(recording, seconds, True, at_pauses):
         first, end = round(window.start * RATE), round(window.end * RATE)

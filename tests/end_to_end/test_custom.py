@@ -10,8 +10,9 @@ import tensorflow as tf
 
 import asrkit
 from asrkit import registry
+from asrkit.corpus import CorpusFacts
 from asrkit.corpus._dataset import hold_out
-from asrkit.corpus._facts import Facts
+from asrkit.params import custom
 from asrkit.runner.train._loop import Trainer
 from support import formats
 from support.corpora import TINY, metrics, open_corpus, score_file
@@ -54,7 +55,7 @@ def test_one_command_trains_and_says_what_it_chose(run, cli, said, tmp_path):
     ):
         assert f"  {choice}\n" in result.err
     assert "train.warmup_steps : " in result.err
-    assert "utterances are held out" in result.err
+    assert "utterances as Dev" in result.err
     assert "Dev at step 2: WER" in result.out
     tokens = json.loads((logdir / "control/assets/tokens.json").read_text())["tokens"]
     assert set(tokens[2:]) == {"no", "sir", "yes"}
@@ -115,7 +116,9 @@ def test_a_script_without_spaces_is_scored_by_characters(run, cli, tmp_path):
     ],
 )
 def test_the_choices_follow_the_corpus(facts, expected):
-    texts = registry.params_for("custom.Conformer", dataclasses.replace(Facts(), **facts))._texts()
+    texts = registry.params_of(
+        custom.Conformer, "", dataclasses.replace(CorpusFacts(), **facts)
+    )._texts()
     assert {key: texts[key] for key in expected} == expected
 
 

@@ -178,9 +178,9 @@ def test_wav2vec2_becomes_a_graph(cli, tmp_path, files, format, layout):
 )
 def test_the_plain_features_are_the_kernels(p):
     audio = Padded(tf.constant([noise(1) + 0.1] * 3, tf.float32), tf.constant([16000, 1000, 3]))
-    native = p.Instantiate()._compute(audio)
+    native = p.Instantiate().normalized_features(audio)
     with plain_forms():
-        plain = p.Instantiate()._compute(audio)
+        plain = p.Instantiate().normalized_features(audio)
     np.testing.assert_array_equal(plain.lengths, native.lengths)
     np.testing.assert_allclose(plain.values, native.values, atol=2e-3)
 

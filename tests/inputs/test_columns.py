@@ -6,8 +6,7 @@ import soundfile
 import tensorflow as tf
 
 from asrkit import UserError
-from asrkit.corpus import Mixture
-from asrkit.corpus._dataset import Data
+from asrkit.corpus import DataOptions, Mixture
 from asrkit.inputs import CategoryColumn, NumberColumn, SpeechInput
 from support import formats
 from support.corpora import feed_of, fitted, never_lost, noise, open_corpus
@@ -118,7 +117,9 @@ def test_the_speaker_and_a_mixtures_corpus_are_columns(tmp_path):
     first = write_manifest(tmp_path / "a.json", [{"speaker": "ann", "my-weight": 2}] * 2)
     second = write_manifest(tmp_path / "b.json", [{"speaker": "bob"}] * 2)
     paths = (str(first), str(second))
-    corpus = Mixture.Params(weights=dict.fromkeys(paths, 1)).Instantiate().build_index(Data(""))
+    corpus = (
+        Mixture.Params(weights=dict.fromkeys(paths, 1)).Instantiate().build_index(DataOptions(""))
+    )
     columns = {
         "corpus": CategoryColumn.Params(values=paths),
         "speaker": CategoryColumn.Params(values=("bob", "ann")),

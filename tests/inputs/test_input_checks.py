@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from asrkit import inputs, registry
 from asrkit.core import Padded, SpecialIds
-from asrkit.testing._inputs import check_augmentation, check_frontend, check_tokenizer
+from asrkit.testing import check_augmentation, check_frontend, check_tokenizer
 from support.corpora import ROOT, noise
 
 TEXTS = ["THE CAT'S HAT", "a naïve ﬁsh", "日本 語", ""]

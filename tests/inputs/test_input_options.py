@@ -11,7 +11,7 @@ import tensorflow as tf
 from asrkit import RunError, UserError, ops
 from asrkit.core import Padded
 from asrkit.corpus import Mixture, _audio
-from asrkit.corpus._dataset import Data, hold_out
+from asrkit.corpus._dataset import DataOptions, hold_out
 from asrkit.inputs import AudioCache, LogMel, Noise, SpeechInput, TextNormalizer, Words, _random
 from asrkit.tasks.asr import AsrTask
 from support import formats
@@ -161,7 +161,7 @@ def test_buckets_have_inclusive_bounds_in_frames(corpus, task):
 def test_corpora_are_mixed_by_weight_whatever_their_size(corpus, tmp_path):
     small = formats.kaldi(formats.some_speech(tmp_path / "audio", ["x"] * 3), tmp_path / "kaldi")
     weights = {str(tmp_path / "train"): 1, str(small): 3}
-    mixture = Mixture.Params(weights=weights).Instantiate().build_index(Data("unused"))
+    mixture = Mixture.Params(weights=weights).Instantiate().build_index(DataOptions("unused"))
     train, dev = hold_out(mixture, 0.1, by_speaker=True)
     assert set(train.subsets) == set(dev.subsets) == set(weights)
     pipeline = fitted(SpeechInput.Params(batch_seconds=2), train)
@@ -173,7 +173,7 @@ def test_corpora_are_mixed_by_weight_whatever_their_size(corpus, tmp_path):
         False: 10,
     }
     with pytest.raises(UserError, match="positive numbers"):
-        Mixture.Params(weights={"a": 0}).Instantiate().build_index(Data("unused"))
+        Mixture.Params(weights={"a": 0}).Instantiate().build_index(DataOptions("unused"))
 
 
 @pytest.mark.parametrize("place", ["memory", "disk"])

@@ -12,7 +12,7 @@ from asrkit.core import TrainParams
 from asrkit.optimizers import AdamW, Muon, Schedule, UpdateRule, Warmup, WeightGroup
 from asrkit.runner.train import _groups
 from asrkit.runner.train._groups import WeightGroups
-from asrkit.testing._optimizers import check_schedule, check_update_rule
+from asrkit.testing import check_schedule, check_update_rule
 from support.clusters import assert_same_training, update_counts
 from support.corpora import NO_BLOCKS, metrics, some_utterances, write_subset
 from support.own_rules import Assorted, Halving

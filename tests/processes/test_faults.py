@@ -34,7 +34,7 @@ def test_workers_with_a_users_rule_end_the_same_after_kills_signals_and_a_freeze
     for worker in launch.workers(unbroken, SETTINGS, "--job=worker"):
         finish(worker)
 
-    kill_at_random(launch, logdir, SETTINGS, kills=1, steps_apart=10)
+    kill_at_random(launch, logdir, SETTINGS, kills=2, steps_apart=10)
 
     for victim, number in [(1, signal.SIGTERM), (0, signal.SIGINT)]:
         # No checkpoint is due, so the one that appears is the signal's.

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from asrkit.cli import _trainer
+from asrkit.runner.config._jobs import jobs_and_cluster
 from support.corpora import ROOT
 
 
@@ -31,7 +32,7 @@ def test_two_workers_are_where_the_cluster_says_and_another_job_scores(commands)
     roles, logdirs = [], set()
     for host, (program, *arguments) in commands().items():
         flags = _trainer._parser().parse_args(arguments)
-        jobs, cluster = _trainer._jobs_and_cluster(flags)
+        jobs, cluster = jobs_and_cluster(flags.job, flags.cluster_spec, flags.task, flags.mode)
         assert program == "trainer"
         assert cluster is None or cluster.address == f"{host}:2222"
         roles.append(cluster.describe() if cluster else (jobs.controller, len(jobs.following)))

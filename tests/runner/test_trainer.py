@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from asrkit import registry
 from asrkit._store.locks import sole_writer
 from asrkit._store.logdir import Logdir, read_values, write_values
-from asrkit.core._recipe import RunParams
+from asrkit.core import RunParams
 from asrkit.runner.score._controller import control
 from support.corpora import NO_BLOCKS, TINY, metrics, score_file, some_utterances, write_subset
 
@@ -46,7 +46,7 @@ def test_the_default_job_fills_the_logdir_and_says_what_it_lacked(run, logdir):
     overrides = "train.max_steps:7;train.save_interval_steps:3;train.warmup_steps:2"
     result = run(overrides, model="Conformer", size=TINY)
 
-    assert "speakers are held out" in result.err
+    assert "Holding out the speaker " in result.err
     assert "8 utterances, 0.00 hours, 2 speakers, from train-a" in result.err
     assert "No test set was scored" in result.err
     assert "Dev at step" in result.out
@@ -76,7 +76,7 @@ def test_real_dev_and_test_sets_are_scored_whole(run, data, logdir):
 
     result = run("train.max_steps:2")
 
-    assert "held out" not in result.err
+    assert "Holding out" not in result.err
     assert "2 of 14 utterances (14.3%) are not trained on" in result.err
     skipped = (logdir / "train/skipped.txt").read_text().splitlines()
     assert [line.split(": ")[:2] for line in skipped] == [

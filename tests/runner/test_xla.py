@@ -10,9 +10,8 @@ import pytest
 import tensorflow as tf
 
 from asrkit import registry, testing
-from asrkit.core import Batch, Padded, Seed, Step, TrainParams, named_weights
+from asrkit.core import Batch, Padded, RunParams, Seed, Step, TrainParams, named_weights
 from asrkit.core._input import batch_spec
-from asrkit.core._recipe import RunParams
 from asrkit.hyperparams._params import key_texts
 from asrkit.optimizers import WeightGroup
 from asrkit.runner.cluster._devices import Devices, Replicas
@@ -63,6 +62,7 @@ def gradients_of(p):
     task = p.task.Instantiate(bins, TOKENS)
     input = SimpleNamespace(feature_dim=bins, column_types=dict)
     model = SimpleNamespace(task=task, weights=named_weights(task), input=input)
+    model.of_task = lambda name: model
     return Gradients(p, model, Replicas(Devices())), model
 
 
@@ -133,7 +133,7 @@ NO_DROPOUT = "task.encoder.dropout:0;task.heads.transducer.dropout:0"
 def loss_and_gradient(overrides):
     p = tiny_params("librispeech.Conformer", f"train.clip_norm:None;{overrides}")
     gradients, _ = gradients_of(p)
-    gradients.dry_run(BATCH)
+    gradients.dry_run({"main": BATCH})
     values, metrics, _ = gradients.compute(Step([BATCH], [2], 0, 0), 1, loss_scale=8)
     return metrics["loss"], values.numpy()
 
@@ -171,7 +171,7 @@ def test_weight_noise_changes_the_gradient_in_its_time_and_leaves_the_weights_al
     def gradients_at(steps, **keys):
         p, model = RunParams(train=TrainParams(xla=xla, clip_norm=None, **keys)), regression()
         gradients = Gradients(p, model, Replicas(Devices()))
-        gradients.dry_run(batch(X))
+        gradients.dry_run({"main": batch(X)})
         found = [gradients.compute(step_of(X), step, 1).values.numpy() for step in steps]
         np.testing.assert_array_equal(model.weights["kernel"], regression().weights["kernel"])
         return found

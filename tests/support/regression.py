@@ -5,8 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import tensorflow as tf
 
-from asrkit.core import Batch, Metric, Padded, Step
-from asrkit.core._recipe import RunParams
+from asrkit.core import Batch, Metric, Padded, RunParams, Step
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.monitor._stopwatch import Stopwatch
 from asrkit.runner.train._groups import WeightGroups
@@ -26,7 +25,9 @@ def regression():
         return {"loss": Metric(tf.reduce_sum(errors, 1), 1)}
 
     input = SimpleNamespace(feature_dim=3, column_types=dict)
-    return SimpleNamespace(weights=weights, task=SimpleNamespace(loss=loss), input=input)
+    model = SimpleNamespace(weights=weights, task=SimpleNamespace(loss=loss), input=input)
+    model.of_task = lambda name: model
+    return model
 
 
 def batch(rows):
@@ -42,9 +43,11 @@ def step_of(*parts, counts=None):
 
 def learn(model, p, steps, first=0):
     """Yields each step's outcome, the skips until then, and the optimizer's variables."""
-    feed = SimpleNamespace(costliest_batch=lambda: batch(X), steps=lambda *_: (x for x in steps))
+    feeds = SimpleNamespace(
+        costliest_batches=lambda: {"main": batch(X)}, steps=lambda *_: (x for x in steps)
+    )
     watch = Stopwatch(range(0), None)
-    learner = SyncLearner(RunParams(train=p), model, feed, None, Replicas(Devices()), watch)
+    learner = SyncLearner(RunParams(train=p), model, feeds, Replicas(Devices()), watch)
     skips = Skips()
     for outcome in learner.steps(range(first, first + len(steps)), skips):
         skips.count(outcome.is_finite)

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 import asrkit
 from asrkit.cli import _trainer
 from asrkit.core import Padded
-from asrkit.corpus import Fsdd, _synthetic
-from asrkit.corpus._dataset import Data
+from asrkit.corpus import DataOptions, Fsdd, _synthetic
 from asrkit.inputs import Labels, SpeechInput, Waveform
 from asrkit.inputs._cropping import Bounds
 from asrkit.tasks.classify import ClassifierTask
@@ -145,7 +144,7 @@ def test_training_crops_anywhere_and_evaluation_in_the_middle(tmp_path):
 
 
 def test_fsdds_official_split(real_data):
-    data = Data(str(real_data("fsdd").parent))
+    data = DataOptions(str(real_data("fsdd").parent))
     train, test = (Fsdd.Params(split=x).Instantiate().build_index(data) for x in ("train", "test"))
     assert (len(train), len(test)) == (2700, 300)
     assert {id.split("_")[2] for id in test.ids} == set("01234")

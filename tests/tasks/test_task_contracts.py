@@ -8,7 +8,7 @@ from asrkit import UserError
 from asrkit.core import Padded, Seed, weight
 from asrkit.tasks.asr import AsrTask, CtcHead, CtcSearcher, TransducerHead, TransformerHead
 from asrkit.tasks.classify import ClassifierTask
-from asrkit.testing._tasks import check_head, check_task
+from asrkit.testing import check_head, check_task
 from support.tiny_tasks import FEATURES, Unchanged, random_task
 
 SEED = Seed(tf.constant([1, 2]))

@@ -90,7 +90,7 @@ def test_a_model_that_needs_all_the_audio_says_that_it_cannot_stream(tmp_path):
 def test_features_of_pieces_are_those_of_the_whole(p, rate):
     frontend, samples = p.Instantiate(), np.float32(noise(2.2, rate=rate))
     audio = ops.resample(Padded(tf.constant([samples]), [len(samples)]), [rate], 16000)
-    whole = frontend._compute(audio).values[0]
+    whole = frontend.normalized_features(audio).values[0]
     cuts = np.cumsum(np.random.default_rng(0).choice([0, 1, 159, 161, 4000], 200))
     stream = SampleStream(frontend, rate)
     parts = [stream.add(piece, is_last=False) for piece in np.split(samples, cuts)]

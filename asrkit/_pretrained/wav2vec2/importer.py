@@ -5,7 +5,7 @@ from typing import Any
 
 from asrkit._base.errors import UserError
 from asrkit._pretrained.hub import HubFiles
-from asrkit._pretrained.importer import Importer, open_checkpoint
+from asrkit._pretrained.importer import Importer
 from asrkit._pretrained.wav2vec2 import tensor_names
 from asrkit._store.source import NoVocabulary, Weights
 from asrkit.core import Assets
@@ -15,8 +15,6 @@ from asrkit.core._vocabulary import RESERVED
 from asrkit.inputs import SpeechInput, Waveform, Words
 from asrkit.layers import Wav2Vec2, Wav2Vec2Layout
 from asrkit.tasks.asr import AsrTask
-
-HubModel = open_checkpoint
 
 # Each key of Wav2Vec2Layout, and its name in config.json. Their defaults are the same.
 _LAYOUT = {

@@ -57,9 +57,8 @@ def roles(columns: tuple[str, ...]) -> dict[str, list[str]]:
     for role, groups in _NAMES.items():
         candidates = ([c for c in columns if canonical(c) in group.split()] for group in groups)
         found[role] = next(filter(None, candidates), [])
-    if not found["text"] and "file_name" in map(
-        canonical, columns
-    ):  # Hugging Face's may have any name.
+    # The text column of a Hugging Face folder may have any name.
+    if not found["text"] and "file_name" in map(canonical, columns):
         found["text"] = [column for column in columns if canonical(column) not in KNOWN | {""}]
     return found
 

@@ -33,12 +33,6 @@ def _recordings(top: AnyPath, tracker: FileTracker) -> Iterator[Entry]:
             yield Entry(path.removeprefix(f"{top}/"), path, "", path)
 
 
-def has_texts(top: AnyPath) -> bool:
-    """Returns whether any audio in a plain folder has a transcript, or a label from its folder."""
-    found, are_labels = _audio_files(top, FileTracker(allow_commands=False))
-    return are_labels or any(transcript for _, _, transcript in found)
-
-
 def _audio_files(
     top: AnyPath, tracker: FileTracker
 ) -> tuple[list[tuple[AnyPath, str, str | None]], bool]:

@@ -19,8 +19,7 @@ from asrkit.core._graphs import compiled
 from asrkit.core._input import batch_spec
 from asrkit.core._padded import one_row
 from asrkit.core._task import prediction_of
-from asrkit.corpus import _audio, _synthetic
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index, _audio, _synthetic
 from asrkit.corpus._native import Unreadable
 from asrkit.inference._exported import text_of
 from asrkit.inference._runtimes import Runtime

@@ -12,8 +12,8 @@ from asrkit._base.errors import RunError, UserError
 from asrkit._store import bundles
 from asrkit._store.model import Model, count_parameters
 from asrkit._store.source import Source
-from asrkit.core._recipe import RunParams
-from asrkit.corpus._index import Index
+from asrkit.core import RunParams
+from asrkit.corpus import Index
 from asrkit.inference._runtimes import Runtime, require
 from asrkit.inference.export import _check, _converters
 from asrkit.inference.export._graph import Graph

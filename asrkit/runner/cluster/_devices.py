@@ -49,9 +49,15 @@ def choose_devices(
         advice = "" if visible else ". Is there a driver, and is asrkit's extra [gpu] installed?"
         raise UserError(f"{flag}, but TensorFlow sees {len(visible) or 'no'} GPU{advice}")
     chosen = [] if on_cpu else visible[:gpus]
-    if visible:
-        tf.config.set_visible_devices(chosen, "GPU")
-    return _use_gpus(chosen) if chosen else _use_cpus(cpus or 1)
+    try:
+        if visible:
+            tf.config.set_visible_devices(chosen, "GPU")
+        return _use_gpus(chosen) if chosen else _use_cpus(cpus or 1)
+    except RuntimeError:
+        raise UserError(
+            "TensorFlow has run something in this process already, so its devices can no longer be "
+            "chosen. Leave that argument out, or start Python again and call asrkit.train first."
+        ) from None
 
 
 def _require_tensorflow_for_tpus() -> None:
@@ -73,7 +79,8 @@ def _require_tensorflow_for_tpus() -> None:
 def _use_gpus(gpus: Sequence[Any]) -> Devices:
     names, models = tuple(f"GPU:{number}" for number in range(len(gpus))), []
     for name, gpu in zip(names, gpus, strict=True):
-        tf.config.experimental.set_memory_growth(gpu, True)  # Leaves room for an evaler.
+        with contextlib.suppress(RuntimeError):  # A notebook may have started the GPU already.
+            tf.config.experimental.set_memory_growth(gpu, True)  # Leaves room for an evaler.
         model = tf.config.experimental.get_device_details(gpu).get("device_name", "unknown")
         models.append(f"{name} ({model})")
     return Devices("GPU", names, ", ".join(models))

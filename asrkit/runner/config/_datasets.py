@@ -3,26 +3,33 @@
 import functools
 import logging
 
-from asrkit.core._recipe import RunParams
-from asrkit.corpus._dataset import Data, NotPresent, hold_out
-from asrkit.corpus._index import Index
+from asrkit._store.multi_task import params_of_task
+from asrkit.core import RunParams, UnlabelledTask
+from asrkit.core._multi_task import MAIN
+from asrkit.corpus import Dataset, Index
+from asrkit.corpus._dataset import DataOptions, NotPresent, hold_out, index_of
+from asrkit.hyperparams._params import key_texts
 from asrkit.runner.config import _skipped
 
 _log = logging.getLogger(__name__)
 
 
 class Datasets:
-    def __init__(self, p: RunParams, data: Data) -> None:
-        self._p, self._data = p, data
+    """The datasets of one task of a run."""
+
+    def __init__(self, p: RunParams, data: DataOptions, task_name: str = MAIN) -> None:
+        self._p, self._data = params_of_task(p, task_name), data
+        self._of_task = "" if task_name == MAIN else f" of {task_name}"
         self._announced: set[str] = set()
 
     def get(self, name: str) -> Index:
-        """Raises NotPresent if the data folder lacks the set."""
+        """Returns "train", "dev" or "test", or raises NotPresent if the data folder lacks it."""
         index = getattr(self, f"_{name}")
         if name not in self._announced:
             self._announced.add(name)
-            _skipped.require_some(index, index.known_problems(), f"in {name.title()}")
-            _log.info("%s: %s", name.title(), index.summary())
+            title = name.title() + self._of_task
+            _skipped.require_some(index, index.known_problems(), f"in {title}")
+            _log.info("%s: %s", title, index.summary())
         return index
 
     @property
@@ -37,11 +44,12 @@ class Datasets:
     def _test(self) -> Index:
         if self._p.test is None:
             raise NotPresent(f"{self._p.model} has no Test set", "Give its recipe a Test method.")
-        return self._p.test.Instantiate().build_index(self._data)
+        return self._index(self._p.test)
 
     @functools.cached_property
     def all_training(self) -> Index:
-        corpus = self._p.train.data.Instantiate().build_index(self._data)
+        """The training set, before any of it is held out as Dev."""
+        corpus = self._index(self._p.train.data)
         _skipped.require_few_bad_rows(corpus, self._p.train.max_skipped)
         return corpus
 
@@ -50,7 +58,7 @@ class Datasets:
         if self._p.dev is None:
             return None
         try:
-            return self._p.dev.Instantiate().build_index(self._data)
+            return self._index(self._p.dev)
         except NotPresent:
             return None
 
@@ -59,12 +67,21 @@ class Datasets:
         p = self._p.train
         train, dev = hold_out(self.all_training, p.hold_out_share, p.hold_out == "speakers")
         speakers = sorted(dev.speakers.coded()[0])
-        what, which = "speakers", ", ".join(speakers) if len(speakers) <= 10 else len(speakers)
         others = train.take(train.rows_except(train.bad_rows())).speakers.coded()[0]
         if p.hold_out == "utterances" or not set(speakers).isdisjoint(others):
-            what, which = "utterances", len(dev)
+            held = f"{len(dev):,} utterances"
+        elif len(speakers) <= 10:
+            held = f"the speaker{'s' * (len(speakers) > 1)} {', '.join(speakers)}"
+        else:
+            held = f"{len(speakers):,} speakers"
         _log.info(
-            "There is no Dev set, so %s are held out of the %.2f hours for training: %s",
-            *(what, self.all_training.seconds.sum() / 3600, which),
+            "Holding out %s as Dev%s; %.2f hours remain for training.",
+            *(held, self._of_task, train.seconds.sum() / 3600),
         )
         return train, dev
+
+    def _index(self, dataset: Dataset.Params) -> Index:
+        corpus = index_of(dataset, self._data)
+        needs_no_text = issubclass(self._p.task.cls, UnlabelledTask)
+        needs_no_text |= key_texts(self._p.input).get("tokenizer") == "None"
+        return corpus.without_transcripts() if needs_no_text else corpus

@@ -1,37 +1,44 @@
 """The `--job` flag. Nothing here imports TensorFlow."""
 
 import hashlib
+import os
 import re
 from typing import NamedTuple
 
 from asrkit._base.errors import UserError, suggest
-from asrkit.runner.cluster._spec import Cluster
+from asrkit.runner.cluster._spec import Cluster, find_cluster
 
-_DATASETS = ("train", "dev", "test")
+DATASETS = ("train", "dev", "test")
 _SCORERS = [
     f"{kind}{once}_{dataset}"
     for kind in ("evaler", "decoder")
     for once in ("", "_once")
-    for dataset in _DATASETS
+    for dataset in DATASETS
 ]
 
 
 class ScoringJob(NamedTuple):
+    """An evaler or a decoder, on one dataset of one task."""
+
     kind: str  # "evaler" or "decoder"
     dataset: str
     step: int | str = "newest"  # For a job that scores once: a number, "newest" or "best".
+    task_name: str | None = None  # One of `other_tasks`. None is the main task.
 
     @property
     def folder(self) -> str:
-        return f"{'eval' if self.kind == 'evaler' else 'decoder'}_{self.dataset}"
+        folder = f"{'eval' if self.kind == 'evaler' else 'decoder'}_{self.dataset}"
+        return f"{folder}_{self.task_name}" if self.task_name else folder
 
     def folder_for(self, other_search: str) -> str:
-        """Another search than the run's own must not have a say in the best checkpoint."""
+        """Returns `folder`, or a separate one for a search that must not pick the checkpoint."""
         digest = hashlib.sha256(other_search.encode()).hexdigest()[:8]
         return f"{self.folder}-{digest}" if other_search else self.folder
 
 
 class Jobs(NamedTuple):
+    """The jobs of one process."""
+
     trainer: bool
     controller: bool
     following: list[ScoringJob]  # Score each new checkpoint until training ends.
@@ -41,7 +48,10 @@ class Jobs(NamedTuple):
 
 
 def default_jobs(cluster: Cluster | None) -> Jobs:
-    """The first worker controls and scores, unless the cluster has an evaluator for that."""
+    """Returns the jobs of a process that has no --job.
+
+    The first worker controls and scores, unless the cluster has an evaluator for that.
+    """
     trains = cluster is None or cluster.role != "evaluator"
     if cluster and trains and (cluster.has_evaluator or cluster.role == "ps" or cluster.task):
         return Jobs(True, False, [], [])
@@ -49,6 +59,7 @@ def default_jobs(cluster: Cluster | None) -> Jobs:
 
 
 def parse_jobs(flag: str) -> Jobs:
+    """Returns the jobs in a comma-separated list."""
     names = dict.fromkeys(name.strip().lower() for name in flag.split(","))
     others = ("controller", "trainer", "trainer_client", "worker", "ps")
     following, once = list[ScoringJob](), list[ScoringJob]()
@@ -72,3 +83,19 @@ def parse_jobs(flag: str) -> Jobs:
         raise UserError("--job: ps needs a process of its own")
     trains = bool(names.keys() & others[1:])
     return Jobs(trains, "controller" in names, following, once, server="ps" in names)
+
+
+def jobs_and_cluster(
+    flag: str | None, spec: str | None = None, task: int | None = None, mode: str = "sync"
+) -> tuple[Jobs, Cluster | None]:
+    """Returns a process's jobs, and the cluster that it trains in.
+
+    A job that does not train may be given the cluster's flags, and has no use for them.
+    """
+    jobs, cluster = None if flag is None else parse_jobs(flag), None
+    if mode in ("sync", "async") and (jobs is None or jobs.trainer):
+        cluster = find_cluster(spec, task, jobs is not None and jobs.server, mode, os.environ)
+    jobs = jobs or default_jobs(cluster)
+    if jobs.trainer and cluster and cluster.role == "evaluator":
+        raise UserError(f"TF_CONFIG makes this process an evaluator, but --job is {flag}")
+    return jobs, cluster if jobs.trainer else None

@@ -9,10 +9,13 @@ from asrkit._base import file_io, text_files
 from asrkit._base.file_io import AnyPath
 from asrkit._scoring.rates import aligned
 from asrkit._store.logdir import Logdir, Scores, read_values
-from asrkit.core._recipe import RunParams
-from asrkit.core._task import headline_of
+from asrkit._store.multi_task import task_names
+from asrkit.core import RunParams
+from asrkit.core._multi_task import MAIN
+from asrkit.runner.config._jobs import ScoringJob
 from asrkit.runner.monitor._charts import Series, chart
 from asrkit.runner.monitor._summaries import read_metrics
+from asrkit.runner.score._measures import headline
 
 _WORST = 20
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -38,6 +41,7 @@ pre { background: #f5f6f9; padding: 1em; overflow-x: auto; }
 
 
 def write_report(p: RunParams, logdir: Logdir, newest: int) -> None:
+    """Writes the page for a run whose latest checkpoint is that of the step `newest`."""
     best = int(read_values(logdir.best_file).get("step", newest))
     page = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -46,38 +50,57 @@ def write_report(p: RunParams, logdir: Logdir, newest: int) -> None:
         f"<title>{escape(p.model)}</title><style>{_STYLE}</style><h1>{escape(p.model)}</h1>",
         *_curves(p, logdir, newest, best),
         *_spectrograms(logdir),
-        *_worst_utterances(logdir.dev_decoder, best, by_character=headline_of(p.task) == "cer"),
+        *_worst_utterances(logdir.dev_decoder, best, by_character=headline(p, MAIN).name == "cer"),
         f"<h2>Params</h2><pre>{escape(p.ToText())}</pre></html>\n",
     ]
     file_io.write_text(logdir.report_file, "\n".join(page))
 
 
 def _curves(p: RunParams, logdir: Logdir, newest: int, best: int) -> Iterator[str]:
-    lines, headline = read_metrics(logdir.metrics_file), headline_of(p.task)
+    lines = read_metrics(logdir.metrics_file)
 
     def trained(name: str) -> Series:
         return {line["step"]: line[name] for line in lines if name in line}
 
-    def scored(prefix: str, name: str) -> dict[str, Series]:
-        folders = file_io.matches(logdir.path, f"{prefix}_*")
-        return {f.name.partition("_")[2].title(): Scores(f).history(name) for f in folders}
-
-    label = headline.upper() if len(headline) <= 3 else headline.title()
-    scores = scored("decoder", headline)
-    facts = [f"Step {newest:,} of {p.train.max_steps:,} is saved."]
-    facts += [
-        f"{dataset} {label} at step {best:,}: {series[best]:.2%}."
-        for dataset, series in scores.items()
-        if best in series
-    ]
+    facts, charts = [f"Step {newest:,} of {p.train.max_steps:,} is saved."], []
+    for task in task_names(p):
+        measure, prefix, of_task = headline(p, task), "", ""
+        if task != MAIN:
+            prefix, of_task = f"{task}/", f" of {task}"
+        losses = _scored(logdir, measure.job._replace(kind="evaler"), "loss")
+        losses = {"training": trained(f"{prefix}loss"), **losses}
+        charts.append(chart(f"Loss{of_task}", losses, ".3g", log=True))
+        label = measure.label[:1].upper() + measure.label[1:] + of_task
+        scores = _scored(logdir, measure.job, measure.name)
+        facts += [
+            f"{dataset} {label} at step {best:,}: {series[best]:{measure.style}}."
+            for dataset, series in scores.items()
+            if best in series
+        ]
+        if measure.job.kind == "decoder":
+            percents = {name: _percent(series) for name, series in scores.items()}
+            charts.append(chart(f"{label} in %", percents, ".4g", log=True))
     if skipped := max(trained("skipped_steps").values(), default=0):
         facts.append(f"Steps that were not finite, and were skipped: {skipped:,}.")
     yield f'<p>{escape(" ".join(facts))}</p><div class="charts">'
-    yield chart("Loss", {"training": trained("loss"), **scored("eval", "loss")}, ".3g", log=True)
-    yield chart(f"{label} in %", {k: _percent(v) for k, v in scores.items()}, ".4g", log=True)
-    yield chart("Learning rate", {"": trained("learning_rate")}, ".3g")
+    yield from charts
+    rates = {name: trained(f"learning_rate_{name}") for name in p.train.groups}
+    yield chart("Learning rate", {"other weights": trained("learning_rate"), **rates}, ".3g")
     yield chart("Speed, in audio seconds per second", {"": trained("audio_seconds_per_second")})
     yield "</div>"
+
+
+def _scored(logdir: Logdir, job: ScoringJob, name: str) -> dict[str, Series]:
+    """Returns one measure's history from the jobs of this kind and task, by dataset and search."""
+    found: dict[str, Series] = {}
+    for dataset in ("dev", "test", "train"):
+        own = job._replace(dataset=dataset).folder
+        for folder in file_io.matches(logdir.path, f"{own}*"):
+            if folder.name.partition("-")[0] == own:
+                found[dataset.title() + folder.name.removeprefix(own)] = Scores(folder).history(
+                    name
+                )
+    return found
 
 
 def _percent(series: Series) -> Series:
@@ -89,7 +112,7 @@ def _spectrograms(logdir: Logdir) -> Iterator[str]:
         yield "<h2>A training utterance</h2>"
     for name in ("before", "after"):
         if (file := logdir.example_file(name)).exists():
-            caption, data = f"{name.title()} SpecAugment", base64.b64encode(file.read_bytes())
+            caption, data = f"{name.title()} augmentation", base64.b64encode(file.read_bytes())
             image = f'<img alt="{caption}" src="data:image/png;base64,{data.decode()}">'
             yield f"<figure><figcaption>{caption}</figcaption>{image}</figure>"
 
@@ -97,12 +120,12 @@ def _spectrograms(logdir: Logdir) -> Iterator[str]:
 def _worst_utterances(decoder: Scores, step: int, by_character: bool) -> Iterator[str]:
     if not (decoder.hypotheses_file(step).exists() and decoder.references_file.exists()):
         return
-    heard = _transcripts(decoder.hypotheses_file(step))
+    hypotheses = _transcripts(decoder.hypotheses_file(step))
     pairs = {
-        id: aligned(text, heard.get(id, ""), by_character)
+        id: aligned(text, hypotheses.get(id, ""), by_character)
         for id, text in _transcripts(decoder.references_file).items()
     }
-    errors = {id: sum(said != got for said, got in each) for id, each in pairs.items()}
+    errors = {id: sum(ref != hyp for ref, hyp in each) for id, each in pairs.items()}
     wrong = [id for id in errors if errors[id]]
     yield f"<h2>The worst utterances of Dev at step {step:,}</h2>"
     yield (
@@ -112,15 +135,15 @@ def _worst_utterances(decoder: Scores, step: int, by_character: bool) -> Iterato
     )
     space = "" if by_character else " "
     for id in heapq.nlargest(_WORST, wrong, key=lambda id: (errors[id], -len(pairs[id]))):
-        text = space.join(_marked(said, got, space) for said, got in pairs[id])
+        text = space.join(_marked(ref, hyp, space) for ref, hyp in pairs[id])
         yield f'<tr><td>{escape(id)}<td>{errors[id]}<td dir="auto">{text}'
     yield "</table>"
 
 
-def _marked(said: str, got: str, space: str) -> str:
-    if said == got:
-        return escape(said)
-    marks = {"del": said, "ins": got}
+def _marked(ref: str, hyp: str, space: str) -> str:
+    if ref == hyp:
+        return escape(ref)
+    marks = {"del": ref, "ins": hyp}
     return space.join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in marks.items() if text)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import math
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -119,8 +118,9 @@ class Progress:
         for file in self._files:
             file.write(step, {**scalars, **pace})
 
-        loss = scalars.get("loss", math.nan)  # There is none if every step was skipped.
-        status, end = f"loss {loss:.4g}, {speed:.0f}x real time", self._steps.stop
+        # There is one for each task that had a step, and none if every step was skipped.
+        losses = [f"{k} {v:.4g}" for k, v in sorted(scalars.items()) if k.split("/")[-1] == "loss"]
+        status, end = f"{', '.join(losses) or 'no loss'}, {speed:.0f}x real time", self._steps.stop
         if not self._bar.disable:
             self._bar.set_postfix_str(status, refresh=False)
         elif now - self._last_line > self._SECONDS_BETWEEN_LINES or step == end:

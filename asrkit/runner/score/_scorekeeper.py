@@ -6,21 +6,28 @@ from collections.abc import Mapping
 
 from asrkit._base import file_io
 from asrkit._base.errors import UserError
+from asrkit._base.user_code import user_code
 from asrkit._store.checkpoints import Damaged
 from asrkit._store.logdir import Logdir, Scores, read_values, write_values
 from asrkit._store.model import Model
-from asrkit.core._recipe import RunParams
-from asrkit.core._task import headline_of
-from asrkit.corpus._dataset import NotPresent
+from asrkit.core import RunParams
+from asrkit.core._multi_task import MAIN
+from asrkit.corpus import Index, NotPresent
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._jobs import ScoringJob
+from asrkit.runner.score._measures import Headline, headline
 from asrkit.runner.score._scorers import Decoder, Evaler, Scorer
 
 _log = logging.getLogger(__name__)
 
 
 class Scorekeeper:
-    def __init__(self, p: RunParams, logdir: Logdir, datasets: Datasets, other_search: str) -> None:
+    """Keeps one model, and a scorer for each job, and loads checkpoints into it as needed."""
+
+    def __init__(
+        self, p: RunParams, logdir: Logdir, datasets: Mapping[str, Datasets], other_search: str
+    ) -> None:
+        """`datasets` is by task. `other_search` has the keys that differ from the run's search."""
         self._other_search = other_search
         self._p, self._logdir, self._datasets = p, logdir, datasets
         self._opened: dict[str, Scores] = {}
@@ -29,7 +36,7 @@ class Scorekeeper:
         self._warned: set[str] = set()
 
     def catch_up(self, job: ScoringJob, step: int) -> None:
-        """A checkpoint that cannot be read is tried again next time, in case it is written anew."""
+        """Scores a checkpoint, unless that is done. One that cannot be read is tried next time."""
         scores, checkpoints = self._scores(job), self._logdir.checkpoints
         if scores.file(step).exists():
             return
@@ -46,20 +53,22 @@ class Scorekeeper:
         write_values(scores.claim_file, {})
 
     def print_best(self, job: ScoringJob) -> None:
-        """Or the newest, if this job skipped the best."""
+        """Prints a job's score of the best checkpoint, or of the newest if it skipped that one."""
         best = self._logdir.best_step()
         self._print(
             job, best if self._scores(job).file(best).exists() else self._logdir.newest_step()
         )
 
     def print_once(self, job: ScoringJob) -> None:
+        """Scores the checkpoint that a job names, even if that was done before, and prints it."""
         step = self._load(self._resolve(job.step), or_another=isinstance(job.step, str))
         self._score(job, step)
         self._print(job, step)
 
-    def print_final_test(self) -> None:
+    def print_final_test(self, job: ScoringJob) -> None:
+        """Prints the best checkpoint's Test score, and computes it first if need be."""
         try:
-            self._print(ScoringJob("decoder", "test"), self._logdir.best_step())
+            self._print(job, self._logdir.best_step())
         except NotPresent as absence:
             _log.info("No test set was scored: %s", absence.fact)
 
@@ -70,12 +79,15 @@ class Scorekeeper:
 
     @functools.cached_property
     def _model(self) -> Model:
-        """Not the trainer's: scores come from what a checkpoint holds."""
+        """A model apart from the trainer's, so that scores come from what a checkpoint holds."""
         return Model.of(self._p, self._logdir.assets(), self._logdir.control)
+
+    def _corpus(self, job: ScoringJob) -> Index:
+        return self._datasets[job.task_name or MAIN].get(job.dataset)
 
     def _scores(self, job: ScoringJob) -> Scores:
         if job.folder not in self._opened:
-            digest = self._datasets.get(job.dataset).digest()
+            digest = self._corpus(job).digest()
             folder = self._logdir.path / job.folder_for(self._other_search)
             self._opened[job.folder] = Scores(folder).of_corpus(digest)
             if self._other_search:
@@ -97,9 +109,10 @@ class Scorekeeper:
     def _score(self, job: ScoringJob, step: int) -> dict[str, float]:
         if job.folder not in self._scorers:
             kind = Evaler if job.kind == "evaler" else Decoder
-            corpus = self._datasets.get(job.dataset)
-            self._scorers[job.folder] = kind(self._model, corpus, self._scores(job))
-        return self._scorers[job.folder].score(self._load(step))
+            model = self._model.of_task(job.task_name or MAIN)
+            self._scorers[job.folder] = kind(model, self._corpus(job), self._scores(job))
+        with user_code(f"step {step} was being scored on {job.dataset.title()}"):
+            return self._scorers[job.folder].score(self._load(step))
 
     def _load(self, step: int, or_another: bool = False) -> int:
         if self._loaded_step != step:
@@ -107,18 +120,18 @@ class Scorekeeper:
         return self._loaded_step
 
     def _describe(self, job: ScoringJob, step: int, values: Mapping[str, float]) -> str:
-        headline, style = headline_of(self._p.task), ".2%"
-        if job.kind == "evaler":
-            headline, style = "loss", ".4g"
-        label = headline.upper() if len(headline) <= 3 else headline  # An acronym, like WER.
+        shown = headline(self._p, job.task_name or MAIN)
+        if shown.job.kind != job.kind:
+            shown = Headline("loss", False, job)
         figures = [
-            f"{name.replace(headline, label, 1)} {value:{style}}"
+            f"{name.replace(shown.name, shown.label, 1)} {value:{shown.style}}"
             for name, value in values.items()
-            if name.partition("/")[0] == headline
-        ]
-        subsets = ", ".join(sorted(self._datasets.get(job.dataset).subsets.coded()[0]))
+            if name.partition("/")[0] == shown.name
+        ] or [f"no {shown.name}"]
+        of_task = f" of {job.task_name}" if job.task_name else ""
+        subsets = ", ".join(sorted(self._corpus(job).subsets.coded()[0]))
         unusable = f", {values['unusable_samples']} unusable" if values["unusable_samples"] else ""
         return (
-            f"{job.dataset.title()} at step {step}: {', '.join(figures) or 'no ' + headline} "
+            f"{job.dataset.title()}{of_task} at step {step}: {', '.join(figures)} "
             f"({values['total_samples']} utterances of {subsets}{unusable})"
         )

@@ -7,7 +7,7 @@ from asrkit._base import file_io
 from asrkit._base.file_io import AnyPath
 from asrkit._store.logdir import Scores, write_values
 from asrkit._store.model import Model
-from asrkit.corpus._index import Index
+from asrkit.corpus import Index
 from asrkit.runner.config._skipped import Skipped
 from asrkit.runner.monitor._summaries import Events
 
@@ -18,12 +18,13 @@ class Scorer(abc.ABC):
     def __init__(self, model: Model, corpus: Index, scores: Scores) -> None:
         self._model, self._corpus, self._scores = model, corpus, scores
         scores.folder.mkdir(parents=True, exist_ok=True)
-        self._skipped = Skipped(corpus, *self._screen(), scores.folder / "skipped.txt")
+        self._skipped = Skipped(corpus, *self._unusable_rows(), scores.folder / "skipped.txt")
         self._unusable = dict(self._skipped.reasons)
         self._lost: set[int] = set()  # In this pass. The next one tries them again.
         self._events = Events(scores.folder)
 
     def score(self, step: int) -> dict[str, float]:
+        """Measures the model, and writes the result as that of `step`."""
         self._lost.clear()
         values = self._measure(step)
         unusable = len(self._unusable) + len(self._lost)
@@ -32,36 +33,40 @@ class Scorer(abc.ABC):
         write_values(self._scores.file(step), values)  # Last: it marks the step as done.
         return values
 
-    def _lose(self, row: int, reason: str) -> None:
+    def _on_lost(self, row: int, reason: str) -> None:
         self._lost.add(row)
         self._skipped.add(row, reason)
 
     @abc.abstractmethod
-    def _screen(self) -> tuple[Mapping[int, str], str]:
-        """The utterances that cannot be measured, and what becomes of them."""
+    def _unusable_rows(self) -> tuple[Mapping[int, str], str]:
+        """Returns the rows that cannot be measured, and words for what becomes of them."""
 
     @abc.abstractmethod
     def _measure(self, step: int) -> dict[str, float]: ...
 
 
 class Evaler(Scorer):
-    def _screen(self) -> tuple[Mapping[int, str], str]:
+    """Computes the loss."""
+
+    def _unusable_rows(self) -> tuple[Mapping[int, str], str]:
         reasons = self._model.input.unusable_rows(self._corpus, self._model.task)
         return reasons, "are left out of the loss"
 
     def _measure(self, step: int) -> dict[str, float]:
-        return self._model.losses(self._corpus, self._unusable, self._lose)
+        return self._model.losses(self._corpus, self._unusable, self._on_lost)
 
 
 class Decoder(Scorer):
-    def _screen(self) -> tuple[Mapping[int, str], str]:
+    """Writes the transcripts, and has the task score them."""
+
+    def _unusable_rows(self) -> tuple[Mapping[int, str], str]:
         reasons = self._model.input.unusable_rows(self._corpus, None)
         return reasons, "are scored as empty transcripts"
 
     def _measure(self, step: int) -> dict[str, float]:
         task, references = self._model.task, self._model.input.reference_texts(self._corpus)
-        found = self._model.audio_decoder.transcribe_corpus(
-            self._corpus, self._unusable, self._lose, False
+        found = self._model.audio_decoder.transcribe_rows(
+            self._corpus, self._unusable, self._on_lost, False
         )
         hypotheses = [found[row].text if row in found else "" for row in range(len(references))]
         self._write(self._scores.references_file, references)

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,33 +13,41 @@ import tensorflow as tf
 
 from asrkit._base import shutdown
 from asrkit._base.errors import RunError, UserError
+from asrkit._base.user_code import user_code
 from asrkit._store.model import Model, added_up
-from asrkit.core import Batch, Metric, Seed, Step
+from asrkit._store.multi_task import task_names
+from asrkit.core import Batch, Metric, RunParams, Seed, Step
 from asrkit.core._graphs import compiled
 from asrkit.core._input import batch_spec
-from asrkit.core._recipe import RunParams
+from asrkit.core._multi_task import MAIN
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.train import _freezing
+from asrkit.runner.train._task_sampling import TaskSampler
 
 _log = logging.getLogger(__name__)
 
 
 def uses_xla(p: RunParams, replicas: Replicas) -> bool:
+    """Returns whether XLA compiles the forward and backward pass."""
     if replicas.kind == "TPU" and p.train.xla is False:
         raise UserError("train.xla is False, but a TPU runs nothing else")
     return replicas.kind != "CPU" if p.train.xla is None else p.train.xla
 
 
 class Gradient(NamedTuple):
+    """The result of one step's forward and backward passes."""
+
     values: Any  # On each replica, one vector for all trained weights. None if it is unusable.
     metrics: dict[str, Metric]
     is_finite: bool
 
 
 class Gradients:
+    """Computes each step's gradient, with a graph for each task that adds to one set of sums."""
+
     def __init__(self, p: RunParams, model: Model, replicas: Replicas) -> None:
-        self._p, self._task, self._replicas = p, model.task, replicas
-        self._strategy = replicas.strategy
+        self._p, self._model, self._replicas = p, model, replicas
+        self._strategy, self._sampler = replicas.strategy, TaskSampler(p)
         trained = _freezing.trained(p.train, model.weights)
         self._weights = list(trained.values())
         self._start_frozen = [_freezing.starts_frozen(p.train, name) for name in trained]
@@ -48,7 +57,7 @@ class Gradients:
         }
         with self._strategy.scope():
             self._sums = [tf.Variable(tf.zeros(w.shape), False, **own) for w in self._weights]
-        self._names: list[str] = []  # Of the metrics. Tracing finds them.
+        self._metric_names: dict[str, list[str]] = {}  # By task. Tracing finds them.
 
         # Only this part is XLA's. It has no all-reduce, so hosts need not run it equally often.
         self.backward: Any = self._backward
@@ -56,59 +65,88 @@ class Gradients:
             self.backward = tf.function(self._backward, autograph=False, jit_compile=True)
         scalar, counts = tf.TensorSpec([]), tf.TensorSpec([replicas.devices], tf.int32)
         keys = tf.TensorSpec([replicas.devices, 2], tf.int64)
-        batches = [batch_spec(model.input)] * replicas.devices
         self._rounds = {}  # Early steps have a graph of their own, which stops at frozen weights.
-        for is_early in (False, True):
-            work = functools.partial(self._on_each_replica, is_early)
-            self._rounds[is_early] = compiled(work, batches, counts, keys, scalar)
+        for task_name, is_early in itertools.product(task_names(p), (False, True)):
+            batches = [batch_spec(model.of_task(task_name).input)] * replicas.devices
+            work = functools.partial(self._on_each_replica, task_name, is_early)
+            self._rounds[task_name, is_early] = compiled(work, batches, counts, keys, scalar)
             if replicas.kind == "TPU":  # It would pad a shape that is unknown when it is traced.
-                self._rounds[is_early] = tf.function(work, autograph=False)
+                self._rounds[task_name, is_early] = tf.function(work, autograph=False)
         self._collect = compiled(lambda scale: self._strategy.run(self._reduce, (scale,)), scalar)
 
-    def dry_run(self, batch: Batch) -> None:
-        """Comes first, on every host. It changes nothing, but shows that this batch fits."""
-        # Said beforehand, because a system that runs out of memory may just kill the process.
-        _log.info("Trying the costliest batch: %s. If memory runs out, %s", *self._advice(batch))
-        try:
-            self._add([batch], [0], 0, 0, 1.0).numpy()
-        except TypeError as error:
-            if self._p.train.precision == "float32":
-                raise
-            raise UserError(
-                f"train.precision is {self._p.train.precision}, which this model cannot use: "
-                f"{error} A layer must cast its weights to the type of its input."
-            ) from None
+    def dry_run(self, batches: Mapping[str, Batch]) -> None:
+        """Shows that each task's costliest batch fits, and changes nothing. It must come first."""
+        for task_name, batch in batches.items():
+            size, advice = self._advice(task_name, batch)
+            # Said beforehand, because a system that runs out of memory may just kill the process.
+            _log.info("Trying the costliest batch: %s. If memory runs out, %s", size, advice)
+            doing = f"the loss was tried before step 1, on a made-up batch of all zeros ({size})"
+            with user_code(doing), self._explaining_precision():
+                self._add(task_name, [batch], [0], 0, 0, 1.0).numpy()
         self._collect(tf.constant(0.0))
 
+    @contextlib.contextmanager
+    def _explaining_precision(self) -> Iterator[None]:
+        try:
+            yield
+        except TypeError as error:
+            if (precision := self._p.train.precision) == "float32" or precision not in str(error):
+                raise
+            raise UserError(
+                f"train.precision is {precision}, which this model cannot use: {error} A layer "
+                "must cast its weights to the type of its input."
+            ) from None
+
     def compute(self, step: Step, number: int, loss_scale: float) -> Gradient:
-        """`number` counts from 1. Every host must call this, even one with no batch."""
+        """Returns the gradient of the step `number`, counted from 1.
+
+        Every host must call this, even one with no batch.
+        """
+        task_name, _ = self._sampler[number - 1]
+        names = self._metric_names[task_name]
         loss_scale = loss_scale if self._p.train.precision == "float16" else 1.0
         devices = self._replicas.devices
         rounds = [
             self._add(
-                step.batches[at:][:devices], step.counts[at:][:devices], at, number, loss_scale
+                task_name,
+                step.batches[at:][:devices],
+                step.counts[at:][:devices],
+                at,
+                number,
+                loss_scale,
             )
             for at in range(0, len(step.batches), devices)
         ]
-        own = sum((each.numpy() for each in rounds), np.zeros([len(self._names), 2]))
+        own = sum((each.numpy() for each in rounds), np.zeros([len(names), 2]))
         sums = self._replicas.gather(own).sum(axis=0).tolist()
-        metrics = {name: Metric(*pair) for name, pair in zip(self._names, sums, strict=True)}
+        metrics = {name: Metric(*pair) for name, pair in zip(names, sums, strict=True)}
         total, weight = metrics["loss"]
         values, norms = self._collect(tf.constant(1 / (loss_scale * (weight or 1)), tf.float32))
         norm = float(self._strategy.experimental_local_results(norms)[0])
         if not (is_finite := math.isfinite(total + norm)) or not weight:
             return Gradient(None, {}, is_finite)
-        return Gradient(values, {**metrics, "gradient_norm": Metric(norm, 1.0)}, True)
+        metrics["gradient_norm"] = Metric(norm, 1.0)
+        prefix = "" if task_name == MAIN else f"{task_name}/"
+        return Gradient(values, {prefix + name: each for name, each in metrics.items()}, True)
 
     def _add(
-        self, batches: list[Batch], counts: list[int], first: int, step: int, loss_scale: float
+        self,
+        task_name: str,
+        batches: list[Batch],
+        counts: list[int],
+        first: int,
+        step: int,
+        loss_scale: float,
     ) -> tf.Tensor:
-        """A device that is left over runs the first batch again, with none of its rows counted."""
+        """Runs a batch on each device, and returns the sums of their metrics.
+
+        A device that is left over runs the first batch again, with none of its rows counted.
+        """
         replicas, seed = self._replicas, self._p.train.seed
         spare = replicas.devices - len(batches)
         numbers = np.arange(first, first + replicas.devices) * replicas.hosts + replicas.host
         try:
-            return self._rounds[step > 0 and _freezing.is_early(self._p.train, step)](
+            return self._rounds[task_name, step > 0 and _freezing.is_early(self._p.train, step)](
                 batches + batches[:1] * spare,
                 tf.constant(counts + [0] * spare),
                 tf.constant([[seed << 32 | number, step] for number in numbers], tf.int64),
@@ -116,11 +154,12 @@ class Gradients:
             )
         except (tf.errors.ResourceExhaustedError, MemoryError):
             shutdown.skip_cleanup()  # After this, XLA's destructors can corrupt the heap.
-            size, advice = self._advice(batches[0])
+            size, advice = self._advice(task_name, batches[0])
             raise RunError(f"out of memory on a batch of {size}: {advice}") from None
 
     def _on_each_replica(
         self,
+        task_name: str,
         is_early: bool,
         batches: Sequence[Batch],
         counts: tf.Tensor,
@@ -133,31 +172,50 @@ class Gradients:
 
         dealt = self._strategy.experimental_distribute_values_from_function(arguments)
         # Not self.backward itself: the strategy would wrap a tf.function in a second one.
-        metrics = self._strategy.run(lambda *own: self.backward(*own, is_early), dealt)
+        metrics = self._strategy.run(lambda *own: self.backward(*own, is_early, task_name), dealt)
         return tf.add_n(self._strategy.experimental_local_results(metrics))
 
     def _backward(
-        self, batch: Batch, count: tf.Tensor, key: tf.Tensor, loss_scale: tf.Tensor, is_early: bool
+        self,
+        batch: Batch,
+        count: tf.Tensor,
+        key: tf.Tensor,
+        loss_scale: tf.Tensor,
+        is_early: bool,
+        task_name: str = MAIN,
     ) -> tf.Tensor:
         """Adds to this replica's sums. Returns the metrics as [names, 2]."""
         values = tf.cast(batch.features.values, self._p.train.precision)
         with self._noisy_weights(key):
             with tf.GradientTape() as tape:
-                each_row = self._task.loss(
+                each_row = self._model.of_task(task_name).task.loss(
                     batch.features._replace(values=values), batch.labels_with_columns(), Seed(key)
                 )
                 metrics = added_up(each_row, count)
                 scaled = metrics["loss"].total * loss_scale
+            self._refuse_untracked(tape.watched_variables())
             gradients = tape.gradient(scaled, self._weights)
         for total, gradient, waits in zip(self._sums, gradients, self._start_frozen, strict=True):
             if gradient is not None and not (is_early and waits):
                 total.assign_add(tf.convert_to_tensor(gradient), read_value=False)
-        self._names = list(metrics)
+        self._metric_names[task_name] = list(metrics)
         return tf.stack([tf.stack(metric) for metric in metrics.values()])
+
+    def _refuse_untracked(self, used: Sequence[tf.Variable]) -> None:
+        """Raises UserError if the loss reads a trainable variable that no checkpoint would hold."""
+        weights = list(self._model.weights.values())
+        copies = self._strategy.experimental_local_results
+        tracked = {id(copy) for each in weights for copy in (each, *copies(each))}
+        for variable in (each for each in used if id(each) not in tracked):
+            raise UserError(
+                f"the loss uses a trainable variable, {variable.name} of shape {variable.shape}, "
+                "that would be neither trained nor saved. Make each weight in a constructor, with "
+                "asrkit.core.weight, and keep it in an attribute of a Layer, Head or Task."
+            )
 
     @contextlib.contextmanager
     def _noisy_weights(self, key: tf.Tensor) -> Iterator[None]:
-        """Variational noise (Graves 2011), on this replica's own copy of each matrix and kernel."""
+        """Within the block, this replica's matrices have variational noise (Graves 2011)."""
         p = self._p.train
         noisy = [each for each in self._weights if p.weight_noise and each.shape.rank > 1]
         clean = [tf.identity(each) for each in noisy]
@@ -170,7 +228,7 @@ class Gradients:
             each.assign(value, read_value=False)
 
     def _reduce(self, scale: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The clipped gradient, and its norm before. It empties the sums."""
+        """Empties the sums, and returns the clipped gradient and its norm before clipping."""
         gradient = tf.concat([tf.reshape(each, [-1]) for each in self._sums], 0)
         for each in self._sums:
             each.assign(tf.zeros(each.shape), read_value=False)
@@ -179,11 +237,12 @@ class Gradients:
         norm, most = tf.norm(gradient), self._p.train.clip_norm
         return gradient if most is None else gradient * (most / tf.maximum(norm, most)), norm
 
-    def _advice(self, batch: Batch) -> tuple[str, str]:
-        """The batch's size, and how to make it smaller."""
+    def _advice(self, task_name: str, batch: Batch) -> tuple[str, str]:
+        """Returns words for a batch's size, and for how to make it smaller."""
         rows, frames = batch.features.values.shape[:2]
         size = f"{rows:,} x {frames:,} frames, with {batch.labels.values.shape[1]:,} tokens each"
+        key = "input" if task_name == MAIN else f"other_tasks.{task_name}.input"
         if rows == 1:
-            return size, "lower input.max_seconds."
-        seconds = self._p.input.micro_batch_seconds
-        return size, f"lower input.micro_batch_seconds, which is {seconds:g}."
+            return size, f"lower {key}.max_seconds."
+        seconds = self._p.Get(key).micro_batch_seconds
+        return size, f"lower {key}.micro_batch_seconds, which is {seconds:g}."

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from asrkit._store.model import Model
-from asrkit.core import Feed, Metric, Step
-from asrkit.core._input import OnLost
-from asrkit.core._recipe import RunParams
+from asrkit.core import Metric, RunParams, Step
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.monitor._stopwatch import Stopwatch, Timing
 from asrkit.runner.train import _freezing
 from asrkit.runner.train._gradients import Gradients
 from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._optimizer import Optimizer, initial_state
+from asrkit.runner.train._task_sampling import TaskFeeds
 
 _STEPS_TO_DOUBLE_SCALE = 1000
 
@@ -86,12 +85,11 @@ class SyncLearner(Learner):
         self,
         p: RunParams,
         model: Model,
-        feed: Feed,
-        lost: OnLost,
+        feeds: TaskFeeds,
         replicas: Replicas,
         watch: Stopwatch,
     ) -> None:
-        self._p, self._feed, self._lost, self._watch = p.train, feed, lost, watch
+        self._p, self._feeds, self._watch = p.train, feeds, watch
         self._gradients, strategy = Gradients(p, model, replicas), replicas.strategy
         self.groups = WeightGroups(p.train, model.weights)
         values = initial_state(p.train, self.groups, model.weights)
@@ -107,8 +105,8 @@ class SyncLearner(Learner):
         self._update = update
 
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome, None, None]:
-        self._gradients.dry_run(self._feed.costliest_batch())
-        with contextlib.closing(self._feed.steps(numbers, self._lost)) as steps:
+        self._gradients.dry_run(self._feeds.costliest_batches())
+        with contextlib.closing(self._feeds.steps(numbers)) as steps:
             for number in range(numbers.start + 1, numbers.stop + 1):
                 with self._watch.step(number, steps) as step:
                     metrics, is_finite = self._take_step(step, number, skips)

@@ -11,8 +11,8 @@ from asrkit._base.errors import Interrupted, RunError
 from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir, Scores, read_values
 from asrkit._store.model import Means
+from asrkit.core import RunParams
 from asrkit.core._optimization_contract import is_finite
-from asrkit.core._recipe import RunParams
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.monitor._summaries import Progress
 from asrkit.runner.score import _controller

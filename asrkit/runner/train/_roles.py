@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 import tensorflow as tf
 
 from asrkit._base.errors import RunError, UserError
+from asrkit._base.user_code import user_code
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
-from asrkit.core import Feed, HostShare
+from asrkit.core import Feed, HostShare, RunParams
 from asrkit.core._input import OnLost
-from asrkit.core._recipe import RunParams
-from asrkit.corpus._index import Index
+from asrkit.core._multi_task import MAIN
+from asrkit.corpus import Index
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.cluster._health import Peers, require_free_port
 from asrkit.runner.cluster._spec import Cluster
@@ -30,12 +31,16 @@ from asrkit.runner.train._parameter_servers import (
     Shards,
     serve,
 )
+from asrkit.runner.train._set_up import Corpora
 from asrkit.runner.train._signals import StopSignals
+from asrkit.runner.train._task_sampling import TaskFeeds
 
 _log = logging.getLogger(__name__)
 
 
 class Training:
+    """The trainer job of one process."""
+
     def __init__(
         self,
         p: RunParams,
@@ -76,72 +81,83 @@ class Training:
                     stack.enter_context(self._board.heartbeat())
             yield
 
-    def run(self, corpus: Callable[[], Index], after_checkpoint: Callable[[], None]) -> None:
-        """The leader holds the lock on `logdir.train`, and has compared the Params."""
+    def run(
+        self,
+        corpora: Callable[[], Corpora],
+        after_checkpoint: Callable[[], None],
+        check_model: Callable[[Model], None],
+    ) -> None:
+        """Trains in this process's role. The leader holds the logdir's lock already."""
         cluster = self._cluster
         if not (cluster and cluster.servers):
-            self._in_step(corpus(), after_checkpoint)
+            self._as_replica(corpora(), after_checkpoint, check_model)
         elif self._was_finished:
             if cluster.leads:
-                _set_up.prepare(self._p, self._logdir, corpus())
+                _set_up.prepare(self._p, self._logdir, corpora())
             if not self._is_finished():
                 raise RunError("the last checkpoint was damaged. Start every process again.")
             _log.info("The run is finished already")
         elif cluster.leads:
-            self._as_first_server(cluster, corpus(), after_checkpoint)
+            self._as_first_server(cluster, corpora(), after_checkpoint)
         elif cluster.role == "ps":
             self._as_other_server()
         else:
-            self._as_worker(cluster, corpus(), after_checkpoint)
+            self._as_worker(cluster, corpora(), after_checkpoint)
 
     def _is_finished(self) -> bool:
         return self._logdir.is_finished(self._p.train)
 
     def _check_profiled(self, saved: int) -> None:
-        """Only a warning, so that the same command can still resume."""
+        """Warns if --profile_steps is outside this run. An error would keep it from resuming."""
         chosen, last = self._profiled, self._p.train.max_steps
         if chosen and (chosen[-1] <= saved or chosen[0] > last):
             _log.warning(
                 "--profile_steps records nothing: this run goes from step %d to %d", saved, last
             )
 
-    def _in_step(self, corpus: Index, after_checkpoint: Callable[[], None]) -> None:
+    def _as_replica(
+        self,
+        corpora: Corpora,
+        after_checkpoint: Callable[[], None],
+        check_model: Callable[[Model], None],
+    ) -> None:
         p, logdir, replicas = self._p, self._logdir, self._replicas
-        step = _set_up.prepare(p, logdir, corpus) if replicas.host == 0 else 0
+        step = _set_up.prepare(p, logdir, corpora) if replicas.host == 0 else 0
         step = int(replicas.gather(step)[0])
         self._check_profiled(step)
         if replicas.hosts > 1:
-            own = _set_up.fingerprint(p, logdir, corpus)
+            own = _set_up.fingerprint(p, logdir, corpora)
             own |= {"number of devices": replicas.devices, "kind of device": replicas.kind == "CPU"}
             for host, theirs in enumerate(replicas.gather(list(own.values())).tolist()):
                 _require_same(own, dict(zip(own, theirs, strict=True)), f"worker {host}")
         with replicas.strategy.scope():
             model = _set_up.first_model(p, logdir, step)
         share = HostShare(replicas.host, replicas.hosts, replicas.devices, self._xla)
-        feed, lost = self._feed(model, corpus, share)
+        feeds = self._feeds(model, corpora, share)
         if replicas.host == 0 and not step:
-            _set_up.describe(p, logdir, model, feed)
-        learner = SyncLearner(p, model, feed, lost, replicas, self._watch)
+            _set_up.describe(p, logdir, model, feeds)
+        check_model(model)
+        learner = SyncLearner(p, model, feeds, replicas, self._watch)
         Trainer(p, logdir, step, learner, replicas).run(after_checkpoint)
 
     def _as_first_server(
-        self, cluster: Cluster, corpus: Index, after_checkpoint: Callable[[], None]
+        self, cluster: Cluster, corpora: Corpora, after_checkpoint: Callable[[], None]
     ) -> None:
         p, logdir = self._p, self._logdir
-        step = _set_up.prepare(p, logdir, corpus)
+        step = _set_up.prepare(p, logdir, corpora)
         self._check_profiled(step)
         model = _set_up.first_model(p, logdir, step)
-        feed, _ = self._feed(model, corpus, HostShare())
+        feeds = self._feeds(model, corpora, HostShare())
         if not step:
-            _set_up.describe(p, logdir, model, feed)
-        fingerprint = _set_up.fingerprint(p, logdir, corpus)
+            _set_up.describe(p, logdir, model, feeds)
+        fingerprint = _set_up.fingerprint(p, logdir, corpora)
         learner = ServerLearner(p.train, model.weights, cluster.servers, self._board, fingerprint)
         Trainer(p, logdir, step, learner, self._replicas).run(after_checkpoint)
         self._board.close()
         time.sleep(LINGER_SECONDS)
 
     def _as_other_server(self) -> None:
-        """It passes a signal on and stays, since the checkpoint needs its part of the weights."""
+        """Serves to the end, even after a signal, since a checkpoint needs its weights."""
         signals = StopSignals()
         with signals.installed():
             while not self._is_finished():
@@ -151,21 +167,19 @@ class Training:
         time.sleep(LINGER_SECONDS)
 
     def _as_worker(
-        self, cluster: Cluster, corpus: Index, after_checkpoint: Callable[[], None]
+        self, cluster: Cluster, corpora: Corpora, after_checkpoint: Callable[[], None]
     ) -> None:
-        """Of n workers, each trains on every n-th batch."""
+        """Trains against the parameter servers. Of n workers, each takes every n-th batch."""
         p, logdir, board, replicas = self._p, self._logdir, self._board, self._replicas
         if (notice := board.first_notice()) is None:
             return
-        _require_same(_set_up.fingerprint(p, logdir, corpus), notice["fingerprint"], "ps 0")
+        _require_same(_set_up.fingerprint(p, logdir, corpora), notice["fingerprint"], "ps 0")
         with replicas.strategy.scope():
             model = Model.of(p, logdir.assets(), logdir.control)
-        feed, lost = self._feed(
-            model, corpus, HostShare(devices=replicas.devices, static=self._xla)
-        )
+        feeds = self._feeds(model, corpora, HostShare(devices=replicas.devices, static=self._xla))
         shards, skips = Shards(cluster.servers, p.train, model.weights), Skips()
         gradients = Gradients(p, model, replicas)
-        gradients.dry_run(feed.costliest_batch())
+        gradients.dry_run(feeds.costliest_batches())
 
         @tf.function(autograph=False)
         def assign(values: Mapping[str, tf.Tensor]) -> None:
@@ -176,7 +190,7 @@ class Training:
         numbers = range(updates - updates % count + cluster.task, 2**62, count)
         _log.info("Training from step %d. ps 0 shows the progress.", updates)
         look_at = 0.0
-        with contextlib.closing(feed.steps(numbers, lost)) as steps:
+        with contextlib.closing(feeds.steps(numbers)) as steps:
             for number in numbers:
                 with self._watch.step(number + 1, steps) as step:
                     if board.is_closed:
@@ -196,13 +210,25 @@ class Training:
                     after_checkpoint()
                     look_at = time.monotonic() + 1
 
-    def _feed(self, model: Model, corpus: Index, share: HostShare) -> tuple[Feed, OnLost]:
-        """The leader lists the unusable utterances. The others list those that they lose."""
-        feed = model.input.make_feed(corpus, model.task, self._p.train.seed, share)
+    def _feeds(self, model: Model, corpora: Corpora, share: HostShare) -> TaskFeeds:
+        feeds, on_lost = {}, {}
+        for number, (name, corpus) in enumerate(corpora.items()):
+            own, seed = model.of_task(name), (self._p.train.seed + 1009 * number) % 2**31
+            with user_code("the training set was being screened"):
+                feeds[name] = own.input.make_feed(corpus, own.task, seed, share)
+            on_lost[name] = self._list_skipped(name, corpus, feeds[name])
+        return TaskFeeds(self._p, feeds, on_lost)
+
+    def _list_skipped(self, task_name: str, corpus: Index, feed: Feed) -> OnLost:
+        """Lists the unusable utterances, and returns what adds those that are lost later.
+
+        In a cluster the leader lists the first, and each other process only what it loses.
+        """
         _skipped.require_some(corpus, feed.unusable, "for training")
-        reasons, name = feed.unusable, "skipped.txt"
+        stem = "skipped" if task_name == MAIN else f"skipped_{task_name}"
+        reasons, name = feed.unusable, f"{stem}.txt"
         if self._cluster and not self._cluster.leads:
-            reasons, name = {}, f"skipped-{self._cluster.task}.txt"
+            reasons, name = {}, f"{stem}-{self._cluster.task}.txt"
         skipped = _skipped.Skipped(corpus, reasons, "are not trained on", self._logdir.train / name)
         bad_at_start, most = len(corpus.bad_rows()), self._p.train.max_skipped
 
@@ -215,7 +241,7 @@ class Training:
                     "train.max_skipped, and run the command again."
                 )
 
-        return feed, lose
+        return lose
 
 
 def _require_same(own: Mapping[str, int], theirs: Mapping[str, float], peer: str) -> None:

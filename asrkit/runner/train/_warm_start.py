@@ -1,4 +1,4 @@
-"""`train.init_from`: starting from another model's weights, layout and tokens."""
+"""`train.init_from`: starting from another model's weights and tokens."""
 
 import contextlib
 import logging
@@ -6,38 +6,18 @@ from collections.abc import Iterator, Sequence
 
 from asrkit._base.errors import UserError
 from asrkit._pretrained.find import find_source
-from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
-from asrkit._store.source import NoVocabulary, Source
-from asrkit.core import Assets, Input
-from asrkit.core._recipe import RunParams
+from asrkit._store.source import NoVocabulary, OneTask, Source
+from asrkit.core import Assets, Input, RunParams
 from asrkit.core._vocabulary import RESERVED
-from asrkit.corpus._index import Index
-from asrkit.hyperparams._params import key_texts, keys_with_role
-from asrkit.runner.config._overrides import Override
+from asrkit.corpus import Index
+from asrkit.hyperparams._params import key_texts
 
 _log = logging.getLogger(__name__)
 
 
-def inherited(recipe: RunParams, overrides: Sequence[Override], logdir: Logdir | None) -> Override:
-    """The keys that the recipe leaves to its starting point. A run that has begun keeps its own."""
-    p, text = recipe.Copy(), ""
-    for each in overrides:
-        p.FromText(each.only(r"train\.init_from$").text, each.source)
-    keys = [key for key in keys_with_role(p, "inherited") if p.Get(key) is None]
-    if keys and p.train.init_from is not None:
-        if logdir and logdir.checkpoints.steps():
-            theirs = logdir.params()
-        else:
-            with _opened(p.train.init_from) as source:
-                theirs = source.params()
-        prefixes = tuple(f"{key}." for key in keys)
-        lines = key_texts(theirs).items()
-        text = "".join(f"{k} : {v}\n" for k, v in lines if f"{k}.".startswith(prefixes))
-    return Override("train.init_from", text)
-
-
 def kept_tokens(p: RunParams, corpus: Index) -> Assets:
+    """Returns the starting model's token assets, if they are asked for and can spell the corpus."""
     if p.train.init_from is None or not p.train.keep_tokens:
         return {}
     with _opened(p.train.init_from) as source:
@@ -52,11 +32,11 @@ def warm_start(p: RunParams, model: Model, origin: str) -> None:
     """Copies the weights that have the same name and shape, and says which do not."""
     reasons, unused = dict.fromkeys(model.weights, "not there"), []
     with _opened(origin) as source:
-        same_tokens = _have_same_tokens(model.input, _input_of(source))
+        stale = tuple(_weights_of_other_tokens(model, source))
         for name, value in source.weights():
             if name not in model.weights:
                 unused.append(name)
-            elif not same_tokens and name.startswith(model.task.vocabulary_weights):
+            elif name.startswith(stale):
                 reasons[name] = "the vocabulary differs"
             elif value.shape != model.weights[name].shape:
                 reasons[name] = "the shape differs"
@@ -87,8 +67,18 @@ def _input_of(source: Source) -> Input | None:
         return None
 
 
+def _weights_of_other_tokens(model: Model, source: Source) -> Iterator[str]:
+    """Yields the prefixes of the weights that the source trained for another vocabulary."""
+    if not _have_same_tokens(model.input, _input_of(source)):
+        yield from model.task.vocabulary_weights
+    for name, other in model.others.items():
+        is_there = name in source.params().other_tasks
+        if is_there and not _have_same_tokens(other.input, _input_of(OneTask(source, name))):
+            yield from (f"other_tasks.{name}.{each}" for each in other.task.vocabulary_weights)
+
+
 def _have_same_tokens(ours: Input, theirs: Input | None) -> bool:
-    """A change of case alone keeps each token's meaning."""
+    """Returns whether two inputs have the same tokens in the same order, but for their case."""
     first = len(RESERVED)
     return theirs is not None and any(
         list(ours.vocabulary[first:]) == list(map(in_case, theirs.vocabulary[first:]))
@@ -99,16 +89,16 @@ def _have_same_tokens(ours: Input, theirs: Input | None) -> bool:
 def _report(origin: str, names: list[str], reasons: dict[str, str], unused: list[str]) -> None:
     loaded = [name for name in names if name not in reasons]
     _log.info("Starting from %d of %d variables in %s", len(loaded), len(names), origin)
-    _log.info("Loaded: %s", _briefly(loaded, list(reasons)))
+    _log.info("Loaded: %s", _as_patterns(loaded, list(reasons)))
     for reason in dict.fromkeys(reasons.values()):
         fresh = [name for name in reasons if reasons[name] == reason]
         _log.info("Not loaded (%s): %s", reason, ", ".join(fresh))
     if unused:
-        _log.info("Left over, with no place in this model: %s", _briefly(unused, names))
+        _log.info("Left over, with no place in this model: %s", _as_patterns(unused, names))
 
 
-def _briefly(names: Sequence[str], others: Sequence[str]) -> str:
-    """As the shortest patterns that match none of the others."""
+def _as_patterns(names: Sequence[str], others: Sequence[str]) -> str:
+    """Returns names of weights as the shortest patterns that match none of the others."""
 
     def pattern(name: str) -> str:
         starts = (name[: at + 1] for at, letter in enumerate(name) if letter == ".")

@@ -1,0 +1,42 @@
+"""Loads any kind of stored model, with the search that the user asks for."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from asrkit._base.errors import UserError
+from asrkit._decoding.audio_decoder import AudioDecoder
+from asrkit._pretrained.find import find_source
+from asrkit.core import RunParams
+from asrkit.core._task import set_search_options
+from asrkit.inference import _exported
+
+_log = logging.getLogger(__name__)
+
+
+def open_decoder(
+    name: str, search: Mapping[str, Any], task_name: str | None, batch_seconds: float | None
+) -> AudioDecoder:
+    """Loads a logdir's best checkpoint, an export, or a Hugging Face name or folder."""
+    if _exported.is_graph(name):
+        if task_name is not None:
+            raise UserError(
+                f"{name} holds one task: choose it with `asrkit export`, or use a bundle"
+            )
+        decoder = _exported.decoder_of(name, search)
+    else:
+        source = find_source(name, task_name)
+        p = with_search(source.params(), search)
+        if batch_seconds is not None:
+            p.input.Set(batch_seconds=batch_seconds, micro_batch_seconds=batch_seconds)
+        decoder, name = source.model(p).audio_decoder, source.name
+    _log.info("Loaded %s", name)
+    return decoder
+
+
+def with_search(p: RunParams, search: Mapping[str, Any]) -> RunParams:
+    """Changes `p` by the search options of `asrkit.load`, and returns it."""
+    search = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in search.items()}
+    set_search_options(p.task, search, p.input.cls.planned_frame_seconds(p.input))
+    return p

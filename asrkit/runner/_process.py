@@ -1,0 +1,211 @@
+"""Runs the jobs of one process. With a trainer among them, the others act after each checkpoint."""
+
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from asrkit._base import file_io
+from asrkit._base.errors import RunError
+from asrkit._store.locks import already_running, has_writer, is_locked, sole_writer
+from asrkit._store.logdir import Logdir, Scores
+from asrkit._store.model import Model
+from asrkit._store.multi_task import task_names
+from asrkit.core._multi_task import MAIN
+from asrkit.corpus import DataOptions, Index, NotPresent
+from asrkit.runner.cluster._devices import Devices
+from asrkit.runner.cluster._spec import Cluster
+from asrkit.runner.config import _choices, _overrides, _run_params
+from asrkit.runner.config._datasets import Datasets
+from asrkit.runner.config._experiment import Experiment
+from asrkit.runner.config._jobs import Jobs
+from asrkit.runner.monitor._report import write_report
+from asrkit.runner.score import _measures
+from asrkit.runner.score._controller import control
+from asrkit.runner.score._scorekeeper import Scorekeeper
+from asrkit.runner.train._roles import Training
+
+_log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1
+
+
+class JobProcess:
+    """The jobs that one process runs on a logdir."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        overrides: Sequence[_overrides.Override],
+        jobs: Jobs,
+        logdir: Logdir,
+        data: DataOptions,
+        task_name: str | None = None,
+    ) -> None:
+        """`task_name` keeps the evalers and decoders to one task."""
+        self._recipe, self._logdir, self._data = experiment.params, logdir, data
+        self._params_for_scoring = functools.partial(
+            _overrides.for_scoring, logdir, experiment.params, overrides
+        )
+        if jobs.trainer:
+            self._p, self._facts = _run_params.for_training(experiment, overrides, logdir, data)
+        else:
+            self._p, self._facts = self._params_for_scoring(), None
+        self._jobs = jobs._replace(
+            following=_measures.for_each_task(self._p, jobs.following, task_name),
+            once=_measures.for_each_task(self._p, jobs.once, task_name),
+        )
+        self._final_tests = _measures.final_tests(self._p) if jobs.final_test else []
+        self._reported: object = None
+        self._has_locks = False
+
+    def run(self, devices: Devices, cluster: Cluster | None, profiled: range) -> None:
+        """Returns when all of the jobs are done."""
+        jobs, logdir = self._jobs, self._logdir
+        with contextlib.ExitStack() as locks:
+            if jobs.trainer:
+                self._train(devices, cluster, profiled, locks)
+            elif logdir.params_file.exists() or not self._other_search():
+                self._lock_other_jobs(locks)  # Otherwise its folder depends on the run to come.
+            if jobs.controller or jobs.following:
+                self._follow(locks)
+            self._conclude()
+        if jobs.trainer:
+            _log.info("The run is in %s", logdir.path)
+
+    def _train(
+        self,
+        devices: Devices,
+        cluster: Cluster | None,
+        profiled: range,
+        locks: contextlib.ExitStack,
+    ) -> None:
+        logdir, leads = self._logdir, cluster is None or cluster.leads
+        if logdir.checkpoints.steps():
+            _overrides.refuse_changes(logdir, self._p)
+        if leads and is_locked(logdir.train):  # Before it can disturb that one's cluster.
+            raise already_running(logdir.train, "trainer")
+        training = Training(self._p, logdir, devices, cluster, profiled)
+        with training.joined():
+            if cluster is None or leads or cluster.role != "ps":
+                self._index_datasets()
+            self._lock_other_jobs(locks)
+            with sole_writer(logdir.train, "trainer") if leads else contextlib.nullcontext():
+                if leads and self._facts:
+                    _choices.store(self._facts, logdir)
+                training.run(self._training_sets, self._catch_up, self._check_evalers)
+
+    def _lock_other_jobs(self, locks: contextlib.ExitStack) -> None:
+        self._has_locks = True
+        if self._jobs.controller:
+            locks.enter_context(sole_writer(self._logdir.control, "controller"))
+        for job in self._jobs.following:
+            folder = self._logdir.path / job.folder_for(self._other_search())
+            locks.enter_context(sole_writer(folder, f"{job.kind}_{job.dataset}"))
+
+    def _conclude(self) -> None:
+        jobs, logdir = self._jobs, self._logdir
+        if jobs.controller and logdir.best_file.exists():
+            _log.info(
+                "Training is over. The best checkpoint is that of step %d.", logdir.best_step()
+            )
+        for job in jobs.following:
+            self._scorekeeper.print_best(job)
+        for job in jobs.once:
+            self._scorekeeper.print_once(job)
+        for job in self._final_tests:
+            self._scorekeeper.print_final_test(job)
+        if jobs.controller:
+            self._report()
+
+    @functools.cached_property
+    def _datasets(self) -> dict[str, Datasets]:
+        return {name: Datasets(self._p, self._data, name) for name in task_names(self._p)}
+
+    def _training_sets(self) -> dict[str, Index]:
+        return {name: datasets.get("train") for name, datasets in self._datasets.items()}
+
+    @functools.cached_property
+    def _scorekeeper(self) -> Scorekeeper:
+        return Scorekeeper(self._p, self._logdir, self._datasets, self._other_search())
+
+    def _other_search(self) -> str:
+        if self._jobs.trainer:
+            return ""
+        return _overrides.other_search(self._logdir, self._recipe, self._p)
+
+    def _index_datasets(self) -> None:
+        """Indexes every dataset, so that a fault in one shows now and not after the training."""
+        self._training_sets()
+        for job in self._jobs.following + self._jobs.once:
+            self._datasets[job.task_name or MAIN].get(job.dataset)
+        for job in self._final_tests:
+            with contextlib.suppress(NotPresent):
+                self._datasets[job.task_name or MAIN].get("test")
+
+    def _check_evalers(self, model: Model) -> None:
+        """Screens a row for each evaler, so that a missing column shows before step 1."""
+        for job in (each for each in self._jobs.following if each.kind == "evaler"):
+            own = model.of_task(name := job.task_name or MAIN)
+            own.input.unusable_rows(
+                self._datasets[name].get(job.dataset).take(np.arange(1)), own.task
+            )
+
+    def _catch_up(self) -> None:
+        """Scores the newest checkpoint wherever that is still to do."""
+        for step in self._logdir.checkpoints.steps()[-1:]:
+            for job in self._jobs.following:
+                self._scorekeeper.catch_up(job, step)
+        if self._jobs.controller:
+            control(self._p, self._logdir)
+            self._report()
+
+    def _report(self) -> None:
+        steps = self._logdir.checkpoints.steps()
+        news = (steps, file_io.matches(self._logdir.path, "*/score-*.txt"))
+        if steps and news != self._reported:
+            self._reported = news
+            write_report(self._p, self._logdir, newest=steps[-1])
+
+    def _follow(self, locks: contextlib.ExitStack) -> None:
+        """Acts on new checkpoints and scores until training is over and all is scored."""
+        logdir, known, heard_at = self._logdir, list[int](), time.monotonic()
+        if not logdir.checkpoints.steps():
+            _log.info("Waiting for a checkpoint in %s", logdir.train)
+        while True:
+            # Read in this order, so that nothing is written between the last look and the end.
+            training = has_writer(logdir.train)
+            steps = logdir.checkpoints.steps()
+            decoding = bool(steps) and self._awaits_dev_score(steps[-1])
+            if training or decoding or steps != known:
+                known, heard_at = steps, time.monotonic()
+            if steps:
+                if not self._jobs.trainer:
+                    self._p = self._params_for_scoring()  # The trainer may have extended the run.
+                if not self._has_locks:
+                    self._lock_other_jobs(locks)
+                self._catch_up()
+                p = self._p.train
+                stopped = logdir.stop_requested(p.early_stop_steps) and not training
+                if (steps[-1] >= p.max_steps or stopped) and not decoding:
+                    return
+            if not training and time.monotonic() - heard_at > self._p.train.wait_seconds:
+                raise RunError(
+                    f"no trainer has run on {logdir.path} for {self._p.train.wait_seconds:g} s "
+                    "(train.wait_seconds), and the run is not finished"
+                )
+            time.sleep(_POLL_SECONDS)
+
+    def _awaits_dev_score(self, step: int) -> bool:
+        """Returns whether this is a controller, and another process has that score to write."""
+        job = _measures.headline(self._p).job
+        scores = Scores(self._logdir.path / job.folder)
+        return (
+            self._jobs.controller
+            and job not in self._jobs.following
+            and has_writer(scores.folder)
+            and not scores.file(step).exists()
+        )
