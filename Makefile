@@ -3,7 +3,7 @@ BIN := .venv/bin
 NATIVE := $(wildcard $(addprefix asrkit/ops/,*.cc *.h */*.cc */*.h) examples/*/*.cc)
 WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
-.PHONY: install demo test bench lint format reference clean
+.PHONY: install demo test test-processes bench lint format reference clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install
 
@@ -18,7 +18,11 @@ demo: .venv/.installed
 	@echo "The checkpoints, scores and transcripts are in runs/demo.Conformer."
 
 test: install .venv/.extra-test
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --ignore=tests/processes
+
+# The tests that start several processes each: clusters, kills, and a package that is built anew.
+test-processes: install .venv/.extra-test
+	$(BIN)/pytest -n 2 tests/processes
 
 # asrkit beside its peers, on an idle machine. About 25 minutes; ONLY='fbank ctc_loss' picks some.
 TORCH_PYTHON ?= .venv-torch/bin/python
@@ -79,9 +83,10 @@ check-decoding: .venv/.installed .venv/.extra-test
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/checks/check_pretrained.py
 
-# Runs exports of four trained models, each in a new environment with only its runtime.
+# Runs exports of four trained models, each in a new environment with only its runtime, and of
+# an E-Branchformer and the example encoder.
 check-exports: install .venv/.extra-test
-	$(BIN)/pytest -rP tests/checks/check_exports.py
+	$(BIN)/pytest -rP tests/checks/check_exports.py tests/checks/check_encoders.py
 
 # Measures an index of 3 million rows, and the memory of a long run. About 15 minutes.
 check-scale: .venv/.installed .venv/.extra-test
