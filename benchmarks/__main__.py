@@ -57,7 +57,7 @@ PAIRS = {
 
 
 def summary(found: work.Measured) -> tuple[float, str, str]:
-    """The median, its unit, and both as text with the range of the middle half."""
+    """Returns the median, its unit, and both as text with the range of the middle half."""
     seconds = np.array(found.seconds)
     values, unit = 1000 * seconds, "ms"
     if found.audio_seconds:
@@ -68,7 +68,7 @@ def summary(found: work.Measured) -> tuple[float, str, str]:
 
 
 def compare(name: str, pair: Pair) -> tuple[dict[str, Any], work.Measured, bool]:
-    """A row of bench.json, our side, and whether every peer agrees with it."""
+    """Returns a row of bench.json, our result, and whether every peer agrees with it."""
     if name == "beam_search":
         measure("ours", "beam_search_input")
     sides = [("ours", name)] + [

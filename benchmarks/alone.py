@@ -18,7 +18,7 @@ from benchmarks.work import Measured, timed
 
 
 def matrix_rate() -> Measured:
-    """Of the faster of two libraries, on large squares."""
+    """Measures the FLOP/s of large matrix products, in the faster of NumPy and TensorFlow."""
     x = work.normal(2048, 2048)
     products = (functools.partial(tf.matmul, *[tf.constant(x)] * 2), lambda: x @ x)
     seconds = min(np.median(timed(product)[0]) for product in products)

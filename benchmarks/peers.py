@@ -166,7 +166,7 @@ def beam_search_by_flashlight_text() -> Measured:
 
 
 def transcribe() -> Measured:
-    """A file at a time, since this model's transcripts would change with padding."""
+    """Transcribes a file at a time, since padding would change this model's transcripts."""
     import transformers
 
     processor = transformers.Wav2Vec2Processor.from_pretrained(work.WAV2VEC2)
@@ -185,7 +185,7 @@ def transcribe() -> Measured:
 
 
 def step_flops() -> Measured:
-    """XLA's cost analysis has no Python face in TensorFlow, but has one in JAX."""
+    """Counts a step's operations by XLA's cost analysis, which only JAX offers in Python."""
     os.environ["JAX_PLATFORMS"] = "cpu"
     import jax
     from jaxlib import _jax, xla_client

@@ -17,7 +17,7 @@ CTC = "librispeech.ConformerCtc"
 
 
 def settings(dim: int = 144, step_seconds: float = work.STEP_SECONDS) -> str:
-    """To train on the whole of a manifest."""
+    """Returns the overrides that train on the whole of a manifest."""
     data = "train.data:Corpus;dev:Corpus;dev.split:train;test:None"
     return f"{data};task.encoder.dim:{dim};input.batch_seconds:{step_seconds}"
 
@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
 
 def train(recipe: str, data: Path, overrides: str, steps: int) -> Run:
-    """It is stopped after that many steps, before any checkpoint or score. No index is cached."""
+    """Runs the trainer with an empty cache, and stops it before any checkpoint or score."""
     with tempfile.TemporaryDirectory() as logdir, tempfile.TemporaryFile("w+") as log:
         command = [
             str(Path(sys.executable).with_name("trainer")),
@@ -63,7 +63,7 @@ def train(recipe: str, data: Path, overrides: str, steps: int) -> Run:
 
 
 def model_and_feed(recipe: str, overrides: str) -> tuple[Any, Any]:
-    """On the LibriSpeech sample."""
+    """Returns a new model and its training feed, on the LibriSpeech sample."""
     from asrkit import registry
     from asrkit._store.model import Model
     from asrkit.core import HostShare

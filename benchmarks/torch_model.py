@@ -13,7 +13,7 @@ DIM, HEADS, JOINT, TOKENS = 144, 4, 320, 1024
 
 
 def conformer() -> Any:
-    """With dropout only where asrkit has it. torchaudio's other dropouts would slow it down."""
+    """Returns torchaudio's Conformer, with dropout only where asrkit has it, to be fair."""
     model = torchaudio.models.Conformer(DIM, HEADS, 4 * DIM, 16, 31, dropout=0.1)
     for layer in model.conformer_layers:
         layer.self_attn.dropout = 0.0
@@ -37,7 +37,7 @@ class Recognizer(nn.Module):
             self.output = nn.Linear(JOINT, TOKENS)
 
     def forward(self, features: Tensor, frames: Tensor, labels: Tensor, tokens: Tensor) -> Tensor:
-        """The batch's summed loss."""
+        """Returns the batch's summed loss."""
         x = self.convolutions(features[:, None]).permute(0, 2, 3, 1).flatten(2)
         x, frames = self.conformer(self.projection(x), (frames + 3) // 4)
         log_probs = self.ctc(x).log_softmax(-1).transpose(0, 1)
@@ -72,7 +72,7 @@ class _RotaryAttention(nn.Module):
 
 
 def as_asrkit(model: Any) -> Any:
-    """For the comparison of results, not for timing: asrkit's weights, positions and norm."""
+    """Gives a model asrkit's weights, positions and norm, to compare results and not times."""
     weights = {name: torch.from_numpy(each) for name, each in np.load("weights.npz").items()}
     modules: dict[str, Any] = {}
     for number, layer in enumerate(getattr(model, "conformer", model).conformer_layers):

@@ -18,7 +18,7 @@ from benchmarks.torch_model import Recognizer
 
 
 def cuts() -> Any:
-    """Numbered as in asrkit's manifest."""
+    """Returns the utterances as Lhotse's cuts, numbered as in asrkit's manifest."""
     found = []
     for number, (file, text) in enumerate(work.librispeech().items()):
         cut = lhotse.Recording.from_file(file, str(number)).to_cut()
@@ -28,7 +28,7 @@ def cuts() -> Any:
 
 
 def spec_augment(warp: int | None) -> Any:
-    """Two frequency masks, and ten time masks of up to 5% of 1,200 frames."""
+    """Returns two frequency masks, and ten time masks of up to 5% of 1,200 frames."""
     return SpecAugment(warp, 2, 27, 10, 60, max_frames_mask_fraction=0.5, p=1)
 
 
@@ -54,7 +54,7 @@ def loader(sampler: Iterable[Any], workers: int) -> Any:
 
 
 def train(model: Recognizer, steps: Sequence[Sequence[Any]]) -> list[float]:
-    """Each step's seconds. A step is some micro-batches, then clipping, AdamW and the average."""
+    """Returns the seconds of each step: micro-batches, then clipping, AdamW and the average."""
     weights = list(model.parameters())
     optimizer = torch.optim.AdamW(weights, 1e-6, (0.9, 0.98), 1e-9, 1e-6, fused=True)
     average = [each.detach().clone() for each in weights]

@@ -42,7 +42,7 @@ class Measured:
 def timed(
     run: Callable[[], Any], at_least: int = 5, warm_up: Callable[[], Any] | None = None
 ) -> tuple[list[float], Any]:
-    """Each round's seconds after a first one, for three seconds or more. Also the last result."""
+    """Returns each round's seconds after a first, for three seconds or more, and a result."""
     result, seconds = (warm_up or run)(), list[float]()
     while len(seconds) < at_least or sum(seconds) < 3:
         del result  # So that no round has to find room beside it.
@@ -75,7 +75,7 @@ def labels(rows: int) -> NDArray[np.int32]:
 
 
 def librispeech() -> dict[Path, str]:
-    """Each file's transcript. Of a larger corpus, the first 174."""
+    """Returns the transcripts of the corpus's first 174 files, by file."""
     lists = sorted((DATA / "LibriSpeech/train-clean-5").glob("*/*/*.trans.txt"))
     lines = [(x, line.partition(" ")) for x in lists for line in x.read_text().splitlines()]
     return {each.with_name(f"{name}.flac"): text for each, (name, _, text) in lines[:174]}
@@ -128,13 +128,13 @@ def searched(decoder: Callable[[float, float], Callable[[Floats], str]]) -> Meas
 
 
 def changes(before: Floats, after: Floats) -> dict[str, float]:
-    """What SpecAugment did. Its draws differ, so only shares can be compared."""
+    """Summarises what SpecAugment did, as shares, since each side's random draws differ."""
     masked = np.stack([row == np.median(row) for row in after])
     return {"masked": masked.mean(), "warped": (before != after)[~masked].mean()}
 
 
 def contents(batches: Sequence[tuple[Any, Any, Any]]) -> dict[str, float]:
-    """Of batches as features, their lengths and the numbers of tokens."""
+    """Summarises batches that are each features, their lengths and the numbers of tokens."""
     rows = [row[:n] for x, sizes, _ in batches for row, n in zip(x, sizes, strict=True)]
     return {
         "frames": sum(map(len, rows)),

@@ -9,7 +9,7 @@ from typing import Any
 from asrkit import registry
 from asrkit.core import RunParams, TrainParams
 from asrkit.hyperparams import Configurable
-from asrkit.hyperparams._params import declared_keys, key_texts
+from asrkit.hyperparams._tree import declared_keys, key_texts
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("core", "optimizers", "tasks.asr", "tasks.classify", "layers", "inputs", "corpus")

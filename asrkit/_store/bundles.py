@@ -14,7 +14,7 @@ from asrkit._store.logdir import read_assets, read_params
 from asrkit._store.model import Model
 from asrkit._store.source import Source, Weights
 from asrkit.core import Assets, RunParams
-from asrkit.hyperparams._params import keys_with_role
+from asrkit.hyperparams._tree import keys_with_role
 
 VERSION = 1
 MANIFEST, _WEIGHTS = "bundle.json", "weights.safetensors"

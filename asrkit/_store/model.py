@@ -18,7 +18,7 @@ from asrkit.core._input import OnLost, batch_spec
 from asrkit.core._multi_task import MAIN
 from asrkit.core._task import headline_of, transcriber_of
 from asrkit.corpus import Index
-from asrkit.hyperparams._params import built_once
+from asrkit.hyperparams._tree import built_once
 
 
 class Model:

@@ -6,7 +6,7 @@ from asrkit._base.errors import UserError, suggest
 from asrkit.core import Assets, RunParams
 from asrkit.core._assets import STATISTICS
 from asrkit.core._multi_task import MAIN, SharedEncoder
-from asrkit.hyperparams._params import key_texts
+from asrkit.hyperparams._tree import key_texts
 
 _FEATURE_KEYS = ("frontend", "normalization")
 

@@ -3,8 +3,6 @@
 import abc
 import dataclasses
 import inspect
-import numbers
-import os
 import re
 import types
 import typing
@@ -291,51 +289,6 @@ class Configurable(abc.ABC):  # noqa: B024
             type.__setattr__(cls, "Params", _ParamsType("Params", (cls.Params,), names))
         cls.Params._owner = cls
         _CLASSES[_class_name(cls)] = cls
-
-
-def keys_with_role(p: Params, *roles: Role) -> list[str]:
-    """Returns the dotted keys of a tree that were defined with one of these roles."""
-    return [key for key, (node, name) in p._slots().items() if node._fields[name].role in roles]
-
-
-def key_texts(p: Params) -> dict[str, str]:
-    """Returns the value of each dotted key of a tree, as `ToText` writes it."""
-    return p._texts()
-
-
-def subtrees(p: Params) -> dict[str, Params]:
-    """Returns each Params in a tree by its dotted key, with the root under ""."""
-    return dict(p._nodes())
-
-
-def declared_keys(params_class: type[Params]) -> dict[str, str]:
-    """Returns the keys that a Params class declares or inherits, with their descriptions."""
-    return {name: field.doc for name, field in params_class._fields.items()}
-
-
-def entries_for(key: str, value: Any) -> str:
-    """Returns the text that sets a dotted key to a value, with all the keys of any Params in it."""
-    if isinstance(value, numbers.Number) and hasattr(value, "item"):  # NumPy's have another repr.
-        value = value.item()
-    texts = {key: _to_text(os.fspath(value) if isinstance(value, os.PathLike) else value)}
-    for suffix, child in _children(value).items():
-        texts |= {f"{key}{suffix}.{name}": text for name, text in child._texts().items()}
-    return "".join(f"{name} : {text};" for name, text in texts.items())
-
-
-def built_once(p: Params) -> Params:
-    """Returns a copy of `p` whose `Instantiate`, in all further copies too, gives one object."""
-    built: list[Any] = []
-
-    def instantiate(self: Params, *args: Any, **kwargs: Any) -> Any:
-        if not built:
-            built.append(p.Instantiate(*args, **kwargs))
-        return built[0]
-
-    copy = p.Copy()
-    shared_type = _ParamsType(type(p).__name__, (type(p),), {"Instantiate": instantiate})
-    object.__setattr__(copy, "__class__", shared_type)
-    return copy
 
 
 def _checked_name(name: str) -> str:

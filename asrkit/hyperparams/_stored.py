@@ -3,7 +3,8 @@
 from typing import Any
 
 from asrkit.hyperparams import _syntax, _value_types
-from asrkit.hyperparams._params import _CLASSES, Params, subtrees
+from asrkit.hyperparams._params import _CLASSES, Params
+from asrkit.hyperparams._tree import subtrees
 
 
 def load_stored_text(p: Params, text: str, source: str) -> list[str]:

@@ -80,7 +80,7 @@ class BatchPlan(Plan):
         seed: int,
         sorted_epochs: int = 0,
     ) -> None:
-        """No length may pass `budget`."""
+        """`lengths` is [variants, utterances], and none may be over `budget`."""
         self._budget, self._jitter = budget, jitter
         bounds = partition(np.sort(self._stretch(lengths.max(axis=0), 1.0)), budget)
         super().__init__(lengths, bounds, seed, sorted_epochs)
@@ -143,14 +143,14 @@ class MixedPlan:
     """Gives the steps to several plans in turn, each as evenly as its weight allows."""
 
     def __init__(self, parts: Sequence[tuple[Rows, Plan | VariantPlan, float]]) -> None:
-        """A part has the rows that its plan is about, the plan, and its weight."""
+        """Each of `parts` is a corpus's rows, the plan over them, and its weight."""
         self._parts = parts
         weights = [Fraction(weight) for _, _, weight in parts]
         self._shares = [weight / sum(weights[k:]) for k, weight in enumerate(weights)]
         self.steps_per_epoch = sum(plan.steps_per_epoch for _, plan, _ in parts)
 
     def __getitem__(self, step: int) -> Choice:
-        """The first plan takes its share of all steps, and the next its share of the rest."""
+        """Returns a step. The first plan takes its share of all, the next its share of the rest."""
         for (rows, plan, _), share in zip(self._parts, self._shares, strict=True):
             taken = math.floor(step * share)
             if math.floor((step + 1) * share) > taken:

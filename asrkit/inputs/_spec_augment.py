@@ -5,7 +5,7 @@ import tensorflow as tf
 from asrkit import ops
 from asrkit.core import Padded
 from asrkit.hyperparams import Define
-from asrkit.hyperparams._params import declared_keys
+from asrkit.hyperparams._tree import declared_keys
 from asrkit.inputs._augmentation import Augmentation
 
 

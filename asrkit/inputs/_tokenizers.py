@@ -52,7 +52,7 @@ class _Units(Tokenizer):
         return {_assets.TOKENS: _assets.dump(tokens=[*RESERVED, *sorted(units)])}
 
     def assets_to_keep(self, texts: Iterable[str]) -> Assets:
-        """The tokens are put in the texts' case, if that is all that differs."""
+        """Returns its assets if it can spell the texts, in their case if only that differs."""
         units = set(itertools.chain.from_iterable(map(self._split, texts))) - set(RESERVED)
         for in_case in (str, str.lower, str.upper):
             tokens = [in_case(token) for token in self.vocabulary[len(RESERVED) :]]

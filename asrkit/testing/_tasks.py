@@ -157,7 +157,7 @@ def _check_decoder_steps(head: AttentionHead, encoded: Padded, vocab_size: int) 
 
 
 def _with_noisy_weights(module: Any) -> Any:
-    """Initial weights would hide a leak from the padding, and make every output a blank."""
+    """Randomises the weights, since initial ones hide leaks and make every output a blank."""
     random = np.random.default_rng(0)
     for name, variable in named_weights(module).items():
         if variable.trainable:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from asrkit import registry, testing
 from asrkit.core import Batch, Padded, RunParams, Seed, Step, TrainParams, named_weights
 from asrkit.core._input import batch_spec
-from asrkit.hyperparams._params import key_texts
+from asrkit.hyperparams._tree import key_texts
 from asrkit.optimizers import WeightGroup
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.train._gradients import Gradients

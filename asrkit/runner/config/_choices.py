@@ -11,7 +11,7 @@ from asrkit._base.versions import require_known_version
 from asrkit._store.logdir import Logdir
 from asrkit.core import RunParams
 from asrkit.corpus import CorpusFacts, DataOptions
-from asrkit.hyperparams._params import key_texts
+from asrkit.hyperparams._tree import key_texts
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._experiment import Experiment
 from asrkit.runner.config._overrides import Override, overridden

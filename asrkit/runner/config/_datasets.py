@@ -8,7 +8,7 @@ from asrkit.core import RunParams, UnlabelledTask
 from asrkit.core._multi_task import MAIN
 from asrkit.corpus import Dataset, Index
 from asrkit.corpus._dataset import DataOptions, NotPresent, hold_out, index_of
-from asrkit.hyperparams._params import key_texts
+from asrkit.hyperparams._tree import key_texts
 from asrkit.runner.config import _skipped
 
 _log = logging.getLogger(__name__)

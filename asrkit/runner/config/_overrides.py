@@ -10,7 +10,7 @@ from asrkit._store import multi_task
 from asrkit._store.logdir import Logdir
 from asrkit.core import RunParams
 from asrkit.hyperparams import _syntax
-from asrkit.hyperparams._params import entries_for, keys_with_role, subtrees
+from asrkit.hyperparams._tree import entries_for, keys_with_role, subtrees
 
 
 class Override(NamedTuple):

@@ -8,7 +8,7 @@ from asrkit._pretrained.find import find_source
 from asrkit._store.logdir import Logdir
 from asrkit.core import RunParams
 from asrkit.corpus import CorpusFacts, DataOptions
-from asrkit.hyperparams._params import key_texts, keys_with_role
+from asrkit.hyperparams._tree import key_texts, keys_with_role
 from asrkit.runner.config import _choices
 from asrkit.runner.config._experiment import Experiment
 from asrkit.runner.config._overrides import Override, overridden

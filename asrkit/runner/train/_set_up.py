@@ -16,7 +16,7 @@ from asrkit._store.model import Model, count_parameters, model_analysis
 from asrkit.core import Assets, RunParams, UnlabelledTask
 from asrkit.core._multi_task import MAIN
 from asrkit.corpus import Index
-from asrkit.hyperparams._params import key_texts, keys_with_role
+from asrkit.hyperparams._tree import key_texts, keys_with_role
 from asrkit.runner.train import _freezing
 from asrkit.runner.train._task_sampling import TaskFeeds
 from asrkit.runner.train._warm_start import kept_tokens, warm_start

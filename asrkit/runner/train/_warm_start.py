@@ -11,7 +11,7 @@ from asrkit._store.source import NoVocabulary, OneTask, Source
 from asrkit.core import Assets, Input, RunParams
 from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus import Index
-from asrkit.hyperparams._params import key_texts
+from asrkit.hyperparams._tree import key_texts
 
 _log = logging.getLogger(__name__)
 

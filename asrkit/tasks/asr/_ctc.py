@@ -62,7 +62,7 @@ class CtcHead(FrameHead, CtcScorer):
     def greedy_for_export(
         self, encoded: Padded, context: tf.Tensor
     ) -> tuple[Prediction, tf.Tensor]:
-        """The context is the last frame's best token, which the next chunk may repeat."""
+        """Decodes a chunk. The context is the last frame's best token, which may be repeated."""
         log_probs = self.search_frames(encoded.values)
         best = tf.concat([context, tf.argmax(log_probs[0], -1, tf.int32)], 0)
         tokens = tf.where(encoded.mask()[0] & (best[1:] != best[:-1]), best[1:], BLANK)

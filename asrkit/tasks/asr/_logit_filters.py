@@ -29,7 +29,9 @@ class SuppressTokens(LogitFilter):
     """Keeps an attention head from writing some tokens."""
 
     class Params(LogitFilter.Params):
-        ids: tuple[int, ...] = Define((1,), "The ids of the tokens. 1 is <unk>.", at_least=1)
+        ids: tuple[int, ...] = Define(
+            (1,), "The ids of the tokens. 1 is the unknown token.", at_least=1
+        )
 
     def __init__(self, p: Params, vocab_size: int) -> None:
         super().__init__(p, vocab_size)

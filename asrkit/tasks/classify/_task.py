@@ -78,7 +78,7 @@ class ClassifierTask(TranscribingTask, ExportableTask, MemoryEstimator):
         return self.output(mean)
 
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
-        """A label that the training set lacks has no loss."""
+        """Returns the cross-entropy. A label that the training set lacks has none."""
         log_probs = tf.nn.log_softmax(self.classifier_logits(features, seed))
         truth = labels.values[:, 0] - _FIRST_LABEL
         is_known = tf.cast(truth >= 0, tf.float32)
