@@ -1,8 +1,8 @@
-"""Two tasks over one encoder: recognising the digits, and saying how many there are.
+"""Two tasks over one encoder: recognising the digits, and saying whether a nine is among them.
 
-cd examples && trainer --model=two_tasks.DigitsAndCount
-asrkit transcribe --model=runs/two_tasks.DigitsAndCount --import=two_tasks \\
-    --model_task_name=count digits.flac
+cd examples && trainer --model=two_tasks.DigitsAndNine
+asrkit transcribe --model=runs/two_tasks.DigitsAndNine --import=two_tasks \\
+    --model_task_name=nine digits.flac
 """
 
 from asrkit import registry
@@ -13,23 +13,23 @@ from asrkit.params import demo
 from asrkit.tasks.classify import ClassifierTask
 
 
-class FewOrMany(TextNormalizer):
-    """Turns a transcript into a label for its length."""
+class HasNine(TextNormalizer):
+    """Turns a transcript into the label "yes" or "no"."""
 
     def __call__(self, text: str) -> str:
-        return "few" if len(text.split()) <= 3 else "many"
+        return "yes" if "nine" in text.split() else "no"
 
 
 @registry.RegisterMultiTaskModel
-class DigitsAndCount(demo.Conformer, MultiTaskRecipe):
-    """The demo's recogniser, and a classifier that gets one step for every four of its."""
+class DigitsAndNine(demo.Conformer, MultiTaskRecipe):
+    """The demo's recogniser, and a classifier that gets a fifth of the steps."""
 
     def OtherTasks(self) -> dict[str, OtherTask.Params]:
-        count = OtherTask.Params(
+        nine = OtherTask.Params(
             task=ClassifierTask.Params(encoder=SharedEncoder.Params()),
-            input=self.Input().Set(text=FewOrMany.Params(), tokenizer=Labels.Params()),
+            input=self.Input().Set(text=HasNine.Params(), tokenizer=Labels.Params()),
             data=SyntheticDigits.Params(split="train"),
             dev=SyntheticDigits.Params(split="dev"),
             weight=0.25,
         )
-        return {"count": count}
+        return {"nine": nine}

@@ -21,7 +21,7 @@ sys.exit("site-packages" not in asrkit.__file__ or len(heard.split()) < 4)' "run
 }
 
 git clone --quiet "$repository" source
-cp -r source/tests tests
+cp -r source/tests source/examples .
 "${PYTHON:-python3}" -m venv builder
 builder/bin/pip install --quiet build
 builder/bin/python -m build --outdir dist source >/dev/null # The wheel is built from the sdist.

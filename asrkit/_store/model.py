@@ -12,11 +12,22 @@ from asrkit._decoding.audio_decoder import AudioDecoder, batches
 from asrkit._store import multi_task
 from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir
-from asrkit.core import Assets, Batch, Input, Metric, RunParams, Task, UnlabelledTask, named_weights
+from asrkit.core import (
+    Assets,
+    Batch,
+    Input,
+    Metric,
+    RunParams,
+    Task,
+    TranscribingTask,
+    UnlabelledTask,
+    named_weights,
+)
 from asrkit.core._graphs import compiled
 from asrkit.core._input import OnLost, batch_spec
 from asrkit.core._multi_task import MAIN
 from asrkit.core._task import headline_of, transcriber_of
+from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus import Index
 from asrkit.hyperparams._tree import built_once
 
@@ -33,6 +44,10 @@ class Model:
             self.vocabulary = self.input.make_vocabulary()
             self.extractor = self.input.make_feature_extractor()
             self.task: Task = p.task.Instantiate(self.input.feature_dim, len(self.input.vocabulary))
+        if isinstance(self.task, TranscribingTask) and len(self.input.vocabulary) <= len(RESERVED):
+            raise UserError(
+                f"a {type(self.task).__name__} writes text, so it needs input.tokenizer"
+            )
         self.headline = headline_of(p.task)
         self.weights = named_weights(self.task)  # Of all the tasks, as checkpoints name them.
         self.others = {

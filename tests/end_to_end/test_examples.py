@@ -25,9 +25,9 @@ RECIPES = {
     "own_dataset.Digits": (f"{ENCODER}0;train.data.split:dev", None),
     "streaming_encoder.Digits": (f"task.encoder.dim:8;task.encoder.num_blocks:1;{FEW}", None),
     "weighted_rows.Curriculum": (f"{ENCODER}0;task.fade_steps:3", None),
-    "two_tasks.DigitsAndCount": (
-        f"{NO_BLOCKS};other_tasks.count.data.strings_per_voice:1;other_tasks.count.weight:1",
-        "adam_first/other_tasks.count.output.kernel",
+    "two_tasks.DigitsAndNine": (
+        f"{NO_BLOCKS};other_tasks.nine.data.strings_per_voice:1;other_tasks.nine.weight:1",
+        "adam_first/other_tasks.nine.output.kernel",
     ),
 }
 
@@ -71,13 +71,13 @@ def test_an_example_trains_resumes_and_ships(trainer, cli, tmp_path, recipe):
     assert tensor is None or tensors[tensor].any()
     run, bundle = tmp_path / "resumed", tmp_path / "bundle"
     cli("export", f"--model={run}", f"--import={module}", "--format=bundle", f"--out={bundle}")
-    for task in ["main", "count"] if module == "two_tasks" else ["main"]:
+    for task in ["main", "nine"] if module == "two_tasks" else ["main"]:
         flags = [f"--model={bundle}", f"--import={module}", f"--model_task_name={task}"]
         line = json.loads(cli("transcribe", *flags, "--format=jsonl", CLIP).out)
         expected = asrkit.load(run, model_task_name=task).recognize(CLIP)
         assert (line["text"], line["score"]) == (expected.text, round(expected.score, 3))
         assert line["score"] < 0
-    assert module != "two_tasks" or line["text"] in ("few", "many")
+    assert module != "two_tasks" or line["text"] in ("yes", "no")
 
 
 def test_the_example_with_no_transcripts_gives_its_encoder_to_a_recogniser(trainer, tmp_path):

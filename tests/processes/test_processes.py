@@ -53,7 +53,7 @@ def assert_same_run(logdir, other):
 def test_the_log_is_quiet_and_results_go_to_standard_output(unbroken):
     _, out, err = unbroken
     assert [line.split()[0] for line in out.splitlines()] == ["Dev", "Dev"]
-    ours = ("Running", "Indexing", "There is no", "Train", "Dev", "Learning", "librispeech", "Step")
+    ours = ("Running", "Indexing", "Holding", "Train", "Dev", "Learning", "librispeech", "Step")
     assert all(
         line.startswith((*ours, "Trying", "No test", "The run")) for line in err.splitlines()
     ), err

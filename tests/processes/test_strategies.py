@@ -106,6 +106,26 @@ def test_workers_that_differ_are_refused(launch, tmp_path, flag, what):
         assert f"do not have the same {what}" in failure(worker, 2)
 
 
+def test_several_tasks_train_alike_alone_on_two_workers_and_with_a_server(
+    launch, train_here, tmp_path
+):
+    launch.model, launch.size = "own_recipes.ThreeTasks", "train.max_steps:8"
+    settings, spec = "train.save_interval_steps:8", cluster_spec(workers=1, servers=1)
+    one, workers, server = (tmp_path / name for name in ("one", "workers", "server"))
+    train_here(one, settings)
+    for process in launch.workers(workers, settings, "--job=worker"):
+        finish(process)
+    for process in [launch(server, settings, *spec, job) for job in ("--job=ps", "--job=worker")]:
+        finish(process)
+
+    def losses(logdir):
+        return [{k: v for k, v in line.items() if "loss" in k} for line in metrics(logdir)[:8]]
+
+    assert {name for line in losses(one) for name in line} > {"sentence/loss", "energy/loss"}
+    for logdir in (workers, server):
+        assert losses(logdir) == [pytest.approx(line, rel=1e-3) for line in losses(one)]
+
+
 def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(
     launch, train_here, tmp_path
 ):

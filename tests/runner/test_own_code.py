@@ -138,6 +138,10 @@ def test_a_task_with_no_transcripts_is_judged_by_its_loss_and_sees_the_step(
     assert (tmp_path / "run/control/best.txt").read_text().startswith("step: 4\nloss: ")
     assert "Dev at step 4: loss" in result.out
     assert "no decoder" in own_trainer("Unlabelled", "", "--job=decoder_once_dev", status=2).err
+    other = f"--logdir={tmp_path / 'other'}"
+    assert (
+        "needs input.tokenizer" in own_trainer("Tiny", "input.tokenizer:None", other, status=2).err
+    )
     assert "writes none" in cli("transcribe", f"--model={run.logdir}", EXAMPLE, status=2).err
 
 
