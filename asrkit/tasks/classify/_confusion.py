@@ -25,7 +25,7 @@ class Confusion:
 
     def table(self) -> str:
         """Returns the matrix as text, with a row for each true label."""
-        rows = [["true \\ heard", *self.labels, "precision", "recall", "f1"]]
+        rows = [["true \\ predicted", *self.labels, "precision", "recall", "f1"]]
         for label in self.labels:
             counts = (str(self._pairs[label, other] or ".") for other in self.labels)
             rows.append([label, *counts, *(f"{each:.1%}" for each in self._scores(label).values())])
