@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -6,6 +7,8 @@ import hypothesis
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+gc.set_threshold(100_000, 20, 20)  # Tracing makes many objects, and few of them are garbage.
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -41,7 +41,16 @@ PRIVATE_BY_NECESSITY = {
 }
 
 # Parts of the kinds that users write, which must get by with the names that users have.
-BUILT_IN_PARTS = ["asrkit.params", "asrkit.optimizers._", "asrkit.layers._e_branchformer"]
+BUILT_IN_PARTS = [
+    "asrkit.params",
+    "asrkit.optimizers._",
+    "asrkit.layers._e_branchformer",
+    "asrkit.layers._lstm",
+    "asrkit.inputs._reverberation",
+    "asrkit.tasks.asr._logit_filters",
+    "asrkit.tasks.asr._speller",
+    "asrkit.tasks.asr._transformer",
+]
 
 
 def test_imports_run_down_the_layout():

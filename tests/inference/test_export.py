@@ -23,7 +23,7 @@ from asrkit.layers import Conformer
 from asrkit.ops._library import plain_forms
 from asrkit.tasks.asr import AsrTask, CtcHead
 from support import hub_models
-from support.corpora import NO_BLOCKS, ROOT, noise
+from support.corpora import NO_BLOCKS, ROOT, TINY, noise
 from support.random_bundles import STREAMS, random_bundle
 from support.tiny_tasks import Spelled
 
@@ -81,6 +81,19 @@ def test_a_streaming_graph_gives_the_models_text_in_its_runtime_alone(
     assert by_example(format, out, *files) == expected
     if format != "saved_model":  # It is slow to load, and another test loads one.
         assert cli("transcribe", f"--model={out}", "--stream", *files).out.splitlines() == expected
+
+
+@pytest.mark.parametrize(("format", "chunks"), [("tflite", ""), ("onnx", STREAMS)])
+def test_an_e_branchformer_with_ctc_becomes_a_graph_whole_or_streaming(
+    cli, tmp_path, files, bundle_and_texts, format, chunks
+):
+    kernels = "task.encoder.kernel_size:3;task.encoder.merge_kernel_size:3"
+    model, expected = bundle_and_texts(f"task.encoder:EBranchformer;{TINY};{kernels};{chunks}")
+    cli("export", f"--model={model}", f"--format={format}", f"--out={tmp_path / 'out'}")
+
+    assert len("".join(expected)) > 5
+    assert by_example(format, tmp_path / "out", *files) == expected
+    assert _runtimes.Runtime(tmp_path / "out").streams == bool(chunks)
 
 
 class Rotated:
