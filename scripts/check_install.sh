@@ -32,7 +32,7 @@ for release in 2.20 2.22; do
   "${PYTHON:-python3}" -m venv "tf-$release"
   "tf-$release/bin/pip" install --quiet "${wheel}[test]" "tensorflow==$release.*"
   "tf-$release/bin/pytest" --quiet tests/ops tests/inputs/test_input_options.py tests/end_to_end/test_custom.py \
-    --ignore=tests/ops/test_sanitizers.py # That one builds from the source.
+    --ignore=tests/ops/test_sanitizers.py --ignore=tests/ops/test_flac.py # Those build from the source.
   if [ "$release" = 2.20 ]; then # The release for TPUs. `make test` has the newest.
     "tf-$release/bin/pytest" --quiet tests/runner/test_xla.py tests/processes/test_strategies.py
   fi
