@@ -27,6 +27,7 @@ class Vocabulary(abc.ABC):
 
     tokens: Sequence[str]  # By id.
     special_ids: SpecialIds = SpecialIds(BLANK, UNKNOWN)
+    may_respell: bool = False  # Whether `decode` may write other than the joined `token_bytes`.
 
     @abc.abstractmethod
     def encode(self, text: str) -> list[int]:

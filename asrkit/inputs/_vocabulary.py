@@ -65,6 +65,7 @@ class TokenizerVocabulary(Vocabulary):
         self._in_written_case = _case_of(self._bytes)
         self._in_token_case: Callable[[str], str] | None = None  # If `decode` changes the case.
         if is_overridden_without(tokenizer, "decode", "token_bytes"):
+            self.may_respell = True
             self._bytes, token_case = self._bytes_from_decode(), self._in_written_case
             self._in_written_case = _case_of(self._bytes)
             if token_case("Aa") != self._in_written_case("Aa"):
@@ -118,10 +119,13 @@ class TokenizerVocabulary(Vocabulary):
             return spellings
         # An anchor with no space of its own shows the spaces of its neighbour.
         anchor = min(visible, key=lambda id: (b" " in spellings[id], not spellings[id].isalpha()))
-        margin = len(self.decode([anchor]))
+        margin = self.decode([anchor])
         for id in [UNKNOWN, *whole]:
+            text = self.decode([anchor, id, anchor])
+            if not (text.startswith(margin) and text[len(margin) :].endswith(margin)):
+                return self._bytes  # It writes a token by its place, as in "A sentence."
             if spellings[id]:
-                spellings[id] = self.decode([anchor, id, anchor])[margin:-margin].encode()
+                spellings[id] = text[len(margin) : -len(margin)].encode()
         return spellings
 
 

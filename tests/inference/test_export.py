@@ -176,6 +176,10 @@ def test_a_graph_spells_tokens_by_their_bytes_or_is_refused(tmp_path):
     model.vocabulary = Shouting(b"a")
     with pytest.raises(asrkit.UserError, match="writes '<unk>' as '<UNK>'"):
         Graph(model, hides_kernels=False)
+    model.vocabulary = Spelled(b"a")
+    model.vocabulary.may_respell = True
+    with pytest.raises(asrkit.UserError, match="would skip this tokenizer's decode"):
+        Graph(model, hides_kernels=False)
 
 
 @pytest.mark.parametrize(("format", "layout"), [("tflite", "base"), ("onnx", "conformer")])

@@ -203,3 +203,19 @@ def test_without_a_tokenizer_no_text_is_needed(four_utterances, static):
     for batch in [*step.batches, feed.costliest_batch()]:
         assert batch.labels.values.shape[1] == 0
         assert not np.any(batch.labels.lengths)
+
+
+@pytest.mark.parametrize("cls", [Characters, Words, SentencePieces])
+def test_a_decode_that_writes_a_sentence_leaves_the_tokens_their_spellings(cls):
+    sentence = vocabulary_of(cls, decode=lambda self, ids: cls.decode(self, ids).capitalize() + ".")
+    ids = sentence.encode("THE CAT")
+    assert (sentence.decode(ids), spelt(sentence, ids)) == ("The cat.", "THE CAT")
+
+
+def test_a_decode_that_rewrites_one_rare_word_is_not_trusted_to_agree():
+    def decode(self, ids):
+        return Characters.decode(self, ids).replace("CATHODE", "-")
+
+    assert vocabulary_of(Characters, decode=decode).may_respell
+    for cls in (Characters, Words, SentencePieces):
+        assert not vocabulary_of(cls).may_respell

@@ -30,6 +30,11 @@ class Graph:
                 "a graph spells each token by its token_bytes, but this tokenizer's decode writes "
                 f"{respelling[0]!r} as {respelling[1]!r}. Make them agree, or use --format=bundle."
             )
+        if model.vocabulary.may_respell:
+            raise UserError(
+                "a graph spells each token by its token_bytes, and would skip this tokenizer's "
+                "decode. Override token_bytes instead, or use --format=bundle."
+            )
         self._model, self._extractor, self._hides_kernels = model, model.extractor, hides_kernels
         self.variables = list(model.weights.values())
         self._about = {

@@ -42,7 +42,7 @@ class StreamingModel:
         self.step = compiled(step, features, state)
         self.vocabulary, self.extractor, self.timer = vocabulary, extractor, timer
         self.token_bytes = vocabulary.token_bytes()
-        self.respells = find_respelling(vocabulary) is not None
+        self.respells = vocabulary.may_respell or find_respelling(vocabulary) is not None
 
 
 class StreamingTranscript(OpenTranscript):
