@@ -21,7 +21,8 @@ _log = logging.getLogger(__name__)
 
 _TRAINING_ONLY = re.compile(
     r"^(other_tasks\.\w+\.|train\.)?"
-    r"(data|dev|test|schedule|update_rule|groups|input\.augmentations)[ .[].*",
+    r"(data|dev|test|schedule|update_rule|groups|input\.(augmentations|noise|spec_augment))"
+    r"[ .[].*",
     re.MULTILINE,
 )
 

@@ -23,7 +23,7 @@ inherited: where a recipe leaves it None, it comes from the model in `train.init
 """
 
 _T = TypeVar("_T")
-_EntryHook = Callable[[_syntax.Entry], None]
+_EntryHook = Callable[[_syntax.Entry], bool]  # Returns whether it has applied the entry itself.
 _CLASSES: dict[str, type["Configurable"]] = {}
 
 
@@ -262,8 +262,8 @@ class Params(metaclass=_ParamsType):
                 line = entry.line
                 if seen.setdefault(entry.key, entry.value) != entry.value:
                     raise UserError(f"{entry.key} is given twice, with different values")
-                if on_entry:
-                    on_entry(entry)
+                if on_entry and on_entry(entry):
+                    continue
                 owner, name = self._locate(entry.key)
                 value = _from_text(entry, owner._fields[name], owner._values[name])
                 owner._assign(name, value, key=entry.key)
@@ -409,6 +409,9 @@ def _new_params(name: str, base: Any, key: str) -> Params:
         name = namesakes[0]  # The script that was run is imported as a module now.
     if name in known:
         return known[name]()
+    if name in _CLASSES and issubclass(_CLASSES[name].Params, base):
+        missing = ", ".join(sorted(_CLASSES[name].__abstractmethods__))
+        raise UnknownClass(f"{key} names {name}, which is abstract: it does not define {missing}")
     if module == "__main__":
         hint = "Import the script that defines it first: on a command line, with --import=MODULE."
     elif module and not any(each.rpartition(".")[0] == module for each in _CLASSES):

@@ -1,5 +1,7 @@
 """Loads the text of Params that a run stored, with any keys that `Params.Define` had added."""
 
+import dataclasses
+import re
 from typing import Any
 
 from asrkit.hyperparams import _syntax, _value_types
@@ -7,37 +9,57 @@ from asrkit.hyperparams._params import _CLASSES, Params
 from asrkit.hyperparams._tree import subtrees
 
 
+@dataclasses.dataclass(frozen=True, repr=False)
+class ValueAsText:
+    """Stands for a stored value that only running code could rebuild, such as a path or a dtype."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
 def load_stored_text(p: Params, text: str, source: str) -> list[str]:
     """Applies the result of `ToText` to `p`, and returns the keys that it had to add for that.
 
     The code that added those keys is not run again, so their types are told from their text.
     """
-    added = []
+    added, doc = [], "Added by the run's recipe."
 
-    def add_if_unknown(entry: _syntax.Entry) -> None:
+    def add_if_unknown(entry: _syntax.Entry) -> bool:
         path, _, name = entry.key.rpartition(".")
         owner = subtrees(p).get(path)
-        if owner is not None and name not in owner._fields:
-            owner.Define(name, None, "Added by the run's recipe.", _kind_of(entry.value))
-            added.append(entry.key)
+        if owner is None or name in owner._fields:
+            return False
+        added.append(entry.key)
+        has_keys = re.search(rf"^{re.escape(entry.key)}[.[]", text, re.MULTILINE) is not None
+        kind = _kind_of(entry.value, has_keys)
+        owner.Define(name, ValueAsText(entry.value) if kind is ValueAsText else None, doc, kind)
+        return kind is ValueAsText
 
     p._apply(text, source, add_if_unknown)
     return added
 
 
-def _kind_of(text: str) -> Any:
-    """Returns the type of a stored value. Strings are always quoted, and a class name is bare."""
+def _kind_of(text: str, has_keys: bool) -> Any:
+    """Returns the type of a stored value. Strings are always quoted, and a class name is bare.
+
+    `has_keys` is whether the text has keys below this one, which only Params can have.
+    """
     try:
         value = _value_types.parse(text, Any)
     except _value_types.Mismatch:
-        return Any
-    if isinstance(value, str):
-        return Params | None if value == text else Any
-    names = list(value.values()) if isinstance(value, dict) else value
-    if isinstance(names, list) and names and all(_is_class_name(each) for each in names):
+        return ValueAsText
+    is_bare = value == text
+    names = list(value.values()) if isinstance(value, dict) else [value] if is_bare else value
+    if has_keys or (isinstance(names, list) and names and all(map(_is_class_without_keys, names))):
+        if is_bare:
+            return Params | None
         return dict[str, Params] | None if isinstance(value, dict) else list[Params] | None
-    return Any
+    return ValueAsText if is_bare else Any
 
 
-def _is_class_name(value: Any) -> bool:
-    return isinstance(value, str) and (value == "Params" or value in _CLASSES)
+def _is_class_without_keys(name: Any) -> bool:
+    if not isinstance(name, str):
+        return False
+    return name == "Params" or (name in _CLASSES and not _CLASSES[name].Params._fields)
