@@ -29,6 +29,8 @@ def RegisterSingleTaskModel(recipe: _Class) -> _Class:
 
 def RegisterMultiTaskModel(recipe: _Class) -> _Class:
     """Makes a `MultiTaskRecipe` subclass available as `--model=module.Class`."""
+    if not hasattr(recipe, "OtherTasks"):
+        raise UserError(f"{name_of(recipe)} is registered for several tasks, but has no OtherTasks")
     return RegisterSingleTaskModel(recipe)
 
 

@@ -79,6 +79,6 @@ def assemble(name: str, recipe: Recipe, facts: CorpusFacts | None) -> RunParams:
         parts[key] = getattr(recipe, key.title())()
         if parts[key] is None and key not in ("dev", "test"):
             raise UserError(f"{key.title()}() must return its Params, but returned None")
-    if isinstance(recipe, MultiTaskRecipe):
+    if hasattr(recipe, "OtherTasks"):  # Even where MultiTaskRecipe was left out of its bases.
         parts["other_tasks"] = recipe.OtherTasks()
     return RunParams(model=name, **parts).Copy()

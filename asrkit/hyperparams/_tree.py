@@ -4,7 +4,7 @@ import numbers
 import os
 from typing import Any
 
-from asrkit.hyperparams._params import Params, Role, _children, _ParamsType, _to_text
+from asrkit.hyperparams._params import Configurable, Params, Role, _children, _ParamsType, _to_text
 
 
 def keys_with_role(p: Params, *roles: Role) -> list[str]:
@@ -29,6 +29,8 @@ def declared_keys(params_class: type[Params]) -> dict[str, str]:
 
 def entries_for(key: str, value: Any) -> str:
     """Returns the text that sets a dotted key to a value, with all the keys of any Params in it."""
+    if isinstance(value, type) and issubclass(value, Configurable):
+        value = value.Params()
     if isinstance(value, numbers.Number) and hasattr(value, "item"):  # NumPy's have another repr.
         value = value.item()
     texts = {key: _to_text(os.fspath(value) if isinstance(value, os.PathLike) else value)}

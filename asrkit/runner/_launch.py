@@ -48,7 +48,7 @@ def train(
     *,
     data_dir: str | os.PathLike[str] | None = None,
     logdir: str | os.PathLike[str] | None = None,
-    overrides: str | Mapping[str, Any] = "",
+    overrides: str | Mapping[str, Any] | None = None,
     job: str | None = None,
     allow_shell_commands: bool = False,
     run_locally: str | None = None,
@@ -73,15 +73,13 @@ def train(
     devices = DeviceChoice(run_locally, worker_gpus, worker_cpus, tpu)
     data = DataOptions(os.fspath(data_dir or default_data_dir()), allow_shell_commands)
     tf_import.import_quietly()
-    from asrkit.runner.config._overrides import Override
+    from asrkit.runner.config._overrides import overrides_of
 
-    given = (
-        Override("overrides", overrides) if isinstance(overrides, str) else Override.of(overrides)
-    )
+    given = overrides_of(overrides)
     # A program that has set up the logger `asrkit` keeps its own arrangement.
     with contextlib.nullcontext() if LOG.handlers or LOG.level else showing_log():
         where = None if logdir is None else as_path(logdir)
-        return Run(str(run_jobs(recipe, [given], jobs, cluster, devices, data, where)))
+        return Run(str(run_jobs(recipe, given, jobs, cluster, devices, data, where)))
 
 
 def run_jobs(

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import tensorflow as tf
@@ -14,11 +14,13 @@ from asrkit.core._optimization_contract import checked_rate, checked_slots, is_f
 _STEPS, _RATE = 6, 0.01
 
 
-def check_schedule(schedule: Schedule, steps: int = 100_000) -> None:
+def check_schedule(schedule: Schedule | Schedule.Params, steps: int = 100_000) -> None:
     """Raises AssertionError unless a schedule keeps its contract on a sample of steps 1 to `steps`.
 
     Its rates must be finite and not negative, depend on the step alone, and follow `peak`.
     """
+    if not isinstance(schedule, Schedule):
+        schedule = cast(Schedule, schedule.Instantiate())
     sample = sorted({*range(1, min(steps, 200)), *np.geomspace(1, steps, 200).round().astype(int)})
     sample = [int(step) for step in sample]
     with _as_assertion():
@@ -36,7 +38,7 @@ def check_schedule(schedule: Schedule, steps: int = 100_000) -> None:
 
 
 def check_update_rule(
-    rule: UpdateRule,
+    rule: UpdateRule | UpdateRule.Params,
     shapes: Sequence[Sequence[int]] = ((), (5,), (16, 24), (3, 3, 2, 16)),
     xla: bool = True,
 ) -> None:
@@ -45,6 +47,8 @@ def check_update_rule(
     It must lower a quadratic loss, keep all its state in its slots, stay finite on a gradient of
     zeros, and give the same weights eagerly, in a graph and, with `xla`, compiled as on a TPU.
     """
+    if not isinstance(rule, UpdateRule):
+        rule = cast(UpdateRule, rule.Instantiate())
     random = np.random.default_rng(0)
     for shape in shapes:
         name, start = f"a weight of shape {tuple(shape)}", random.normal(size=shape).astype("f")

@@ -5,7 +5,8 @@ import textwrap
 import pytest
 
 from asrkit import UserError, registry
-from asrkit.core import RunParams
+from asrkit.core import OtherTask, RunParams
+from asrkit.params import demo
 from support.corpora import ROOT
 from support.sources import PUBLIC_MODULES
 
@@ -115,3 +116,13 @@ def test_stored_params_can_name_any_public_class_in_a_new_process():
         f"list(map(__import__, {list(PUBLIC_MODULES)})); print(set(_CLASSES) - before)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_other_tasks_count_whatever_the_bases_and_a_misspelt_method_is_refused():
+    class Two(demo.Conformer):
+        def OtherTasks(self):
+            return {"second": OtherTask.Params()}
+
+    assert list(registry.params_of(Two, "Two").other_tasks) == ["second"]
+    with pytest.raises(UserError, match="has no OtherTasks"):
+        registry.RegisterMultiTaskModel(type("Misspelt", (demo.Conformer,), {}))

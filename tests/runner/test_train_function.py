@@ -10,6 +10,8 @@ import tensorflow as tf
 import asrkit
 from asrkit import UserError, registry
 from asrkit.inputs import Characters
+from asrkit.layers import BiLstm
+from asrkit.runner.config._overrides import overridden, overrides_of
 from support import own_recipes
 from support.corpora import ROOT, metrics, score_file
 
@@ -57,6 +59,7 @@ def test_a_tree_of_params_trains_resumes_and_is_left_alone(tiny_corpus, tmp_path
             lambda: tf.zeros([]) + asrkit.train("demo.Conformer", worker_cpus=7),
             "no longer be chosen",
         ),
+        (lambda: asrkit.train("demo.Conformer", overrides=["train.seed:1"]), "text or a dict"),
         (lambda: asrkit.Run("absent"), "there is no run in absent"),
     ],
 )
@@ -65,3 +68,9 @@ def test_a_mistake_is_a_user_error(call, message, tmp_path, monkeypatch):
     with pytest.raises(UserError, match=message):
         call()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dict_may_give_params_with_a_key_below_them_or_a_class():
+    given = {"task.encoder.dim": 6, "task.encoder": BiLstm.Params(), "input.tokenizer": Characters}
+    p = overridden(registry.get_params("demo.Conformer"), overrides_of(given))
+    assert (p.task.encoder, p.input.tokenizer) == (BiLstm.Params(dim=6), Characters.Params())

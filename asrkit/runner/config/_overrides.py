@@ -19,11 +19,6 @@ class Override(NamedTuple):
     source: str
     text: str
 
-    @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "Override":
-        """Returns the override that gives these dotted keys these values, which may be Params."""
-        return cls("overrides", "".join(entries_for(key, each) for key, each in values.items()))
-
     def only(self, keys: str) -> "Override":
         """Returns the entries whose key matches a pattern. Text with a fault is left whole."""
         try:
@@ -34,6 +29,16 @@ class Override(NamedTuple):
         for key, value, line in entries:  # Each keeps its line, for the messages.
             text += "\n" * (line - 1 - text.count("\n")) + f"{key} : {value};"
         return Override(self.source, text + "\n" * ("\n" in self.text))
+
+
+def overrides_of(given: str | Mapping[str, Any] | None) -> list[Override]:
+    """Returns the overrides for text, or for dotted keys and their values, which may be Params."""
+    if given is None or isinstance(given, str):
+        return [Override("overrides", given or "")]
+    if not isinstance(given, Mapping):
+        raise UserError(f"overrides must be text or a dict, but is a {type(given).__name__}")
+    parents_first = sorted(given, key=lambda key: key.count("."))
+    return [Override("overrides", entries_for(key, given[key])) for key in parents_first]
 
 
 def overridden(p: RunParams, overrides: Sequence[Override]) -> RunParams:
