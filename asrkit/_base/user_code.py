@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from asrkit._base.errors import RunError, UserError
 
 _LIBRARIES = ("asrkit", "asrkit.params", "tensorflow", "keras", "numpy", "tqdm")
+_WRONG_SIGNATURE = re.compile(r"[\w.<>]+\.\w+\(\) (takes|missing|got) ")
 _GRAPH_FRAME = re.compile(r'^ *File "(.+)", line (\d+), in (.+)$', re.MULTILINE)
 
 
@@ -27,12 +28,32 @@ def user_code(doing: str) -> Iterator[None]:
         is_memory = isinstance(error, MemoryError) or "ResourceExhausted" in type(error).__name__
         if is_memory or isinstance(error, UserError | RunError):
             raise
-        if not (frames := user_frames(error)):
+        frames = user_frames(error)
+        if not frames and not _is_fault_of_users_class(error):
             raise
         raise UserError(
             f"your code failed while {doing}:\n{''.join(traceback.format_list(frames))}"
             f"{type(error).__name__}: {_cause(error)}"
         ) from None
+
+
+def refuse_uncalled(part: object, **public_names: str) -> None:
+    """Raises a UserError if a class has a private method that nothing calls, not its successor.
+
+    Each keyword is the name of such a method, and its value is the public one to override.
+    """
+    for cls in type(part).__mro__:
+        for private, public in public_names.items():
+            if private in vars(cls) and public not in vars(cls):
+                raise UserError(f"asrkit never calls {cls.__name__}.{private}: override {public}")
+
+
+def _is_fault_of_users_class(error: Exception) -> bool:
+    """Returns whether a user's method has the wrong signature, or their part lacks an attribute."""
+    if isinstance(error, AttributeError) and (part := error.obj) is not None:
+        is_ours = [cls.__module__.startswith("asrkit.") for cls in type(part).__mro__]
+        return any(is_ours) and not is_ours[0]
+    return isinstance(error, TypeError) and _WRONG_SIGNATURE.match(str(error)) is not None
 
 
 def user_frames(error: BaseException) -> list[traceback.FrameSummary]:

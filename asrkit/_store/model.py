@@ -28,6 +28,7 @@ from asrkit.core._input import OnLost, batch_spec
 from asrkit.core._multi_task import MAIN
 from asrkit.core._task import headline_of, transcriber_of
 from asrkit.core._vocabulary import RESERVED
+from asrkit.core._weights import saved_weights
 from asrkit.corpus import Index
 from asrkit.hyperparams._tree import built_once
 
@@ -35,7 +36,8 @@ from asrkit.hyperparams._tree import built_once
 class Model:
     """A task with its input, and any further tasks that share its encoder."""
 
-    def __init__(self, p: RunParams, assets: Assets) -> None:
+    def __init__(self, p: RunParams, assets: Assets, for_inference: bool = False) -> None:
+        """`for_inference` makes a Keras layer, whose weights are never saved, only a warning."""
         multi_task.check_tasks(p)
         if p.other_tasks:
             p = p.Copy().Set(**{"task.encoder": built_once(p.Get("task.encoder"))})
@@ -49,7 +51,8 @@ class Model:
                 f"a {type(self.task).__name__} writes text, so it needs input.tokenizer"
             )
         self.headline = headline_of(p.task)
-        self.weights = named_weights(self.task)  # Of all the tasks, as checkpoints name them.
+        # Of all the tasks, as checkpoints name them.
+        self.weights = (saved_weights if for_inference else named_weights)(self.task)
         self.others = {
             name: Model(multi_task.params_of_task(p, name), multi_task.assets_of_task(assets, name))
             for name in sorted(p.other_tasks)
@@ -64,10 +67,10 @@ class Model:
         return self if name == MAIN else self.others[name]
 
     @classmethod
-    def of(cls, p: RunParams, assets: Assets, origin: object) -> Self:
+    def of(cls, p: RunParams, assets: Assets, origin: object, for_inference: bool = False) -> Self:
         """Builds a stored model, not yet with its weights. Errors name its `origin`."""
         try:
-            return cls(p, assets)
+            return cls(p, assets, for_inference)
         except UserError as error:
             raise UserError(f"in {origin}: {error}") from None
 
@@ -112,6 +115,10 @@ class Model:
 
 def added_up(metrics: Mapping[str, Metric], count: tf.Tensor) -> dict[str, Metric]:
     """Returns each metric's sums over the first `count` rows of a batch."""
+    if not isinstance(metrics, Mapping) or not all(
+        isinstance(each, tuple | list) for each in metrics.values()
+    ):
+        raise UserError("the task's loss() must return a dict of names and Metric(total, weight)")
     if "loss" not in metrics:
         raise UserError(f"the task's loss() must have an entry 'loss', but has {list(metrics)}")
     sums = {}

@@ -37,7 +37,7 @@ class Source(abc.ABC):
 
     def model(self, p: RunParams) -> Model:
         """Builds the model and loads it. `p` is `params()`, perhaps with another search."""
-        model = Model.of(p, self.assets(), self.name)
+        model = Model.of(p, self.assets(), self.name, for_inference=True)
         restore(model.weights, self.weights(), self.name)
         return model
 

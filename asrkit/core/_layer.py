@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from asrkit._base.errors import UserError
 from asrkit.core._graphs import compiled
-from asrkit.core._padded import Padded, one_row
+from asrkit.core._padded import Padded, one_row, require_padded
 from asrkit.core._seed import Seed
 from asrkit.hyperparams import Configurable
 
@@ -92,6 +92,19 @@ class StagedLayer(Layer):
             reports[1].append(frames)
 
 
+def output_of(layer: Layer, x: Padded, seed: Seed | None) -> Padded:
+    """Calls a layer, and raises a UserError unless the frames are of the size that it states."""
+    name = type(layer).__name__
+    output = require_padded(layer(x, seed), f"{name}.__call__")
+    shape = tf.TensorShape(output.values.shape)
+    if shape.rank == 3 and shape[2] not in (None, layer.output_dim):
+        raise UserError(
+            f"a {name} gives frames of size {shape[2]}, but its output_dim is {layer.output_dim}. "
+            "Set self.output_dim in its __init__."
+        )
+    return output
+
+
 def require_stages(layer: Layer, blocks: Iterable[int]) -> None:
     """Raises a UserError unless the layer reports frames after each of these inner blocks."""
     name, deepest = type(layer).__name__, max(blocks, default=None)
@@ -119,7 +132,7 @@ def stages_of(layer: Layer, x: Padded, seed: Seed | None = None) -> list[Padded]
         raise UserError(f"a {name} does not report the frames after each block: see StagedLayer")
     token = _reports.set((layer, reported))
     try:
-        output = layer(x, seed)
+        output = output_of(layer, x, seed)
     finally:
         _reports.reset(token)
     if len(reported) != layer.stage_count:

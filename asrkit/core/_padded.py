@@ -102,3 +102,12 @@ def to_int32(value: tf.Tensor, name: str) -> tf.Tensor:
     if not value.dtype.is_integer and value.shape.num_elements() != 0:
         raise ValueError(f"{name} must be integers, but are {value.dtype.name}")
     return value if value.dtype == tf.int32 else tf.saturate_cast(value, tf.int32)
+
+
+def require_padded(value: object, method: str) -> Padded:
+    """Returns what a method has returned, or raises a UserError if that is not a Padded."""
+    if not isinstance(value, Padded):
+        raise UserError(
+            f"{method} must return a Padded(values, lengths), but gave a {type(value).__name__}"
+        )
+    return value

@@ -10,7 +10,7 @@ from asrkit._base.errors import UserError
 from asrkit._text.transcripts import Transcript
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
-from asrkit.core._padded import Padded
+from asrkit.core._padded import Padded, require_padded
 from asrkit.core._vocabulary import Vocabulary
 from asrkit.corpus._index import LONGEST_SECONDS
 
@@ -64,7 +64,10 @@ class GreedyTranscriber(Transcriber):
     def __init__(
         self, decode: Callable[[Padded], Padded], vocabulary: Vocabulary, feature_dim: int
     ) -> None:
-        self._decode, self._vocabulary = compiled(decode, features_spec(feature_dim)), vocabulary
+        self._vocabulary = vocabulary
+        self._decode = compiled(
+            lambda features: require_padded(decode(features), "decode"), features_spec(feature_dim)
+        )
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
         ids, lengths = (each.numpy().tolist() for each in self._decode(features))

@@ -1,6 +1,7 @@
 """Making a model's weights, and finding them by name."""
 
 import inspect
+import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
+
+_log = logging.getLogger(__name__)
 
 
 def weight(shape: Sequence[int], fan_in: int | None = None, fill: float = 0.0) -> tf.Variable:
@@ -23,19 +26,35 @@ def named_weights(module: tf.Module) -> dict[str, tf.Variable]:
     These are the weights that a run trains and saves. The search goes through modules, lists,
     tuples and dicts. It refuses a Keras layer whose weights would be left out.
     """
+    weights, keras_layers = _find_weights(module)
+    if keras_layers:
+        raise UserError(
+            f"{keras_layers[0]}, whose weights would be neither trained nor saved (and no earlier "
+            "run has saved them). Use asrkit.layers and asrkit.core.weight instead, or build it in "
+            "__init__ and list its variables: self.variables_of_it = [w.value for w in it.weights]."
+        )
+    return weights
+
+
+def saved_weights(module: tf.Module) -> dict[str, tf.Variable]:
+    """Returns `named_weights` for a model that is stored already, so a Keras layer only warns."""
+    weights, keras_layers = _find_weights(module)
+    for each in keras_layers:
+        _log.warning("%s, whose weights were never trained or saved: they start afresh", each)
+    return weights
+
+
+def _find_weights(module: tf.Module) -> tuple[dict[str, tf.Variable], list[str]]:
+    """Returns the variables by name, and a description of each Keras layer that has others."""
     leaves = list(_leaves(module, "", set()))
     weights = {path: leaf for path, leaf in leaves if isinstance(leaf, tf.Variable)}
     listed = {id(each) for each in weights.values()}
-    for path, leaf in leaves:
-        members = leaf if isinstance(leaf, set | frozenset) else [leaf]
-        for member in (each for each in members if _hides_keras_weights(each, listed)):
-            raise UserError(
-                f"{path} is a Keras {type(member).__name__}, whose weights would be neither "
-                "trained nor saved (and no earlier run has saved them). Use asrkit.layers and "
-                "asrkit.core.weight instead, or build it in __init__ and list its variables: "
-                "self.variables_of_it = [w.value for w in it.weights]."
-            )
-    return weights
+    return weights, [
+        f"{path} is a Keras {type(member).__name__}"
+        for path, leaf in leaves
+        for member in (leaf if isinstance(leaf, set | frozenset) else [leaf])
+        if _hides_keras_weights(member, listed)
+    ]
 
 
 def _leaves(node: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import absolute, as_path
-from asrkit._base.user_code import user_code
+from asrkit._base.user_code import refuse_uncalled, user_code
 from asrkit.corpus._index import Index
 from asrkit.hyperparams import Configurable
 
@@ -42,6 +42,7 @@ class Dataset(Configurable):
     """Finds utterances under the data folder, and never writes there."""
 
     def __init__(self, p: Configurable.Params) -> None:
+        refuse_uncalled(self, _index="build_index")
         self.p = p
         owners = [cls for cls in type(self).__mro__ if "build_index" in vars(cls)]
         is_listed = any("list_utterances" in vars(cls) for cls in owners)

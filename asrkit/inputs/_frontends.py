@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit._base.errors import UserError
+from asrkit._base.user_code import refuse_uncalled
 from asrkit.core import Padded
 from asrkit.core._loudness import loudness
 from asrkit.core._method_order import is_overridden
@@ -33,6 +34,7 @@ class Frontend(Configurable):
 
     def __init__(self, p: Any, mean: Any = None, stddev: Any = None) -> None:
         """`mean` and `stddev` are [feature_dim], or None while they are being measured."""
+        refuse_uncalled(self, _compute="compute_features")
         self.p = p
         self.feature_mean = np.float32(0 if mean is None else mean)
         self.feature_stddev = np.float32(1 if stddev is None else stddev)
@@ -167,7 +169,9 @@ class LogMel(_Filterbank):
                 f"input.frontend needs low_hertz ({p.low_hertz:g}) < high_hertz ({high:g}) <= "
                 f"half of sample_rate ({p.sample_rate})"
             )
-        self.sample_rate, self.feature_dim = p.sample_rate, p.num_bins
+        # Not assigned, since a subclass may have a property of that name.
+        vars(self).update(sample_rate=p.sample_rate)
+        self.feature_dim = p.num_bins
         self.window_samples = self._window = int(p.sample_rate * p.frame_length_ms / 1000)
         self.hop_samples = self._hop = int(p.sample_rate * p.frame_step_ms / 1000)
 

@@ -23,6 +23,7 @@ from asrkit.core import (
 )
 from asrkit.core._input import OnLost
 from asrkit.core._method_order import is_overridden
+from asrkit.core._padded import require_padded
 from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._strings import Rows
@@ -152,7 +153,7 @@ class SpeechInput(Input):
             ColumnReader(p.columns),
             _make_augmentation(p, frontend),
             p.cache.Instantiate() if p.cache else None,
-            lambda features: self.transform(features),
+            lambda features: require_padded(self.transform(features), "transform"),
             lambda corpus: self.reference_texts(corpus),
             lambda texts: self._made_vocabulary.encode_texts(texts),
         )

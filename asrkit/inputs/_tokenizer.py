@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
+from asrkit._base.user_code import refuse_uncalled
 from asrkit.core import Assets, SpecialIds
 from asrkit.core._assets import STATISTICS
 from asrkit.core._vocabulary import ragged_ids
@@ -27,6 +28,7 @@ class Tokenizer(Configurable):
 
     def __init__(self, p: Any, assets: Assets) -> None:
         """`assets` has the files that `fit_assets` returned."""
+        refuse_uncalled(self, _fit="fit_assets", _spelling="token_bytes")
         self.p = p
         self._stored_files = {name: file for name, file in assets.items() if name != STATISTICS}
 

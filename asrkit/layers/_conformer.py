@@ -1,5 +1,6 @@
 """The Conformer encoder (Gulati et al. 2020)."""
 
+import functools
 from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
@@ -100,7 +101,7 @@ class Conformer(StreamingLayer, StagedLayer, MemoryEstimator):
     def output_lengths(self, lengths: Any) -> Any:
         return self.subsampling.output_lengths(lengths)
 
-    @property
+    @functools.cached_property  # Unlike a property, it lets a subclass assign to the name.
     def stage_count(self) -> int:
         return len(self.blocks)
 

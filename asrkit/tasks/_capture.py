@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.core import Padded
+from asrkit.core._padded import require_padded
 
 _captured = contextvars.ContextVar[list[tuple[tf.Graph, Any]] | None]("captured", default=None)
 
@@ -28,7 +29,7 @@ def decode_and_capture(decode: Callable[[Padded], Padded], features: Padded) -> 
     captured: list[tuple[tf.Graph, Any]] = []
     token = _captured.set(captured)
     try:
-        ids = decode(features)
+        ids = require_padded(decode(features), "decode")
     finally:
         _captured.reset(token)
     is_usable = len(captured) == 1 and captured[0][0] is tf.compat.v1.get_default_graph()

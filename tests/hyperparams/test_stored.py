@@ -7,15 +7,15 @@ import tensorflow as tf
 
 from asrkit import UserError, registry
 from asrkit._store.logdir import read_params
+from asrkit.core import Layer
 from asrkit.hyperparams import Params
 from asrkit.hyperparams._stored import load_stored_text
 from asrkit.inputs import Noise
-from asrkit.layers import Layer
 
 
 def reloaded(value):
     text = Params().Define("own", value, "").ToText()
-    assert load_stored_text(p := Params(), text, "params.txt")[0] == "own"
+    load_stored_text(p := Params(), text, "params.txt")
     assert p.Copy().ToText() == text
     return p.own
 

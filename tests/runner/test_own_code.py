@@ -8,7 +8,10 @@ import pytest
 
 import asrkit
 from asrkit import registry
+from asrkit.inputs import LogMel, SpeechInput
+from asrkit.layers import Conformer
 from asrkit.params import demo
+from asrkit.tasks.asr import AsrTask
 from support import own_recipes
 from support.corpora import NO_BLOCKS, ROOT, metrics
 
@@ -171,3 +174,52 @@ def test_absls_verbosity_and_log_dir_take_effect(own_trainer, tmp_path):
     assert not own_trainer("Tiny", "", "--verbosity=warning", "--job=trainer").err
     own_trainer("Tiny", "", f"--log_dir={tmp_path}", "--job=trainer")
     assert "Step 4 is saved already" in (tmp_path / "asrkit.log").read_text()
+
+
+def test_a_stored_model_with_a_keras_layer_loads_with_a_warning(own_trainer, cli, tmp_path):
+    own_trainer("Tiny", "", "--job=trainer")
+    file = tmp_path / "run/control/params.txt"
+    file.write_text(file.read_text().replace("fault : ''", "fault : 'keras'"))
+    result = cli("transcribe", f"--model={tmp_path / 'run'}", str(EXAMPLE))
+    assert "encoder.dense is a Keras Dense, whose weights were never trained" in result.err
+
+
+class Wrong:
+    def without_seed(self, x):
+        return x
+
+    def narrower(self, x, seed):
+        return x._replace(values=x.values[:, :, :3])
+
+
+@pytest.mark.parametrize(
+    ("cls", "members", "message"),
+    [
+        (own_recipes.Projection, {"__call__": Wrong.without_seed}, "takes 2 positional arguments"),
+        (own_recipes.Projection, {"__init__": lambda *_: None}, "no attribute 'output_dim'"),
+        (own_recipes.Projection, {"__call__": Wrong.narrower}, "Set self.output_dim"),
+        (own_recipes.Projection, {"__call__": lambda _, x, seed: x[0]}, "must return a Padded"),
+        (AsrTask, {"loss": lambda *_: {"loss": 1.0}}, "a dict of names and Metric"),
+        (AsrTask, {"decode": lambda _, x: x.values}, "decode must return a Padded"),
+        (SpeechInput, {"transform": lambda _, x: x.values}, "transform must return a Padded"),
+        (LogMel, {"_compute": lambda _, x: x}, "Faulty._compute: override compute_features"),
+    ],
+)
+def test_a_broken_contract_is_named_without_a_traceback(own_trainer, cls, members, message):
+    type("Faulty", (cls,), {"__module__": __name__, **members})
+    key = {AsrTask: "task", SpeechInput: "input", LogMel: "input.frontend"}.get(cls, "task.encoder")
+    overrides = f"{key}:{__name__}.Faulty" + ";task.encoder:__main__.Projection" * (cls is AsrTask)
+    assert message in own_trainer("Tiny", overrides, status=2).err
+
+
+def test_a_subclass_may_have_its_own_use_for_a_name_that_its_base_has():
+    class Counting(Conformer):
+        def __init__(self, p, input_dim):
+            super().__init__(p, input_dim)
+            self.stage_count = 3
+
+    class Mel(LogMel):
+        sample_rate = property(lambda self: self.p.sample_rate)
+
+    assert Counting.Params(num_blocks=0).Instantiate(8).stage_count == 3
+    assert Mel.Params(sample_rate=8000).Instantiate().sample_rate == 8000

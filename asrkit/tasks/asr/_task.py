@@ -26,7 +26,7 @@ from asrkit.core import (
     memory_of,
     stages_of,
 )
-from asrkit.core._layer import require_stages, set_chunk_ms, step_frames_of
+from asrkit.core._layer import output_of, require_stages, set_chunk_ms, step_frames_of
 from asrkit.core._method_order import is_overridden, is_overridden_without
 from asrkit.core._task import warn_of_no_stream
 from asrkit.hyperparams import Define
@@ -150,7 +150,7 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
         if seed and p.intermediate_blocks:
             stages = stages_of(self.encoder, features, encoder_seed)
         else:
-            stages = [self.encoder(features, encoder_seed)]
+            stages = [output_of(self.encoder, features, encoder_seed)]
         weights = {name: p.heads[name].weight for name in self.heads}
         parts = {
             name: head.loss(stages[-1], labels, fold(seed, name))

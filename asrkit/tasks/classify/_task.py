@@ -28,6 +28,7 @@ from asrkit.core import (
 )
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
+from asrkit.core._layer import output_of
 from asrkit.core._vocabulary import RESERVED
 from asrkit.hyperparams import Define
 from asrkit.layers import Conformer, Linear
@@ -72,7 +73,7 @@ class ClassifierTask(TranscribingTask, ExportableTask, MemoryEstimator):
 
     def classifier_logits(self, features: Padded, seed: Seed | None = None) -> tf.Tensor:
         """Returns [batch, labels] in float32, for the loss and every kind of prediction."""
-        encoded = self.encoder(features, fold(seed, "encoder"))
+        encoded = output_of(self.encoder, features, fold(seed, "encoder"))
         frames = tf.expand_dims(tf.cast(tf.maximum(encoded.lengths, 1), tf.float32), 1)
         mean = tf.reduce_sum(tf.cast(encoded.zeroed(), tf.float32), 1) / frames
         return self.output(mean)
