@@ -409,7 +409,7 @@ def _new_params(name: str, base: Any, key: str) -> Params:
         name = namesakes[0]  # The script that was run is imported as a module now.
     if name in known:
         return known[name]()
-    if name in _CLASSES and issubclass(_CLASSES[name].Params, base):
+    if module and name in _CLASSES and issubclass(_CLASSES[name].Params, base):
         missing = ", ".join(sorted(_CLASSES[name].__abstractmethods__))
         raise UnknownClass(f"{key} names {name}, which is abstract: it does not define {missing}")
     if module == "__main__":

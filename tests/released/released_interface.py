@@ -187,7 +187,7 @@ def describe(value):
     if dataclasses.is_dataclass(value):
         names |= {field.name for field in dataclasses.fields(value)}
     found["members"] = {
-        name: _parameters(member) if inspect.isroutine(member) else None
+        name: _parameters(member) if inspect.isroutine(member) and callable(member) else None
         for name in sorted(names)
         if not _is_private(name)
         for member in [getattr(value, name, None)]

@@ -172,7 +172,7 @@ class AsrTranscriber(Transcriber):
             "hotwords": not self._search.fusion.is_empty,
             "an n-best list (nbest)": p.nbest > 1,
             "rescoring (rescore)": p.rescore,
-            "a beam search (beam_size)": self._search.beam_width > 1,
+            "a beam search (a beam_size above 1)": self._search.beam_width > 1,
         }
         return next((name for name, is_used in settings.items() if is_used), None)
 
