@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
+from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
 from asrkit.core._padded import Padded, one_row, require_padded
 from asrkit.core._seed import Seed
@@ -233,7 +234,7 @@ def _definer(layer: Layer, method: str) -> type:
 
 def _call_adds_no_op(layer: StreamingLayer) -> bool:
     """Returns whether an overridden `__call__` traces to just the inherited one, with no seed."""
-    spec = Padded(tf.TensorSpec([None, None, layer.input_dim]), tf.TensorSpec([None], tf.int32))
+    spec = features_spec(layer.input_dim)
 
     def ops(call: Any) -> list[str]:
         graph = compiled(lambda x: call(layer, x, None), spec).get_concrete_function().graph

@@ -14,7 +14,7 @@ def find_respelling(vocabulary: Vocabulary) -> tuple[str, str] | None:
     It tries each token that is whole characters, and a fixed sample of sequences of them.
     """
     spellings = vocabulary.token_bytes()
-    ids = [id for id, each in enumerate(spellings) if id != BLANK and _is_utf8(each)]
+    ids = [id for id, each in enumerate(spellings) if id != BLANK and is_utf8(each)]
     draw = random.Random(0)
     sequences = [[id] for id in ids]
     sequences += [draw.choices(ids, k=_TOKENS_IN_SEQUENCE) for _ in range(_SEQUENCES) if ids]
@@ -25,5 +25,6 @@ def find_respelling(vocabulary: Vocabulary) -> tuple[str, str] | None:
     return None
 
 
-def _is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes) -> bool:
+    """Returns whether the bytes are whole characters."""
     return data.decode(errors="ignore").encode() == data

@@ -10,6 +10,7 @@ from asrkit._base.user_code import user_code
 from asrkit._text.writing_systems import case_of, clean
 from asrkit.core import SpecialIds, Vocabulary
 from asrkit.core._method_order import is_overridden_without
+from asrkit.core._spelling import is_utf8
 from asrkit.core._vocabulary import BLANK, RESERVED, UNKNOWN
 from asrkit.inputs._tokenizer import Tokenizer, joined
 
@@ -109,11 +110,7 @@ class TokenizerVocabulary(Vocabulary):
     def _bytes_from_decode(self) -> list[bytes]:
         """Returns what an overriding `decode` writes for each token, between two anchor tokens."""
         spellings = list(self._bytes)
-        whole = [  # The ordinary tokens that are whole characters.
-            id
-            for id, each in enumerate(spellings)
-            if id > UNKNOWN and each and each.decode(errors="ignore").encode() == each
-        ]
+        whole = [id for id, each in enumerate(spellings) if id > UNKNOWN and each and is_utf8(each)]
         visible = [id for id in whole if self.decode([id])]
         if not visible:
             return spellings

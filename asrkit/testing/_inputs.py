@@ -1,13 +1,11 @@
 """Checks that hold a tokenizer, a front end or a step of augmentation to its contract."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._base.errors import UserError
 from asrkit.core import Padded
 from asrkit.core._graphs import compiled, of_any_size
 from asrkit.core._vocabulary import UNKNOWN
@@ -16,6 +14,7 @@ from asrkit.inputs._augmenter import make_steps
 from asrkit.inputs._frontend_probes import has_local_frames, require_frame_counts, require_sizes
 from asrkit.inputs._tokenizer import checked_assets, joined
 from asrkit.inputs._vocabulary import TokenizerVocabulary
+from asrkit.testing._assertions import as_assertion, require, row_alone, valid_frames
 from asrkit.testing._layers import pad_with_nan
 
 _SEEDS = 8  # For each length, so that a step that is applied by chance is seen at work.
@@ -26,29 +25,29 @@ def check_tokenizer(p: Tokenizer.Params, texts: Sequence[str], lossless: bool = 
 
     With `lossless`, each text must also decode to itself, unless it has an unknown token.
     """
-    with _as_assertion():
+    with as_assertion():
         assets = checked_assets(p.cls.fit_assets(p, list(texts)), p.cls)
         tokenizer = p.Instantiate(assets)
         vocabulary, reloaded = (
             TokenizerVocabulary(x, None) for x in (tokenizer, p.Instantiate(assets))
         )
         labels = vocabulary.encode_texts(texts).to_list()
-        _require(
+        require(
             tokenizer.encode_texts(texts).to_list() == [list(tokenizer.encode(x)) for x in texts],
             "encode_texts differs from encode, or encode differs from call to call",
         )
         spellings = vocabulary.token_bytes()
-        _require(
+        require(
             (reloaded.token_bytes(), reloaded.encode_texts(texts).to_list()) == (spellings, labels),
             "two tokenizers that are built from the same assets differ",
         )
-        _require(vocabulary.decode([]) == "", "no tokens must decode to no text")
+        require(vocabulary.decode([]) == "", "no tokens must decode to no text")
         for text, ids in zip(texts, labels, strict=True):
             if UNKNOWN not in ids:
                 decoded, spelt = vocabulary.decode(ids), joined(spellings[id] for id in ids)
-                _require(decoded == spelt, f"decode gives {decoded!r}, but token_bytes {spelt!r}")
+                require(decoded == spelt, f"decode gives {decoded!r}, but token_bytes {spelt!r}")
                 is_same = decoded == " ".join(text.split())
-                _require(is_same or not lossless, f"{text!r} comes back as {decoded!r}")
+                require(is_same or not lossless, f"{text!r} comes back as {decoded!r}")
 
 
 def check_frontend(p: Frontend.Params) -> None:
@@ -56,7 +55,7 @@ def check_frontend(p: Frontend.Params) -> None:
 
     Its features must be finite, for silence too, and local if it has `window_samples`.
     """
-    with _as_assertion():
+    with as_assertion():
         frontend: Frontend = p.Instantiate(None, None)
         require_sizes(frontend)
         require_frame_counts(frontend)
@@ -65,23 +64,21 @@ def check_frontend(p: Frontend.Params) -> None:
         audio = _random_rows(lengths, [], scales=[0.3, 0.01, 0.1, 0.1, 0.1, 0])
         graph = compiled(frontend.normalized_features, _spec_of(audio))
         together = graph(pad_with_nan(audio, extra_frames=3 * hop))
-        _require(np.isfinite(together.values).all(), "the features are not all finite")
+        require(np.isfinite(together.values).all(), "the features are not all finite")
         for row, length in enumerate(lengths):
-            alone = frontend.normalized_features(_row(audio, row))
+            alone = frontend.normalized_features(row_alone(audio, row))
             _require_close(
-                _unpadded(together, row),
-                _unpadded(alone, 0),
+                valid_frames(together, row),
+                valid_frames(alone, 0),
                 f"the features of {length} samples depend on the padding or on the other rows",
             )
-        _require(
+        require(
             frontend.window_samples is None or has_local_frames(frontend),
             "a frame depends on samples outside its window: set window_samples to None",
         )
-        frames = _unpadded(together, 0)
+        frames = valid_frames(together, 0)
         levels = frontend.frame_loudness(frames)
-        _require(
-            levels.shape == frames.shape[:1], "frame_loudness must give a value for each frame"
-        )
+        require(levels.shape == frames.shape[:1], "frame_loudness must give a value for each frame")
 
 
 def check_augmentation(
@@ -91,7 +88,7 @@ def check_augmentation(
 
     It must also keep lengths and stay finite, for silence and for very short utterances too.
     """
-    with _as_assertion():
+    with as_assertion():
         (step,) = make_steps([p], {}, sample_rate)
         on_waveform = step.augmentation.applies_to == "waveform"
         longest, inner = (sample_rate // 2, []) if on_waveform else (50, [feature_dim])
@@ -105,34 +102,20 @@ def check_augmentation(
         except tf.errors.InvalidArgumentError:
             step.apply(x, draw, draw.inputs)  # Run eagerly, it says more plainly what is wrong.
             raise
-        _require(np.isfinite(together.zeroed()).all(), "its result is not all finite")
+        require(np.isfinite(together.zeroed()).all(), "its result is not all finite")
         for row, length in enumerate(lengths):
             inputs = tf.nest.map_structure(lambda each, at=row: each[at : at + 1], draw.inputs)
             _require_close(
-                _unpadded(together, row),
-                _unpadded(step.apply(_row(x, row), draw, inputs)[0], 0),
+                valid_frames(together, row),
+                valid_frames(step.apply(row_alone(x, row), draw, inputs)[0], 0),
                 f"an utterance of length {length} depends on the padding, on the other rows, or on "
                 "random numbers that do not come from its seed",
             )
 
 
-@contextlib.contextmanager
-def _as_assertion() -> Iterator[None]:
-    """Turns what the trainer would refuse into a failed check."""
-    try:
-        yield
-    except UserError as error:
-        raise AssertionError(str(error)) from None
-
-
-def _require(condition: object, complaint: str) -> None:
-    if not condition:
-        raise AssertionError(complaint)
-
-
 def _require_close(one: NDArray[np.float32], other: NDArray[np.float32], complaint: str) -> None:
     tolerance = 1e-4 * np.abs(other).max(initial=1)
-    _require(one.shape == other.shape and np.allclose(one, other, 1e-3, tolerance), complaint)
+    require(one.shape == other.shape and np.allclose(one, other, 1e-3, tolerance), complaint)
 
 
 def _random_rows(lengths: list[int], inner: list[int], scales: list[float]) -> Padded:
@@ -146,11 +129,3 @@ def _spec_of(x: Padded) -> Padded:
     """Returns the signature of audio or features with any batch size and length."""
     values = of_any_size(x.values) if x.values.shape.rank == 3 else tf.TensorSpec([None, None])
     return Padded(values, tf.TensorSpec([None], tf.int32))
-
-
-def _row(x: Padded, row: int) -> Padded:
-    return Padded(x.values[row : row + 1, : x.lengths[row]], x.lengths[row : row + 1])
-
-
-def _unpadded(x: Padded, row: int) -> NDArray[np.float32]:
-    return x.values.numpy()[row, : int(x.lengths[row])]

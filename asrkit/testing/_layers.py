@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._base.errors import UserError
 from asrkit.core import Layer, Padded, Seed, StagedLayer, StreamingLayer, named_weights, stages_of
 from asrkit.core._layer import require_streaming, step_frames_of
+from asrkit.core._optimization_contract import is_finite
+from asrkit.testing._assertions import as_assertion, require, valid_frames
 
 _TRAINING_STEPS = 8  # A weight that only some seeds use has this many chances to get a gradient.
 # For each of three streams in one batch, the chunks that it gets in each step, over and over.
@@ -43,7 +44,7 @@ def check_layer(
     the stages and streaming of a layer that has them. docs/layers.md has the list.
     """
     x = pad_with_nan(random_padded(lengths, layer.input_dim), extra_frames=3)
-    try:
+    with as_assertion():
         _check_weights(layer, x)
         _check_seeds(layer, x)
         expected = _check_sizes_and_padding(layer, x)
@@ -54,8 +55,6 @@ def check_layer(
             _check_stages(layer, x)
         if step_frames_of(layer):
             _check_streaming(require_streaming(layer), max(lengths), dtypes)
-    except UserError as error:
-        raise AssertionError(str(error)) from None
 
 
 def _check_weights(layer: Layer, x: Padded) -> None:
@@ -92,7 +91,7 @@ def _check_weights(layer: Layer, x: Padded) -> None:
 def _check_seeds(layer: Layer, x: Padded) -> None:
     for seed, when in ((None, "without a seed"), (_seed(1), "with the same seed")):
         first, second = (layer(x, seed).zeroed() for _ in range(2))
-        _require(
+        require(
             first.shape == second.shape and np.allclose(first, second, atol=1e-6, equal_nan=True),
             f"two calls {when} differ. Draw random numbers only if there is a seed, from "
             "tf.random.stateless_* with seed.tensor, and keep no state between calls.",
@@ -109,7 +108,7 @@ def _check_sizes_and_padding(layer: Layer, x: Padded) -> Padded:
     for row, length in enumerate(lengths):
         alone = layer(Padded(x.values[row : row + 1, :length], x.lengths[row : row + 1]))
         _require_close(
-            _valid_frames(together, row),
+            valid_frames(together, row),
             alone.values[0, : together.lengths[row]],
             f"a sequence of length {length} depends on the padding or on the other rows",
         )
@@ -122,7 +121,7 @@ def _check_gradients(layer: Layer, x: Padded) -> None:
     for step in range(_TRAINING_STEPS + 1):
         _, gradients = _output_and_gradients(layer, x, _seed(step) if step else None)
         for name, gradient in gradients.items():
-            _require(_is_finite(gradient), f"NaN in the padding reaches a gradient, that of {name}")
+            require(is_finite(gradient), f"NaN in the padding reaches a gradient, that of {name}")
         if step and not (unreached := unreached - gradients.keys()):
             return
     raise AssertionError(
@@ -141,8 +140,8 @@ def _check_dtype(layer: Layer, x: Padded, expected: Padded, dtype: tf.DType) -> 
         raise AssertionError(
             f"the layer fails on {dtype.name}. Cast weights and constants to the input's type."
         ) from error
-    _require(
-        all(map(_is_finite, [found, output.zeroed(), *gradients.values()])),
+    require(
+        all(map(is_finite, [found, output.zeroed(), *gradients.values()])),
         f"in {dtype.name}, an output or a gradient is not finite",
     )
     # Without its padding, which may be of another length.
@@ -150,7 +149,7 @@ def _check_dtype(layer: Layer, x: Padded, expected: Padded, dtype: tf.DType) -> 
         (found[row, :size], expected.values[row, :size]) for row, size in enumerate(expected[1])
     ]
     ours, exact = (np.concatenate(each) for each in zip(*pairs, strict=True))
-    _require(
+    require(
         np.linalg.norm(ours - exact) <= 0.25 * np.linalg.norm(exact),
         f"in {dtype.name}, the output is far from that in float32",
     )
@@ -163,8 +162,8 @@ def _check_stages(layer: StagedLayer, x: Padded) -> None:
         stages = [each.zeroed() for each in stages_of(layer, x, _seed(1))[1:-1]]
     sources = [x.values, *layer.trainable_variables]
     for number, frames in enumerate(stages, 1):
-        _require(_is_finite(frames), f"NaN in the padding reaches the frames of block {number}")
-        _require(
+        require(is_finite(frames), f"NaN in the padding reaches the frames of block {number}")
+        require(
             any(each is not None for each in tape.gradient(frames, sources)),
             f"no gradient flows back from the reported frames of block {number}",
         )
@@ -176,13 +175,13 @@ def _check_streaming(layer: StreamingLayer, longest: int, dtypes: Sequence[tf.DT
     whole_chunks = max(longest // size, 7) * size
     lengths = [whole_chunks + (size + 1) // 2, whole_chunks, whole_chunks - size - 1]
     x = random_padded(lengths, layer.input_dim)
-    whole, rows = layer(x), [_valid_frames(x, row) for row in range(len(lengths))]
+    whole, rows = layer(x), [valid_frames(x, row) for row in range(len(lengths))]
     (alone,) = _stream(layer, rows[:1], _SCHEDULES[:1])
-    _require_close(alone, _valid_frames(whole, 0), "chunks give other frames than the whole")
+    _require_close(alone, valid_frames(whole, 0), "chunks give other frames than the whole")
     for row, frames in enumerate(_stream(layer, rows, _SCHEDULES)):
         _require_close(
             frames,
-            _valid_frames(whole, row),
+            valid_frames(whole, row),
             "in a batch with streams of other ages, chunks give other frames than the whole. "
             "Each row needs its own state, and one of length 0 must keep it",
         )
@@ -196,7 +195,7 @@ def _stream(
     """Steps through the rows in one batch, checks each state's form, and returns their frames."""
     size, state = layer.step_frames or 1, layer.initial_state(len(rows))
     form = _form_of(state)
-    _require(
+    require(
         all(shape[:1] == [len(rows)] for shape, _ in form),
         f"each tensor of the state must be [batch, ...], but for {len(rows)} rows they are {form}",
     )
@@ -211,12 +210,12 @@ def _stream(
         for number, chunk in enumerate(chunks):
             values[number, : len(chunk)] = chunk
         encoded, state = layer.step(Padded(tf.constant(values), tf.constant(lengths)), state, None)
-        _require(
+        require(
             _form_of(state) == form,
             f"a step changes the state's shapes or types, from {form} to {_form_of(state)}",
         )
         for number, output in enumerate(outputs):
-            output.append(_valid_frames(encoded, number))
+            output.append(valid_frames(encoded, number))
     return [np.concatenate(each) for each in outputs]
 
 
@@ -241,19 +240,6 @@ def _output_and_gradients(
 
 def _seed(step: int) -> Seed:
     return Seed(tf.constant([0, step]))
-
-
-def _valid_frames(x: Padded, row: int) -> NDArray[Any]:
-    return np.asarray(x.values)[row, : np.asarray(x.lengths)[row]]
-
-
-def _is_finite(x: Any) -> bool:
-    return bool(np.isfinite(tf.convert_to_tensor(x)).all())
-
-
-def _require(holds: Any, message: str) -> None:
-    if not holds:
-        raise AssertionError(message)
 
 
 def _require_close(found: Any, expected: Any, message: str) -> None:

@@ -1,15 +1,14 @@
 """Checks that every learning-rate schedule and update rule should pass."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, cast
 
 import numpy as np
 import tensorflow as tf
 
-from asrkit._base.errors import UserError
 from asrkit.core._optimization import Schedule, UpdateRule
 from asrkit.core._optimization_contract import checked_rate, checked_slots, is_finite, try_update
+from asrkit.testing._assertions import as_assertion
 
 _STEPS, _RATE = 6, 0.01
 
@@ -23,7 +22,7 @@ def check_schedule(schedule: Schedule | Schedule.Params, steps: int = 100_000) -
         schedule = cast(Schedule, schedule.Instantiate())
     sample = sorted({*range(1, min(steps, 200)), *np.geomspace(1, steps, 200).round().astype(int)})
     sample = [int(step) for step in sample]
-    with _as_assertion():
+    with as_assertion(tf.errors.OpError):
         rates = [checked_rate(schedule, step) for step in sample]
         rebuilt = schedule.p.Instantiate()
         backwards = [checked_rate(rebuilt, step) for step in reversed(sample)]
@@ -52,7 +51,7 @@ def check_update_rule(
     random = np.random.default_rng(0)
     for shape in shapes:
         name, start = f"a weight of shape {tuple(shape)}", random.normal(size=shape).astype("f")
-        with _as_assertion():
+        with as_assertion(tf.errors.OpError):
             try_update(rule, name, tf.Variable(start))
             expected = _Descent(rule, name, start, "eager").run(range(1, _STEPS + 1))
 
@@ -99,12 +98,3 @@ class _Descent:
         for step in steps:
             self.update(self._weight.read_value(), tf.constant(_RATE), tf.constant(float(step)))
         return self._weight.numpy()
-
-
-@contextlib.contextmanager
-def _as_assertion() -> Iterator[None]:
-    """Turns what the trainer would refuse, and an op that cannot run, into an AssertionError."""
-    try:
-        yield
-    except (UserError, tf.errors.OpError) as error:
-        raise AssertionError(str(error)) from None

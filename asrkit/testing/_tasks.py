@@ -15,6 +15,7 @@ from asrkit.ops._search import Fusion
 from asrkit.tasks.asr import AttentionHead, FrameHead, Head
 from asrkit.tasks.asr._attention import started
 from asrkit.tasks.asr._overrides import override_of_head
+from asrkit.testing._assertions import row_alone
 from asrkit.testing._layers import pad_with_nan, random_padded
 
 _Loss = Callable[[Padded, Padded, Seed | None], tf.Tensor]
@@ -35,9 +36,9 @@ def check_head(p: Head.Params, input_dim: int = 8, vocab_size: int = 6) -> None:
     _check_loss(head, head.loss, encoded, labels, {})
     decoded = _check_decode(head.decode, encoded, vocab_size)
     if isinstance(head, AttentionHead):
-        _check_decoder_steps(head, _row(encoded, 0), vocab_size)
+        _check_decoder_steps(head, row_alone(encoded, 0), vocab_size)
     if isinstance(head, FrameHead) and not override_of_head(head):
-        _check_frame_searches(head, _row(encoded, 0), decoded[0], vocab_size)
+        _check_frame_searches(head, row_alone(encoded, 0), decoded[0], vocab_size)
 
 
 def check_task(
@@ -99,7 +100,7 @@ def _check_loss(
     np.testing.assert_equal(together.shape, x.lengths.shape, "the loss must be [batch]")
     for row in range(len(together)):
         own = {name: each[row : row + 1] for name, each in columns.items()}
-        alone = evaluation(_row(x, row), _row(labels, row), own)
+        alone = evaluation(row_alone(x, row), row_alone(labels, row), own)
         _assert_close(together[row], alone[0], f"the loss of row {row} {_DEPENDS}")
 
     losses, gradients = training(*batch)
@@ -120,7 +121,7 @@ def _check_decode(
     for row, ids in enumerate(together):
         if not all(0 <= id < vocab_size for id in ids):
             raise AssertionError(f"decode gives {ids}, for a vocabulary of {vocab_size} tokens")
-        alone = _id_lists(traced(_row(x, row)))[0]
+        alone = _id_lists(traced(row_alone(x, row)))[0]
         np.testing.assert_equal(ids, alone, f"decode's row {row} {_DEPENDS}")
     return together
 
@@ -170,11 +171,6 @@ def _random_labels(lengths: Sequence[int], vocab_size: int) -> Padded:
     """Returns random ids of ordinary tokens. There are others in the padding."""
     ids = np.random.default_rng(0).integers(2, vocab_size, [len(lengths), max(lengths) + 1])
     return Padded(tf.constant(ids, tf.int32), tf.constant(lengths, tf.int32))
-
-
-def _row(x: Padded, row: int) -> Padded:
-    """Returns one row as a batch, without padding."""
-    return Padded(x.values[row : row + 1, : x.lengths[row]], x.lengths[row : row + 1])
 
 
 def _id_lists(ids: Padded) -> list[list[int]]:
