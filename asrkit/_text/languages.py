@@ -3,6 +3,7 @@
 import difflib
 import functools
 import re
+from collections.abc import Sequence
 
 import babel
 import babel.core
@@ -11,6 +12,8 @@ import babel.localedata
 from asrkit._base.errors import UserError
 
 _CODE = re.compile(r"([a-z]{2,3})((?:[-_][a-z0-9]{1,8})*)(?:[.@].*)?")
+# A language that a model may know under another's code, as it does under its macrolanguage's.
+_COVERED_BY = {"nb": "no", "nn": "no", "no": "nb", "yue": "zh", "ckb": "ku"}
 
 
 @functools.cache
@@ -31,6 +34,33 @@ def parse_language(given: str) -> str:
     close = difflib.get_close_matches(typed, codes, n=1)
     guess = f" Did you mean {codes[close[0]]} ({close[0].title()})?" if close else ""
     raise UserError(f"{given!r} is not a language. Give a code such as en, tr or pt-BR.{guess}")
+
+
+def choose_language(given: str, codes: Sequence[str]) -> str:
+    """Returns the one of a model's own codes that stands for a language: "jw" for jv-ID.
+
+    Raises a UserError that lists them if there is none.
+    """
+    language = parse_language(given).partition("-")[0]
+    by_language = {standard_code(code): code for code in codes}
+    for each in (language, _COVERED_BY.get(language)):
+        if each in by_language:
+            return by_language[each]
+    choices = ", ".join(f"{code} ({_english_name(code)})" for code in sorted(by_language))
+    raise UserError(
+        f"this model does not know {_english_name(language)} ({language}). It knows "
+        f"{'only ' * (len(by_language) == 1)}{choices}."
+    )
+
+
+def standard_code(code: str) -> str:
+    """Returns today's code for the language that a model calls by this one: "jv" for jw."""
+    language = re.split("[-_]", code.lower())[0]
+    return str(babel.core.get_global("language_aliases").get(language, language)).partition("_")[0]
+
+
+def _english_name(code: str) -> str:
+    return _english_names().get(code, code)
 
 
 def base_of(language: str | None) -> str | None:

@@ -21,3 +21,4 @@ class Transcript:
     words: tuple[Word, ...] = ()
     score: float | None = None  # The search's log score, to compare one utterance's alternatives.
     alternatives: tuple["Transcript", ...] = ()  # The next best, in order.
+    language: str | None = None  # Its BCP 47 tag, if it was given or the model reports it.

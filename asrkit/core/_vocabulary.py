@@ -29,6 +29,7 @@ class Vocabulary(abc.ABC):
     special_ids: SpecialIds = SpecialIds(BLANK, UNKNOWN)
     may_respell: bool = False  # Whether `decode` may write other than the joined `token_bytes`.
     language: str | None = None  # Its BCP 47 tag, if that is known.
+    known_languages: Sequence[str] = ()  # The codes of those that the model knows, if it says.
 
     @abc.abstractmethod
     def encode(self, text: str) -> list[int]:

@@ -10,6 +10,7 @@ from asrkit.inputs._spec_augment import SpecAugment
 from asrkit.inputs._speech import SpeechInput
 from asrkit.inputs._text import TextNormalizer
 from asrkit.inputs._tokenizer import Tokenizer
+from asrkit.inputs._tokenizer_json import HuggingFaceTokenizer
 from asrkit.inputs._tokenizers import Characters, Labels, SentencePieces, Words
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "ClipAugmentation",
     "Column",
     "Frontend",
+    "HuggingFaceTokenizer",
     "Labels",
     "LingvoLogMel",
     "LogMel",

@@ -45,7 +45,13 @@ from asrkit.inputs._pipeline import Pipeline
 from asrkit.inputs._plan import partition
 from asrkit.inputs._selection import select
 from asrkit.inputs._spec_augment import SpecAugment
-from asrkit.inputs._text import TextNormalizer, language_of, make_normalizer, warn_of_unsuited_rules
+from asrkit.inputs._text import (
+    TextNormalizer,
+    known_languages_of,
+    language_of,
+    make_normalizer,
+    warn_of_unsuited_rules,
+)
 from asrkit.inputs._tokenizer import Tokenizer, checked_assets
 from asrkit.inputs._tokenizers import Characters
 from asrkit.inputs._vocabulary import EmptyVocabulary, TokenizerVocabulary
@@ -69,6 +75,13 @@ class SpeechInput(Input):
             Define(
                 None,
                 "The language of the transcripts, as a code such as tr. Its rules apply to them.",
+            )
+        )
+        known_languages: tuple[str, ...] = giving_way(
+            Define(
+                (),
+                "The codes of the languages that a pretrained model knows. If any are listed, "
+                "--language must be one of them.",
             )
         )
         text: TextNormalizer.Params | None = Define(
@@ -156,7 +169,7 @@ class SpeechInput(Input):
             with user_code("building input.tokenizer"):
                 self._tokenizer = tokenizer = p.tokenizer.Instantiate(assets)
             self._own_vocabulary = TokenizerVocabulary(
-                tokenizer, make_normalizer(p), language_of(p)
+                tokenizer, make_normalizer(p), language_of(p), known_languages_of(p)
             )
         self._speech_pipeline = Pipeline(
             p,

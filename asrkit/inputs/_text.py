@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from asrkit._base.errors import UserError
 from asrkit._text import first_rules
-from asrkit._text.languages import base_of, parse_language
+from asrkit._text.languages import base_of, choose_language, parse_language
 from asrkit._text.letter_case import with_small_i
 from asrkit._text.normalization import language_hint, normalize
 from asrkit._text.tags import without_tags
@@ -59,6 +59,11 @@ def language_of(p: Any) -> str | None:
         raise UserError(f"input.language: {error}") from None
 
 
+def known_languages_of(p: Any) -> tuple[str, ...]:
+    """Returns the codes in an input's `known_languages`, unless that key is the user's own."""
+    return tuple(p.known_languages) if gives_way(p, "known_languages") else ()
+
+
 def make_normalizer(p: Any) -> TextNormalizer | None:
     """Returns the normaliser in a SpeechInput's Params, set to its language."""
     if not p.text:
@@ -77,6 +82,8 @@ def set_language(p: Any, given: str) -> None:
         )
     if (own := language_of(p)) and base_of(own) != base_of(language):
         raise UserError(f"this model was trained with input.language:{own}, and not {language}")
+    if not own and (known := known_languages_of(p)):
+        choose_language(language, known)
     p.language = language
 
 

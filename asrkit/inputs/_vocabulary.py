@@ -45,17 +45,18 @@ class TokenizerVocabulary(Vocabulary):
         tokenizer: Tokenizer,
         normalizer: Callable[[str], str] | None,
         language: str | None = None,
+        known_languages: Sequence[str] = (),
     ) -> None:
         """`normalizer` is what the training texts went through."""
-        self.language = language
+        self.language, self.known_languages = language, known_languages
         self._tokenizer, self._normalizer = tokenizer, normalizer or clean
         self._name = type(tokenizer).__name__
         with user_code(f"listing the tokens of {self._name}"):
             own_bytes, names = list(tokenizer.token_bytes()), list(tokenizer.vocabulary)
         special = _checked_special_ids(tokenizer, own_bytes, names)
 
-        others = [id for id in range(len(names)) if id not in (special.blank, special.unknown)]
-        self._own_ids = [special.blank, special.unknown, *others]  # By the task's id.
+        self._own_ids = tokenizer_ids(len(names), special)
+        others = [id for id in self._own_ids[len(RESERVED) :] if id is not None]
         self._task_ids = np.full(len(names), BLANK, np.int32)  # By the tokenizer's id.
         self._task_ids[others] = np.arange(len(others)) + len(RESERVED)
         if special.unknown is not None:
@@ -131,6 +132,12 @@ class TokenizerVocabulary(Vocabulary):
             if spellings[id]:
                 spellings[id] = text[len(margin) : -len(margin)].encode()
         return spellings
+
+
+def tokenizer_ids(size: int, special: SpecialIds) -> list[int | None]:
+    """Returns the tokenizer's id for each of a task's, or None for a token that it lacks."""
+    reserved = (special.blank, special.unknown)
+    return [*reserved, *(id for id in range(size) if id not in reserved)]
 
 
 def _case_of(spellings: list[bytes], language: str | None) -> Callable[[str], str]:
