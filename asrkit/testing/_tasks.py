@@ -131,7 +131,7 @@ def _check_frame_searches(
 ) -> None:
     """Feeds one utterance in two chunks to the searcher at beam 1, and to the export's search."""
     search = head.make_frame_searcher().start(Fusion([""] * vocab_size, None, {}), 1, 2**31 - 1)
-    context, exported = tf.zeros([head.greedy_context_size()], tf.int32), []
+    context, exported = tf.zeros([head.greedy_context_size()], head.greedy_context_dtype), []
     chunks = (encoded.values[:, :5], encoded.values[:, 5:])
     frames = [head.search_frames(chunk)[0].numpy() for chunk in chunks]
     whole = head.search_frames(encoded.values)[0]

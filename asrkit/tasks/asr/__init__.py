@@ -3,12 +3,14 @@
 from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
 from asrkit.tasks.asr._consistency import Consistency
 from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
+from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._logit_filters import LogitFilter, SuppressTokens
 from asrkit.tasks.asr._search import Search
 from asrkit.tasks.asr._searchers import CtcSearcher, FrameSearch, FrameSearcher, TransducerSearcher
 from asrkit.tasks.asr._speller import LstmHead
 from asrkit.tasks.asr._task import AsrTask
+from asrkit.tasks.asr._tdt import TdtHead
 from asrkit.tasks.asr._transducer import TransducerHead
 from asrkit.tasks.asr._transformer import TransformerHead
 
@@ -28,6 +30,8 @@ __all__ = [
     "LstmHead",
     "Search",
     "SuppressTokens",
+    "TdtHead",
+    "TokenForbidder",
     "TransducerHead",
     "TransducerSearcher",
     "TransformerHead",

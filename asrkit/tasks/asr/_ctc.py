@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from asrkit import ops
 from asrkit.core import Padded, Prediction, Seed
 from asrkit.core._vocabulary import BLANK
+from asrkit.tasks.asr._forbidding import TokenForbidder, without_forbidden
 from asrkit.tasks.asr._head import FrameHead, Head, compacted, floored, log_softmax, output_layer
 from asrkit.tasks.asr._searchers import CtcSearcher, FrameSearcher
 
@@ -29,7 +30,7 @@ def ctc_log_probs(head: CtcScorer, encoded: tf.Tensor) -> tf.Tensor:
     return log_softmax(floored(logits))
 
 
-class CtcHead(FrameHead, CtcScorer):
+class CtcHead(FrameHead, CtcScorer, TokenForbidder):
     """Predicts a token or a blank for each frame. Repeats merge unless a blank separates them."""
 
     def __init__(self, p: Head.Params, input_dim: int, vocab_size: int) -> None:
@@ -49,7 +50,7 @@ class CtcHead(FrameHead, CtcScorer):
         return np.maximum(lengths + np.bincount(rows[1:][repeats], minlength=len(lengths)), 1)
 
     def search_frames(self, encoded: tf.Tensor) -> tf.Tensor:
-        return ctc_log_probs(self, encoded)
+        return without_forbidden(ctc_log_probs(self, encoded), self.forbidden_tokens)
 
     def make_frame_searcher(self) -> FrameSearcher:
         return CtcSearcher()

@@ -14,7 +14,7 @@ from asrkit.hyperparams import Configurable, Define
 from asrkit.layers import Linear
 from asrkit.tasks.asr._searchers import FrameSearcher
 
-_LOWEST_LOGIT = -1e4
+LOWEST_LOGIT = -1e4
 
 
 class Head(Configurable, tf.Module):
@@ -46,6 +46,8 @@ class Head(Configurable, tf.Module):
 class FrameHead(Head):
     """A head that is searched a frame at a time, so it has beams, word times and streams."""
 
+    greedy_context_dtype = tf.int32  # Or tf.float32, for a context that holds a layer's state.
+
     @abc.abstractmethod
     def search_frames(self, encoded: tf.Tensor) -> tf.Tensor:
         """Maps [batch, time, input_dim] to what its searcher reads, each frame on its own."""
@@ -60,11 +62,11 @@ class FrameHead(Head):
     ) -> tuple[Prediction, tf.Tensor]:
         """Returns `decode`'s tokens for a chunk, [1, time, input_dim], and the next context.
 
-        `context` is `greedy_context_size()` integers, which are zeros before the first chunk.
+        `context` is `greedy_context_size()` numbers, which are zeros before the first chunk.
         """
 
     def greedy_context_size(self) -> int:
-        """Returns how many integers a greedy search carries from one chunk to the next."""
+        """Returns how many numbers a greedy search carries from one chunk to the next."""
         return 1
 
     def logits_for_search(self, logits: tf.Tensor) -> tf.Tensor:
@@ -89,7 +91,7 @@ def log_softmax(logits: tf.Tensor) -> tf.Tensor:
 
 def floored(logits: tf.Tensor) -> tf.Tensor:
     """Replaces minus infinity, which the native searches refuse, with a very low logit."""
-    return tf.maximum(logits, _LOWEST_LOGIT)
+    return tf.maximum(logits, LOWEST_LOGIT)
 
 
 def compacted(tokens: tf.Tensor, keep: tf.Tensor) -> Padded:

@@ -36,7 +36,8 @@ class EncoderStepper(Stepper):
         restored = (_restored(each, initial, has_begun) for each, initial in pairs)
         old = tf.nest.map_structure(lambda x: x if x is None else next(restored), self._structure)
         encoded, new = self._encoder.step(features, old, None)
-        prediction, context = self._head.greedy_for_export(encoded, tf.cast(context, tf.int32))
+        context = tf.cast(context, self._head.greedy_context_dtype)
+        prediction, context = self._head.greedy_for_export(encoded, context)
         parts = [tf.ones([]), context, *_tensors(new)]
         return prediction, [tf.cast(each, tf.float32) for each in parts]
 

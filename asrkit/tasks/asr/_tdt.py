@@ -1,0 +1,146 @@
+"""The token-and-duration transducer (Xu et al. 2023), with an LSTM predictor."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit._base.errors import UserError
+from asrkit.core import MemoryEstimator, Padded, Prediction, Seed
+from asrkit.core._vocabulary import BLANK
+from asrkit.hyperparams import Define
+from asrkit.layers import Linear
+from asrkit.tasks.asr._forbidding import TokenForbidder, without_forbidden
+from asrkit.tasks.asr._head import FrameHead, Head, compacted, floored, output_layer
+from asrkit.tasks.asr._lstm_predictor import LstmPredictor
+from asrkit.tasks.asr._searchers import FrameSearcher
+
+
+class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
+    """A transducer that predicts, with each token or blank, how many frames to move on by. Its
+    predictor is an LSTM. Without `durations`, it is a plain RNN-T.
+    """
+
+    class Params(Head.Params):
+        dim: int = Define(320, "The width of the predictor and the joint network.", at_least=1)
+        num_layers: int = Define(1, "The number of LSTMs in the predictor.", at_least=1)
+        durations: tuple[int, ...] = Define(
+            (0, 1, 2, 3, 4),
+            "The numbers of frames that a step may move on by, in rising order and with 1 among "
+            "them. With none, a blank moves on by one frame and a token stays.",
+            at_least=0,
+            at_most=64,
+        )
+        dropout: float = Define(
+            0.1, "The dropout rate on each LSTM's input.", at_least=0, at_most=0.99
+        )
+        sigma: float = Define(
+            0.0,
+            "Nats that each step of an alignment costs, which favours long durations. It counts "
+            "in the training loss only.",
+            at_least=0,
+        )
+        max_tokens_per_frame: int = Define(
+            10, "The most tokens that a search emits in one frame.", at_least=1, at_most=100
+        )
+
+    p: Params
+    greedy_context_dtype = tf.float32
+
+    def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
+        super().__init__(p, input_dim, vocab_size)
+        if p.durations and (1 not in p.durations or list(p.durations) != sorted({*p.durations})):
+            raise UserError(
+                f"a TdtHead's durations must rise and include 1, but are {tuple(p.durations)}"
+            )
+        self.predictor = LstmPredictor(vocab_size, p.dim, p.num_layers, p.dropout)
+        self.from_frames = Linear(input_dim, p.dim)
+        self.output = output_layer(p.dim, vocab_size)
+        if p.durations:
+            self.duration_output = Linear(p.dim, len(p.durations))
+
+    def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
+        raise UserError("a TdtHead cannot be trained yet")
+
+    def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
+        if not self.p.durations or 0 in self.p.durations:
+            return super().min_frames(labels)
+        return labels.row_lengths().numpy() + 1  # An alignment ends in a blank.
+
+    def estimate_memory(self, frames: Any, tokens: Any) -> Any:
+        return 2 * frames * (tokens + 1) * (self.p.dim + self.output.bias.shape[0])
+
+    def search_frames(self, encoded: tf.Tensor) -> tf.Tensor:
+        return self.from_frames(encoded)
+
+    def make_frame_searcher(self) -> FrameSearcher:
+        raise UserError("a TdtHead has no beam search yet")
+
+    def decode(self, encoded: Padded) -> Padded:
+        frames = Padded(self.search_frames(encoded.values), encoded.lengths)
+        contexts = tf.zeros([tf.size(encoded.lengths), self.greedy_context_size()])
+        tokens, _ = _greedy_search(self, frames, contexts)
+        return compacted(tokens, tokens != BLANK)
+
+    def greedy_context_size(self) -> int:
+        """Counts the frames left to skip, the last token, and the predictor's state before it."""
+        return 2 + self.predictor.state_size
+
+    def greedy_for_export(
+        self, encoded: Padded, context: tf.Tensor
+    ) -> tuple[Prediction, tf.Tensor]:
+        frames = Padded(self.search_frames(encoded.values), encoded.lengths)
+        contexts = tf.expand_dims(tf.cast(context, tf.float32), 0)
+        tokens, contexts = _greedy_search(self, frames, contexts)
+        return Prediction(tokens[0], frames), contexts[0]
+
+
+def _search_logits(head: TdtHead, hidden: tf.Tensor) -> tf.Tensor:
+    return floored(head.logits_for_search(head.output(hidden)))
+
+
+def _greedy_search(
+    head: TdtHead, frames: Padded, contexts: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns each step's token or blank, [batch, steps], and the last contexts, [batch, size].
+
+    Each row moves through its frames at its own pace. Only ops that every export has are used.
+    """
+    p, (batch, length, _) = head.p, tf.unstack(tf.shape(frames.values))
+    flat, row_starts = tf.reshape(frames.values, [-1, p.dim]), tf.range(batch) * length
+
+    def advance(
+        time: tf.Tensor, in_frame: tf.Tensor, last: tf.Tensor, state: tf.Tensor, emitted: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        prediction, next_state = head.predictor.step(last, state)
+        frame = tf.gather(flat, row_starts + tf.minimum(time, length - 1))
+        hidden = tf.nn.relu(tf.cast(frame, prediction.dtype) + prediction)
+        logits = without_forbidden(_search_logits(head, hidden), head.forbidden_tokens)
+        is_active = time < frames.lengths
+        best = tf.where(is_active, tf.argmax(logits, -1, tf.int32), BLANK)
+        may_stay = (best != BLANK) & (in_frame + 1 < p.max_tokens_per_frame)
+        duration = 1 - tf.cast(may_stay, tf.int32)
+        if p.durations:
+            choice = tf.argmax(head.duration_output(hidden), -1, tf.int32)
+            duration = tf.maximum(duration, tf.gather(list(p.durations), choice))
+        column = tf.expand_dims(best, 1)
+        return (
+            tf.where(is_active, time + duration, time),
+            tf.where(duration > 0, 0, in_frame + 1),
+            tf.where(best != BLANK, best, last),
+            tf.where(column != BLANK, next_state, state),
+            tf.concat([emitted, column], 1),
+        )
+
+    time, last = (tf.cast(contexts[:, place], tf.int32) for place in range(2))
+    zeros, rows = tf.zeros_like(frames.lengths), tf.TensorShape([None])
+    state_shape = tf.TensorShape([None, head.predictor.state_size])
+    time, _, last, state, emitted = tf.while_loop(
+        lambda time, *_: tf.reduce_max(frames.lengths - time) > 0,
+        advance,
+        (time, zeros, last, contexts[:, 2:], tf.expand_dims(zeros, 1)),
+        (rows, rows, rows, state_shape, tf.TensorShape([None, None])),
+    )
+    counters = tf.cast(tf.stack([time - frames.lengths, last], 1), tf.float32)
+    return emitted, tf.concat([counters, state], 1)
