@@ -92,7 +92,7 @@ class HuggingFaceTokenizer(Tokenizer):
         content.update(added_tokens=added, post_processor=None, padding=None, truncation=None)
         try:
             built = tokenizers.Tokenizer.from_str(json.dumps(content))
-            # From 1.0 on, only a compiled tokenizer encodes. transformers holds users to older ones.
+            # From 1.0 on, only a compiled tokenizer encodes. transformers needs an older release.
             return built.compile() if hasattr(built, "compile") else built
         except Exception as error:  # The library raises no narrower type.
             raise UserError(f"{TOKENIZER_JSON} is damaged: {error}") from None

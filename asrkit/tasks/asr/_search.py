@@ -8,6 +8,7 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._text.dictionary_words import are_undivided, divided
 from asrkit._text.normalization import normalize
+from asrkit._text.scripts import foreign_letters
 from asrkit._text.writing_systems import is_run_together, part_words, without_optional_spaces
 from asrkit.core import Input, Vocabulary
 from asrkit.corpus._index import LONGEST_SECONDS
@@ -76,7 +77,8 @@ class Search(Configurable):
     def __init__(self, p: Params, input: Input | Vocabulary, attends: bool) -> None:
         """Takes the model's vocabulary or its input. With `attends`, it has a beam by default."""
         self.p = p
-        speller = _Speller(input.make_vocabulary() if isinstance(input, Input) else input)
+        vocabulary = input.make_vocabulary() if isinstance(input, Input) else input
+        speller = _Speller(vocabulary)
         bonuses = _read_hotwords(p.hotwords, p.hotword_bonus, speller) if p.hotwords else {}
         words = None
         if p.lm and p.lm_weight:
@@ -86,10 +88,20 @@ class Search(Configurable):
             words = WordScores(model, spellings, extra, p.lm_weight, p.word_bonus)
         unspaced = {phrase for phrase in bonuses if is_run_together(phrase.decode())}
         self.fusion = Fusion(speller.tokens, words, bonuses, unspaced)
+        # A head that attends is told its language. Any other can only be kept to that script.
+        self.forbidden = [] if attends else _foreign_tokens(vocabulary)
         needs_beam = attends or p.nbest > 1 or not self.fusion.is_empty
         self.beam_width = p.beam_size or max(p.nbest, _USUAL_BEAM if needs_beam else 1)
         if self.beam_width < p.nbest:
             raise UserError(f"nbest is {p.nbest}, but beam_size is only {p.beam_size}")
+
+
+def _foreign_tokens(vocabulary: Vocabulary) -> list[int]:
+    """Returns the ids with a letter of another script, if one of several languages is chosen."""
+    language = vocabulary.language if len(vocabulary.known_languages) > 1 else None
+    if not (foreign := language and foreign_letters(language)):
+        return []
+    return [id for id, each in enumerate(vocabulary.spellings()) if foreign.search(each)]
 
 
 class _Speller:
