@@ -10,6 +10,9 @@ from asrkit.cli._utterances import channel_flag
 from asrkit.corpus import _download
 from asrkit.runner._launch import default_data_dir
 
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     def run() -> int | None:
@@ -84,9 +87,10 @@ def _parser() -> argparse.ArgumentParser:
         help="audio files or corpora to check the export on, besides synthetic speech",
     )
     for each in (transcribe, align, export):
-        _add_model(each)
+        _add_model(each, is_required=each is export)
     for each in (transcribe, export):
         _add_search(each)
+        _add_guidance(each)
 
     _lm.add_flags(command("lm", _lm.run, "make an n-gram language model from text"))
     _score.add_flags(command("score", _score.run, "compare transcripts with references"))
@@ -123,17 +127,18 @@ def _add_output(parser: argparse.ArgumentParser, default_format: str) -> None:
     )
 
 
-def _add_model(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser, is_required: bool) -> None:
     parser.add_argument(
         "--model",
         type=_process.location,
-        required=True,
-        help="a logdir, an export, or a Hugging Face name or folder",
+        required=is_required,
+        help="a logdir, an export, or a Hugging Face name or folder"
+        + " (default: Parakeet, which is downloaded once)" * (not is_required),
     )
     parser.add_argument(
         "--language",
         metavar="CODE",
-        help="the language of the speech, such as tr; its rules apply to text, hotwords and --lm",
+        help="the language of the speech, such as tr; otherwise a multilingual model detects it",
     )
     _process.add_model_options(
         parser, "of a model with several tasks, the one to use (default: main)"
@@ -168,6 +173,29 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="an attention head only chooses among CTC's hypotheses",
     )
+
+
+def _add_guidance(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--task",
+        choices=("transcribe", "translate"),
+        help="with translate, Whisper writes English, whatever the language of the speech",
+    )
+    parser.add_argument(
+        "--prompt", metavar="TEXT", help="shows Whisper the names and the style to expect"
+    )
+    parser.add_argument(
+        "--guards",
+        type=_boolean,
+        metavar="true|false",
+        help="guard against invented text, repetition and skipped speech (default: the model's)",
+    )
+
+
+def _boolean(text: str) -> bool:
+    if (value := _BOOLEANS.get(text.lower())) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return value
 
 
 def _list_models(_: argparse.Namespace) -> None:

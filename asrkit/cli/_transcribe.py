@@ -31,9 +31,10 @@ SEARCH: dict[str, tuple[Callable[[str], object], str]] = {
     "hotword_bonus": (float, "nats added for each token of a hotword"),
     "decode_with": (str, "the name of the head to search with"),
     "ctc_weight": (float, "the CTC head's share of an attention head's score"),
-    "window_seconds": (float, "audio of over twice this length is cut into windows"),
+    "window_seconds": (float, "the length of the windows that long audio is cut into"),
     "chunk_ms": (float, "a streaming model's chunk; a longer one adds delay, and is more accurate"),
 }
+_OTHER_OPTIONS = ("rescore", "language", "task", "prompt", "guards")
 _FILE_OPTIONS = ("lm", "hotwords")
 
 
@@ -81,7 +82,7 @@ def prepare(flags: argparse.Namespace) -> dict[str, object]:
 
 
 def _search_options(flags: argparse.Namespace) -> dict[str, object]:
-    given = {name: getattr(flags, name, None) for name in [*SEARCH, "rescore", "language"]}
+    given = {name: getattr(flags, name, None) for name in [*SEARCH, *_OTHER_OPTIONS]}
     return {name: value for name, value in given.items() if value is not None}
 
 

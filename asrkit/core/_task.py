@@ -1,6 +1,7 @@
 """The task: a model with its loss, its search and its measure of success."""
 
 import abc
+import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -117,10 +118,24 @@ def headline_of(p: Any) -> str:
 
 def set_search_options(p: Any, options: Mapping[str, Any], frame_seconds: float) -> None:
     """Changes a task's Params by the options of `asrkit.load`."""
-    if issubclass(p.cls, TranscribingTask):
-        p.cls.apply_search_options(p, options, frame_seconds)
-    else:
-        _refuse_search_options(p.cls, options)
+
+    def apply(some: Mapping[str, Any]) -> None:
+        if issubclass(p.cls, TranscribingTask):
+            p.cls.apply_search_options(p, some, frame_seconds)
+        else:
+            _refuse_search_options(p.cls, some)
+
+    apply(demanding := demanding_options(options))
+    for name in options.keys() - demanding.keys():
+        with contextlib.suppress(UserError):  # A task that lacks the option does as it asks.
+            apply({name: options[name]})
+
+
+def demanding_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options of `asrkit.load`, less those that ask for what any model can do."""
+    plain = [("guards", False), ("task", "transcribe"), ("prompt", "")]
+    plain += [(name, None) for name, _ in plain]
+    return {name: value for name, value in options.items() if (name, value) not in plain}
 
 
 def transcriber_of(

@@ -38,6 +38,7 @@ class Transcriber(abc.ABC):
     gives_words = False  # Whether it gives word times, and can align.
     is_greedy = True  # Whether its text is that of `Task.decode`.
     expects_utterances = False  # Whether long audio must be cut at pauses, into utterances.
+    is_guarded = False  # Whether to check its words against a voice-activity detector.
     window_seconds = LONGEST_SECONDS  # The length of the windows that long audio is cut into.
 
     @abc.abstractmethod
