@@ -3,6 +3,8 @@
 namespace asrkit {
 namespace {
 
+constexpr double kNarrowing = 10;  // Nats, off the fusion's margin.
+
 struct Extension {
   double Score() const { return score; }
 
@@ -21,6 +23,16 @@ double PrefixScore(const std::vector<double>& ready, const float* log_probs, int
     if (const double gap = ready[t] + log_probs[t] - top; gap > -30) sum += std::exp(gap);
   }
   return frames > 0 ? top + std::log(sum) : kLogZero;
+}
+
+// Returns the score below which a step's candidates, ends too, are out of the beam.
+double Cutoff(const std::vector<Extension>& kept, const std::vector<Result>& ends,
+              const AttentionSearch::Options& options, const Fusion& fusion) {
+  double best = kLogZero;
+  for (const Extension& each : kept) best = std::max(best, ScoreWithoutLookahead(each, fusion));
+  for (const Result& each : ends) best = std::max(best, each.score);
+  // Each hypothesis costs a row of the decoder, so only an n-best list keeps the hopeless ones.
+  return best - fusion.margin() + (options.results == 1 ? kNarrowing : 0);
 }
 
 }  // namespace
@@ -46,6 +58,10 @@ double AttentionSearch::Mix(double decoder, double ctc) const {
   return ctc < kLogZero / 2 ? kLogZero : decoder + options_.ctc_weight * (ctc - decoder);
 }
 
+double AttentionSearch::Rank(double score, size_t tokens) const {
+  return options_.per_token ? score / (tokens + 1) : score;
+}
+
 AttentionSearch::Continuation AttentionSearch::Step(const Matrix& log_probs) {
   if (log_probs.rows != int64_t(live_.size()) || log_probs.columns != fusion_->vocabulary()) {
     throw std::invalid_argument("there must be a row of log probabilities for each hypothesis");
@@ -57,6 +73,7 @@ AttentionSearch::Continuation AttentionSearch::Step(const Matrix& log_probs) {
     return !tokens.empty() && tokens.back().id == token ? live_[row].after_blank : any_ending[row];
   };
   std::vector<Extension> extensions;
+  std::vector<Result> ends;
   for (int32_t row = 0; row < log_probs.rows; ++row) {
     const Hypothesis& each = live_[row];
     for (int64_t t = 0; t <= frames_; ++t) {
@@ -64,7 +81,7 @@ AttentionSearch::Continuation AttentionSearch::Step(const Matrix& log_probs) {
     }
     const double ended = Mix(each.decoder + log_probs[row][kBlankToken], any_ending[row].back());
     const double bonus = each.prefix.bonus + fusion_->Finish(each.prefix.state);
-    finished_.push_back({each.tokens, ended + bonus});
+    ends.push_back({each.tokens, ended + bonus});
     if (int64_t(each.tokens.size()) >= options_.max_tokens) continue;
     for (const int32_t token : LikelyTokens(log_probs[row], *fusion_, 2 * options_.beam_size)) {
       const Prefix prefix = each.prefix.Then(token, *fusion_);
@@ -74,17 +91,30 @@ AttentionSearch::Continuation AttentionSearch::Step(const Matrix& log_probs) {
           {Mix(each.decoder + log_prob, ctc) + prefix.bonus, prefix, row, {token, 0, 0, log_prob}});
     }
   }
+  KeepBest(extensions, options_.beam_size, *fusion_);
+  const double cutoff =
+      options_.per_token ? Cutoff(extensions, ends, options_, *fusion_) : kLogZero;
+  // The mean forgives a long text an unlikely end, so the end must earn a place in the beam.
+  const bool is_full = options_.per_token && extensions.size() == options_.beam_size;
+  const double least =
+      is_full ? std::max(cutoff, ScoreWithoutLookahead(extensions.back(), *fusion_)) : cutoff;
+  for (Result& each : ends) {
+    if (options_.per_token && each.score < least) continue;
+    each.score = Rank(each.score, each.tokens.size());
+    finished_.push_back(std::move(each));
+  }
   finished_ = BestFirst(std::move(finished_));
   finished_.resize(std::min(finished_.size(), options_.results));
 
   // Only a fusion can raise a score, so without one a prefix that has fallen behind stays there.
-  const double slack = fusion_->is_empty() ? 0 : fusion_->margin();
+  // A mean could rise, but what raises it most is a loop.
+  const double slack = fusion_->is_empty() || options_.per_token ? 0 : fusion_->margin();
   const double threshold = finished_.size() < options_.results ? kLogZero : finished_.back().score;
-  KeepBest(extensions, options_.beam_size, *fusion_);
   std::vector<Hypothesis> live;
   Continuation next;
   for (const auto& [score, prefix, row, token] : extensions) {
-    if (!(score + slack > threshold && score > kLogZero / 2)) break;
+    const double rank = Rank(score + slack, live_[row].tokens.size() + 1);
+    if (!(rank > threshold && score > std::max(cutoff, kLogZero / 2))) break;
     live.push_back({prefix, live_[row].decoder + token.log_prob, live_[row].tokens, {}, {}});
     live.back().tokens.push_back(token);
     FillCtc(live.back(), ready(row, token.id));

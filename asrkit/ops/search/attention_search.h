@@ -12,6 +12,9 @@ class AttentionSearch {
     size_t beam_size, results;  // `results` is the length of the n-best list.
     int64_t max_tokens;
     double ctc_weight;
+    // Ranks finished hypotheses by their mean score for each token, the end included. By the sum, a
+    // decoder that has no CTC head to hold it to the audio does best to leave a hard passage out.
+    bool per_token = false;
   };
   // For each hypothesis of the next step: the row that it extends, and the token that it adds.
   struct Continuation {
@@ -37,6 +40,8 @@ class AttentionSearch {
     std::vector<double> after_blank, after_token;
   };
 
+  // Returns the number by which a hypothesis of so many tokens is ranked among finished ones.
+  double Rank(double score, size_t tokens) const;
   // Returns the weighted mean of the two scores.
   double Mix(double decoder, double ctc) const;
   const float* CtcOf(int32_t token) const { return &ctc_[token * frames_]; }
