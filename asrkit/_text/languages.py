@@ -41,16 +41,24 @@ def choose_language(given: str, codes: Sequence[str]) -> str:
 
     Raises a UserError that lists them if there is none.
     """
-    language = parse_language(given).partition("-")[0]
-    by_language = {standard_code(code): code for code in codes}
-    for each in (language, _COVERED_BY.get(language)):
-        if each in by_language:
-            return by_language[each]
-    choices = ", ".join(f"{code} ({_english_name(code)})" for code in sorted(by_language))
+    if code := _own_code(language := parse_language(given).partition("-")[0], codes):
+        return code
+    by_language = sorted(set(map(standard_code, codes)))
+    choices = ", ".join(f"{code} ({_english_name(code)})" for code in by_language)
     raise UserError(
         f"this model does not know {_english_name(language)} ({language}). It knows "
         f"{'only ' * (len(by_language) == 1)}{choices}."
     )
+
+
+def knows_language(given: str, codes: Sequence[str]) -> bool:
+    """Returns whether one of a model's own codes stands for a language."""
+    return bool(_own_code(parse_language(given).partition("-")[0], codes))
+
+
+def _own_code(language: str, codes: Sequence[str]) -> str | None:
+    by_language = {standard_code(code): code for code in codes}
+    return by_language.get(language) or by_language.get(_COVERED_BY.get(language, ""))
 
 
 def standard_code(code: str) -> str:

@@ -129,7 +129,8 @@ def _fields(transcript: Transcript) -> dict[str, Any]:
     fields = {"text": transcript.text, "words": list(map(dataclasses.asdict, transcript.words))}
     scored = {} if transcript.score is None else {"score": round(transcript.score, 3)}
     others = list(map(_fields, transcript.alternatives))
-    return fields | scored | ({"alternatives": others} if others else {})
+    language = {"language": transcript.language} if transcript.language else {}
+    return fields | language | scored | ({"alternatives": others} if others else {})
 
 
 def cues(words: Sequence[Word], seconds: float) -> Iterator[tuple[float, float, str]]:

@@ -2,17 +2,18 @@
 
 import logging
 import re
+from typing import Literal
 
 from asrkit._base import text_files
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._text.dictionary_words import are_undivided, divided
 from asrkit._text.normalization import normalize
-from asrkit._text.scripts import foreign_letters
 from asrkit._text.writing_systems import is_run_together, part_words, without_optional_spaces
 from asrkit.core import Input, Vocabulary
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
+from asrkit.hyperparams._params import giving_way
 from asrkit.ops._search import ArpaReader, Fusion, Ngram, WordScores
 
 _log = logging.getLogger(__name__)
@@ -66,10 +67,27 @@ class Search(Configurable):
         )
         window_seconds: float | None = Define(
             None,
-            "Audio of over twice this length is cut into windows of at most this length. None "
-            "goes by the longest training utterance.",
+            "The length of the windows that long audio is cut into. None goes by the longest "
+            "training utterance.",
             at_least=1,
             at_most=LONGEST_SECONDS,
+        )
+        task: Literal["transcribe", "translate"] | None = giving_way(
+            Define(None, "For Whisper, `translate` writes English. None is the checkpoint's own.")
+        )
+        prompt: str | None = giving_way(
+            Define(
+                None,
+                "For Whisper, text that seems to come before each window, to suggest names and "
+                "style.",
+            )
+        )
+        guards: bool | None = giving_way(
+            Define(
+                None,
+                "Whether to guard against invented text and skipped speech, with a voice-activity "
+                "detector. None is True for Whisper, and False for other models.",
+            )
         )
 
     p: Params
@@ -88,20 +106,10 @@ class Search(Configurable):
             words = WordScores(model, spellings, extra, p.lm_weight, p.word_bonus)
         unspaced = {phrase for phrase in bonuses if is_run_together(phrase.decode())}
         self.fusion = Fusion(speller.tokens, words, bonuses, unspaced)
-        # A head that attends is told its language. Any other can only be kept to that script.
-        self.forbidden = [] if attends else _foreign_tokens(vocabulary)
         needs_beam = attends or p.nbest > 1 or not self.fusion.is_empty
         self.beam_width = p.beam_size or max(p.nbest, _USUAL_BEAM if needs_beam else 1)
         if self.beam_width < p.nbest:
             raise UserError(f"nbest is {p.nbest}, but beam_size is only {p.beam_size}")
-
-
-def _foreign_tokens(vocabulary: Vocabulary) -> list[int]:
-    """Returns the ids with a letter of another script, if one of several languages is chosen."""
-    language = vocabulary.language if len(vocabulary.known_languages) > 1 else None
-    if not (foreign := language and foreign_letters(language)):
-        return []
-    return [id for id, each in enumerate(vocabulary.spellings()) if foreign.search(each)]
 
 
 class _Speller:

@@ -180,7 +180,7 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
             raise UserError(f"an attention head cannot become a graph. {other} --format=bundle.")
         if not isinstance(head, FrameHead):
             return Prediction(head.decode(encoded).zeroed()[0])
-        context = tf.zeros([head.greedy_context_size()], tf.int32)
+        context = tf.zeros([head.greedy_context_size()], head.greedy_context_dtype)
         prediction, _ = head.greedy_for_export(encoded, context)
         if is_overridden_without(head, "decode", "greedy_for_export"):
             return Prediction(head.decode(encoded).zeroed()[0], prediction.scores)

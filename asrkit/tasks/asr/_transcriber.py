@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import RunError, UserError
 from asrkit._base.parallel import in_parallel
+from asrkit._text.languages import knows_language
+from asrkit._text.scripts import foreign_letters
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import clean
 from asrkit.core import (
@@ -29,12 +32,14 @@ from asrkit.core._graphs import compiled
 from asrkit.core._layer import require_streaming, step_frames_of
 from asrkit.core._method_order import is_overridden_without
 from asrkit.core._vocabulary import BLANK
+from asrkit.hyperparams._params import gives_way
 from asrkit.ops._found import Result, Token, ids_of
 from asrkit.tasks._capture import decode_and_capture
 from asrkit.tasks.asr._alignment import TextAligner
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._attention_search import AttentionSearcher
 from asrkit.tasks.asr._ctc import CtcScorer, ctc_log_probs
+from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._overrides import DecodeOverride
 from asrkit.tasks.asr._search import Search
@@ -85,6 +90,9 @@ class AsrTranscriber(Transcriber):
     ) -> None:
         self._parts, self._vocabulary, self._extractor = parts, vocabulary, extractor
         encoder, head = parts.encoder, parts.head
+        if isinstance(head, TokenForbidder) and len(vocabulary.known_languages) > 1:
+            head.forbid_tokens(_foreign_tokens(vocabulary))
+        self.is_guarded = bool(_setting(parts.search, "guards"))
         self._greedy = GreedyTranscriber(parts.decode, vocabulary, extractor.feature_dim)
         self._frame_head = head if isinstance(head, FrameHead) else None
         self._last_searcher: tuple[FrameSearcher | None, list[Any]] = None, []
@@ -115,6 +123,11 @@ class AsrTranscriber(Transcriber):
         self._encode = functools.cache(self._compile_encoding)
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
+        language = self._vocabulary.language
+        found = self._transcribe(features, with_words)
+        return [dataclasses.replace(each, language=language) for each in found]
+
+    def _transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
         if self.is_greedy and not (with_words and self.gives_words):
             return self._greedy.transcribe(features, with_words)
         searcher = self._frame_searcher(required=not self.is_greedy)
@@ -180,6 +193,16 @@ class AsrTranscriber(Transcriber):
 
     def _refuse_impossible_search(self) -> None:
         parts, setting = self._parts, self._search_beyond_greedy()
+        if _setting(parts.search, "task") == "translate":
+            raise UserError(
+                "this model cannot translate. A multilingual Whisper can, such as "
+                "openai/whisper-small."
+            )
+        if _setting(parts.search, "prompt"):
+            raise UserError(
+                "this model takes no prompt, as Whisper does. To favour names and terms, use "
+                "hotwords."
+            )
         if parts.search.rescore and not (self._attention and parts.ctc):
             raise UserError("rescore needs a CTC head, and an attention head to decode with")
         if not setting:
@@ -200,9 +223,13 @@ class AsrTranscriber(Transcriber):
         """
         if not self._frame_head:
             return None
-        weights = [each.numpy() for each in named_weights(self._frame_head).values()]
+        # Views, not copies. While one is held, a change to its variable goes to new memory.
+        tensors = map(tf.convert_to_tensor, named_weights(self._frame_head).values())
+        weights = [
+            np.asarray(each if _is_elsewhere(each) else memoryview(each)) for each in tensors
+        ]
         searcher, made_for = self._last_searcher
-        if searcher and all(map(np.array_equal, weights, made_for)):
+        if searcher and all(map(_is_same, weights, made_for)):
             return searcher
         try:
             with _refusing_nan():
@@ -330,6 +357,34 @@ class AsrTranscriber(Transcriber):
         if self._parts.override:
             self._parts.override.refuse("a stream")
         return StreamingModel(encoder, head, self._vocabulary, self._extractor, self._timer)
+
+
+def _setting(p: Search.Params, key: str) -> Any:
+    """Returns the value of a key, or None if a user's subclass has its own of that name."""
+    return getattr(p, key) if gives_way(p, key) else None
+
+
+def _foreign_tokens(vocabulary: Vocabulary) -> list[int]:
+    """Returns the ids with a letter outside the script of the vocabulary's language, if it has one.
+
+    A model that was fine-tuned on a new language is left to write it as it has learned to.
+    """
+    language = vocabulary.language
+    if not (language and knows_language(language, vocabulary.known_languages)):
+        return []
+    foreign = foreign_letters(language)
+    return [
+        id for id, each in enumerate(vocabulary.spellings()) if foreign and foreign.search(each)
+    ]
+
+
+def _is_elsewhere(tensor: tf.Tensor) -> bool:
+    """Returns whether a tensor's memory is a device's, or of a type that Python cannot view."""
+    return "CPU" not in tensor.backing_device or tensor.dtype != tf.float32
+
+
+def _is_same(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    return a.ctypes.data == b.ctypes.data or np.array_equal(a, b)
 
 
 @contextlib.contextmanager
