@@ -61,7 +61,35 @@ class Joint:  # A transducer's stateless predictor and its joint network.
     ) -> None: ...
 
 class TransducerSearch(FrameSearch):
-    def __init__(self, fusion: Fusion, size: int, horizon: int, joint: Joint, /) -> None: ...
+    def __init__(
+        self,
+        fusion: Fusion,
+        size: int,
+        horizon: int,
+        joint: Joint,
+        /,
+        forbidden: Sequence[int] = ...,
+    ) -> None: ...
+
+_Dense = tuple[ArrayLike, ArrayLike]  # A kernel, [inputs, outputs], and a bias.
+
+class TdtModel:  # See asrkit.tasks.asr.TdtSearcher.
+    def __init__(
+        self,
+        embedding: ArrayLike,
+        lstms: Sequence[_Dense],
+        projection: _Dense,
+        output: _Dense,
+        duration_output: _Dense,
+        durations: Sequence[int],
+        max_tokens_per_frame: int,
+        /,
+    ) -> None: ...
+
+class TdtSearch(FrameSearch):
+    def __init__(
+        self, fusion: Fusion, size: int, horizon: int, model: TdtModel, forbidden: Sequence[int], /
+    ) -> None: ...
 
 class AttentionSearch:  # A beam search that is given the decoder's output a step at a time.
     def __init__(
@@ -81,3 +109,4 @@ class AttentionSearch:  # A beam search that is given the decoder's output a ste
 # The likeliest alignment of these ids, or None if the frames are too few.
 def align_ctc(log_probs: ArrayLike, ids: Sequence[int], /) -> _Result | None: ...
 def align_transducer(joint: Joint, frames: ArrayLike, ids: Sequence[int], /) -> _Result | None: ...
+def align_tdt(model: TdtModel, frames: ArrayLike, ids: Sequence[int], /) -> _Result | None: ...

@@ -1,7 +1,6 @@
 #include "alignment.h"
 
 namespace asrkit {
-namespace {
 
 void CheckIds(const std::vector<int32_t>& ids, int64_t vocabulary) {
   const auto is_wrong = [&](int32_t id) { return id <= kBlankToken || id >= vocabulary; };
@@ -9,8 +8,6 @@ void CheckIds(const std::vector<int32_t>& ids, int64_t vocabulary) {
     throw std::invalid_argument("a token is outside the vocabulary");
   }
 }
-
-}  // namespace
 
 // The states are blank, token 0, blank, token 1, ..., blank.
 std::optional<Result> AlignCtc(const Matrix& log_probs, const std::vector<int32_t>& ids) {

@@ -32,16 +32,19 @@ void FrameSearch::Settle() {
 std::vector<Result> FrameSearch::Results() const {
   std::vector<Result> results;
   for (const Hypothesis& each : beam_) {
-    Tokens tokens = settled_;
-    tokens.insert(tokens.end(), each.tokens.begin(), each.tokens.end());
-    results.push_back({std::move(tokens), each.Score() + fusion_->Finish(each.prefix.state)});
+    results.push_back({TokensOf(each, 0), each.Score() + fusion_->Finish(each.prefix.state)});
   }
   return BestFirst(std::move(results));
 }
 
-Tokens FrameSearch::Best(size_t first) const {
+Tokens FrameSearch::Best(size_t first) const { return TokensOf(beam_[0], first); }
+
+Tokens FrameSearch::TokensOf(const Hypothesis& hypothesis, size_t first) const {
   Tokens tokens(settled_.begin() + std::min(first, settled_.size()), settled_.end());
-  tokens.insert(tokens.end(), beam_[0].tokens.begin(), beam_[0].tokens.end());
+  for (Token each : hypothesis.tokens) {
+    each.last_frame = std::min(each.last_frame, time_ - 1);  // A duration may reach further.
+    tokens.push_back(each);
+  }
   return tokens;
 }
 

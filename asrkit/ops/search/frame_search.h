@@ -2,8 +2,11 @@
 #pragma once
 
 #include "beam.h"
+#include "log_probs.h"
 
 namespace asrkit {
+
+struct PredictorState;
 
 struct BeamOptions {
   // The most hypotheses. 1 without a fusion is greedy search: the likeliest symbol each time.
@@ -33,6 +36,11 @@ class FrameSearch {
     double blank = 0, token = kLogZero;
   };
 
+  // The log sum and the best score of the alignments that go on at one frame.
+  struct Arrival {
+    double sum = kLogZero, best_path = kLogZero;
+  };
+
   struct Hypothesis {
     double Score() const { return acoustic + prefix.bonus; }
 
@@ -42,10 +50,11 @@ class FrameSearch {
     // The score of the likeliest alignment, which gives the tokens their times. Going by the sum,
     // many unlikely emissions in a pause would outweigh the word after it.
     double best_path = 0;
-    // For CTC only: `acoustic` and `best_path` by ending, and for each token an upper bound on what
-    // the fusion adds.
-    Endings sums = {}, maxima = {};
-    std::vector<float> bonus_bounds = {};
+    Endings sums = {}, maxima = {};        // For CTC only: `acoustic` and `best_path` by ending.
+    std::vector<float> bonus_bounds = {};  // For each token, the most that the fusion adds.
+    // For TDT only: `acoustic` and `best_path` by the frame at which they go on, from the present.
+    std::vector<Arrival> arrivals = {};
+    std::shared_ptr<PredictorState> predictor = nullptr;
   };
 
   // Consumes one frame, and leaves `beam_` sorted with the best first.
@@ -64,6 +73,8 @@ class FrameSearch {
  private:
   // Moves tokens older than the horizon to `settled_`, and drops hypotheses that disagree on them.
   void Settle();
+  // Returns the settled tokens from `first` on, and then those of a hypothesis.
+  Tokens TokensOf(const Hypothesis& hypothesis, size_t first) const;
 
   Tokens settled_;
 };
@@ -111,7 +122,7 @@ struct Joint {
 class TransducerSearch : public FrameSearch {
  public:
   TransducerSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options,
-                   std::shared_ptr<const Joint> joint);
+                   std::shared_ptr<const Joint> joint, ForbiddenTokens forbidden);
 
  private:
   void Step(const float* frame) override;
@@ -120,6 +131,7 @@ class TransducerSearch : public FrameSearch {
   int64_t FrameSize() const override { return joint_->dim; }
 
   const std::shared_ptr<const Joint> joint_;
+  const ForbiddenTokens forbidden_;
 };
 
 }  // namespace asrkit

@@ -5,6 +5,7 @@
 
 #include "alignment.h"
 #include "attention_search.h"
+#include "tdt_search.h"
 
 // A token and a result are plain tuples in Python.
 namespace pybind11::detail {
@@ -38,15 +39,19 @@ using Ids = std::vector<int32_t>;
 template <class T, class... Base>
 using Shared = py::class_<T, Base..., std::shared_ptr<T>>;
 
-// Returns a copy of an array's values. Throws on NaN, which would break the sorting of a beam.
-std::vector<float> Checked(const Array& array, int rank) {
-  std::vector<float> values(array.data(), array.data() + array.size());
-  const auto is_finite = [](float value) { return std::abs(value) < 1e20f; };
+// Throws on a wrong rank, and on NaN, which would break the sorting of a beam.
+void Check(const Array& array, int rank) {
   if (array.ndim() != rank) throw std::invalid_argument("an array has the wrong rank");
-  if (!std::all_of(values.begin(), values.end(), is_finite)) {
+  const auto is_finite = [](float value) { return std::abs(value) < 1e20f; };
+  if (std::count_if(array.data(), array.data() + array.size(), is_finite) < array.size()) {
     throw std::overflow_error("the model gives NaN or infinity");
   }
-  return values;
+}
+
+// Returns a copy of an array's values.
+std::vector<float> Checked(const Array& array, int rank) {
+  Check(array, rank);
+  return {array.data(), array.data() + array.size()};
 }
 
 // Calls `work` on a matrix, without the GIL.
@@ -128,15 +133,47 @@ void DefineFrameSearches(py::module_& module) {
       }));
   Shared<TransducerSearch, FrameSearch>(module, "TransducerSearch")
       .def(py::init([](std::shared_ptr<Fusion> fusion, size_t size, int32_t horizon,
-                       std::shared_ptr<Joint> joint) {
-        return std::make_shared<TransducerSearch>(fusion, BeamOptions{size, horizon}, joint);
-      }));
+                       std::shared_ptr<Joint> joint, const Ids& forbidden) {
+             return std::make_shared<TransducerSearch>(
+                 fusion, BeamOptions{size, horizon}, joint,
+                 ForbiddenTokens(forbidden, fusion->vocabulary()));
+           }),
+           py::arg(), py::arg(), py::arg(), py::arg(), py::arg("forbidden") = Ids());
   module.def("align_ctc", [](const Array& log_probs, const Ids& ids) {
     return WithMatrix(log_probs, [&](const Matrix& matrix) { return AlignCtc(matrix, ids); });
   });
   module.def("align_transducer", [](const Joint& joint, const Array& frames, const Ids& ids) {
     return WithMatrix(frames,
                       [&](const Matrix& matrix) { return AlignTransducer(joint, matrix, ids); });
+  });
+}
+
+void DefineTdt(py::module_& module) {
+  using Layer = std::pair<Array, Array>;  // A kernel and a bias.
+  const auto dense = [](const Layer& layer) {
+    const auto& [kernel, bias] = layer;
+    Check(kernel, 2), Check(bias, 1);
+    if (kernel.shape(1) != bias.size()) throw std::invalid_argument("a bias has the wrong size");
+    return Dense(kernel.data(), bias.data(), kernel.shape(0), kernel.shape(1));
+  };
+  Shared<TdtModel>(module, "TdtModel")
+      .def(py::init([=](const Array& embedding, const std::vector<Layer>& lstms,
+                        const Layer& projection, const Layer& output, const Layer& duration_output,
+                        const Ids& durations, int64_t max_tokens_per_frame) {
+        TdtModel model = {Checked(embedding, 2),  {},        dense(projection),   dense(output),
+                          dense(duration_output), durations, max_tokens_per_frame};
+        for (const Layer& each : lstms) model.lstms.push_back(dense(each));
+        model.Check();
+        return model;
+      }));
+  Shared<TdtSearch, FrameSearch>(module, "TdtSearch")
+      .def(py::init([](std::shared_ptr<Fusion> fusion, size_t size, int32_t horizon,
+                       std::shared_ptr<TdtModel> model, const Ids& forbidden) {
+        return std::make_shared<TdtSearch>(fusion, BeamOptions{size, horizon}, model,
+                                           ForbiddenTokens(forbidden, fusion->vocabulary()));
+      }));
+  module.def("align_tdt", [](const TdtModel& model, const Array& frames, const Ids& ids) {
+    return WithMatrix(frames, [&](const Matrix& matrix) { return AlignTdt(model, matrix, ids); });
   });
 }
 
@@ -164,5 +201,6 @@ void DefineAttentionSearch(py::module_& module) {
 PYBIND11_MODULE(_search, module) {
   asrkit::DefineScores(module);
   asrkit::DefineFrameSearches(module);
+  asrkit::DefineTdt(module);
   asrkit::DefineAttentionSearch(module);
 }

@@ -6,8 +6,8 @@
 namespace asrkit {
 namespace {
 
-// Applies tanh to `hidden` [dim] in place, and writes the joint's `log_probs` [vocabulary].
-ASRKIT_VECTORIZED void Project(const Joint& joint, float* hidden, float* log_probs) {
+// Applies tanh to `hidden` [dim] in place, and writes the joint's `logits` [vocabulary].
+ASRKIT_VECTORIZED void Project(const Joint& joint, float* hidden, float* logits) {
   const int64_t dim = joint.dim, vocabulary = joint.vocabulary;
 #pragma omp simd
   for (int64_t i = 0; i < dim; ++i) {
@@ -18,14 +18,8 @@ ASRKIT_VECTORIZED void Project(const Joint& joint, float* hidden, float* log_pro
     float logit = joint.bias[token];
 #pragma omp simd reduction(+ : logit)
     for (int64_t i = 0; i < dim; ++i) logit += hidden[i] * row[i];
-    log_probs[token] = logit;
+    logits[token] = logit;
   }
-  const float top = *std::max_element(log_probs, log_probs + vocabulary);
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t token = 0; token < vocabulary; ++token) sum += Exp(log_probs[token] - top);
-  const float normalizer = top + std::log(sum);
-  for (int64_t token = 0; token < vocabulary; ++token) log_probs[token] -= normalizer;
 }
 
 struct Extension {
@@ -42,19 +36,25 @@ struct Extension {
 std::vector<float> Joint::Output(float* sum) const {
   std::vector<float> log_probs(vocabulary);
   Project(*this, sum, log_probs.data());
+  LogSoftmax(log_probs.data(), vocabulary);
   return log_probs;
 }
 
 TransducerSearch::TransducerSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options,
-                                   std::shared_ptr<const Joint> joint)
-    : FrameSearch(std::move(fusion), options), joint_(std::move(joint)) {
+                                   std::shared_ptr<const Joint> joint, ForbiddenTokens forbidden)
+    : FrameSearch(std::move(fusion), options),
+      joint_(std::move(joint)),
+      forbidden_(std::move(forbidden)) {
   if (joint_->vocabulary != fusion_->vocabulary()) {
     throw std::invalid_argument("the joint and the fusion have different vocabularies");
   }
 }
 
 std::vector<float> TransducerSearch::LogProbs(const float* frame, const Tokens& tokens) const {
-  return joint_->LogProbs(frame, [&](size_t back) { return RecentToken(tokens, back); });
+  std::vector<float> log_probs =
+      joint_->LogProbs(frame, [&](size_t back) { return RecentToken(tokens, back); });
+  forbidden_.Apply(log_probs.data());
+  return log_probs;
 }
 
 void TransducerSearch::Step(const float* frame) {

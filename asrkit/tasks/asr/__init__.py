@@ -7,7 +7,13 @@ from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._logit_filters import LogitFilter, SuppressTokens
 from asrkit.tasks.asr._search import Search
-from asrkit.tasks.asr._searchers import CtcSearcher, FrameSearch, FrameSearcher, TransducerSearcher
+from asrkit.tasks.asr._searchers import (
+    CtcSearcher,
+    FrameSearch,
+    FrameSearcher,
+    TdtSearcher,
+    TransducerSearcher,
+)
 from asrkit.tasks.asr._speller import LstmHead
 from asrkit.tasks.asr._task import AsrTask
 from asrkit.tasks.asr._tdt import TdtHead
@@ -31,6 +37,7 @@ __all__ = [
     "Search",
     "SuppressTokens",
     "TdtHead",
+    "TdtSearcher",
     "TokenForbidder",
     "TransducerHead",
     "TransducerSearcher",

@@ -13,6 +13,9 @@ from asrkit.ops._found import Result, Token
 Frames = NDArray[np.float32]
 """One utterance's frames, [time, dim]."""
 
+Dense = tuple[ArrayLike, ArrayLike]
+"""A dense layer's kernel, [inputs, outputs], and its bias."""
+
 
 class FrameSearch(Protocol):
     """One utterance's search, while its frames arrive."""
@@ -59,16 +62,56 @@ class TransducerSearcher(FrameSearcher):
     """The native search of a transducer whose logits are `kernel @ tanh(frame + rows) + bias`."""
 
     def __init__(
-        self, predictions: ArrayLike, kernel: ArrayLike, bias: ArrayLike, max_tokens_per_frame: int
+        self,
+        predictions: ArrayLike,
+        kernel: ArrayLike,
+        bias: ArrayLike,
+        max_tokens_per_frame: int,
+        forbidden: Sequence[int] = (),
     ) -> None:
         """Takes [context, vocabulary, dim], [vocabulary, dim] and [vocabulary].
 
-        `rows` is the sum of `predictions[place, id]` over the last few tokens, oldest first.
+        `rows` is the sum of `predictions[place, id]` over the last few tokens, oldest first. No
+        search emits the `forbidden` ids.
         """
         self._joint = _search.Joint(predictions, kernel, bias, max_tokens_per_frame)
+        self._forbidden = forbidden
 
     def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
-        return _search.TransducerSearch(fusion, beam_size, horizon, self._joint)
+        return _search.TransducerSearch(fusion, beam_size, horizon, self._joint, self._forbidden)
 
     def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
         return _search.align_transducer(self._joint, frames, ids)
+
+
+class TdtSearcher(FrameSearcher):
+    """The native search of a transducer with an LSTM predictor, and with or without durations."""
+
+    def __init__(
+        self,
+        *,
+        embedding: ArrayLike,
+        lstms: Sequence[Dense],
+        projection: Dense,
+        output: Dense,
+        duration_output: Dense,
+        durations: Sequence[int],
+        max_tokens_per_frame: int,
+        forbidden: Sequence[int] = (),
+    ) -> None:
+        """Takes the weights, where `embedding` is [vocabulary, dim].
+
+        Each of the `lstms` maps its input and its last output, [2 * dim], to the gates of
+        `lstm_step`. `projection` makes the prediction of the last one's output, and both outputs
+        read relu(frame + prediction). No search emits the `forbidden` ids.
+        """
+        self._model = _search.TdtModel(
+            embedding, lstms, projection, output, duration_output, durations, max_tokens_per_frame
+        )
+        self._forbidden = forbidden
+
+    def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
+        return _search.TdtSearch(fusion, beam_size, horizon, self._model, self._forbidden)
+
+    def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
+        return _search.align_tdt(self._model, frames, ids)

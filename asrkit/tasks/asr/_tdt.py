@@ -1,5 +1,7 @@
 """The token-and-duration transducer (Xu et al. 2023), with an LSTM predictor."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,13 +10,17 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit.core import MemoryEstimator, Padded, Prediction, Seed
+from asrkit.core._method_order import is_overridden
 from asrkit.core._vocabulary import BLANK
 from asrkit.hyperparams import Define
 from asrkit.layers import Linear
 from asrkit.tasks.asr._forbidding import TokenForbidder, without_forbidden
 from asrkit.tasks.asr._head import FrameHead, Head, compacted, floored, output_layer
 from asrkit.tasks.asr._lstm_predictor import LstmPredictor
-from asrkit.tasks.asr._searchers import FrameSearcher
+from asrkit.tasks.asr._searchers import FrameSearcher, TdtSearcher
+
+_Dense = tuple[NDArray[np.float32], NDArray[np.float32]]
+_TEST_POINTS = 16  # Random inputs on which a measured layer must agree with the real one.
 
 
 class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
@@ -75,7 +81,31 @@ class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
         return self.from_frames(encoded)
 
     def make_frame_searcher(self) -> FrameSearcher:
-        raise UserError("a TdtHead has no beam search yet")
+        p, predictor = self.p, self.predictor
+
+        def dense(layer: Callable[[tf.Tensor], tf.Tensor]) -> _Dense:
+            if type(layer) is Linear:
+                return layer.kernel.numpy(), layer.bias.numpy()
+            return _measured(self, layer)
+
+        def lstm(layer: Any) -> _Dense:
+            kernels, biases = zip(dense(layer.from_input), dense(layer.from_state), strict=True)
+            return np.concatenate(kernels), np.add(*biases)
+
+        output = self.output
+        if is_overridden(self, "logits_for_search", FrameHead):
+            output = functools.partial(_search_logits, self)
+        no_durations = np.zeros([p.dim, 0]), np.zeros(0)
+        return TdtSearcher(
+            embedding=tf.convert_to_tensor(predictor.embedding).numpy(),
+            lstms=list(map(lstm, predictor.layers)),
+            projection=dense(predictor.output),
+            output=dense(output),
+            duration_output=dense(self.duration_output) if p.durations else no_durations,
+            durations=p.durations,
+            max_tokens_per_frame=p.max_tokens_per_frame,
+            forbidden=self.forbidden_tokens.tolist(),
+        )
 
     def decode(self, encoded: Padded) -> Padded:
         frames = Padded(self.search_frames(encoded.values), encoded.lengths)
@@ -94,6 +124,23 @@ class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
         contexts = tf.expand_dims(tf.cast(context, tf.float32), 0)
         tokens, contexts = _greedy_search(self, frames, contexts)
         return Prediction(tokens[0], frames), contexts[0]
+
+
+def _measured(head: TdtHead, layer: Callable[[tf.Tensor], tf.Tensor]) -> _Dense:
+    """Returns the kernel and bias of a function of [rows, dim], which must be a dense layer.
+
+    So the native search follows an adapter, or a subclass's `logits_for_search`.
+    """
+    units = layer(tf.eye(head.p.dim + 1, head.p.dim)).numpy()  # The last row is zeros.
+    kernel, bias = units[:-1] - units[-1], units[-1]
+    x = np.random.default_rng(0).standard_normal([_TEST_POINTS, head.p.dim], np.float32)
+    if np.abs(x @ kernel + bias - layer(tf.constant(x)).numpy()).max() > 0.01:
+        raise UserError(
+            f"{type(head).__name__} has no beam search and cannot stream. The native search needs "
+            "its sub-layers and its logits_for_search to be linear. Override make_frame_searcher "
+            "to bring your own."
+        )
+    return kernel, bias
 
 
 def _search_logits(head: TdtHead, hidden: tf.Tensor) -> tf.Tensor:

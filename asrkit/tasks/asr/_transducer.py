@@ -13,6 +13,7 @@ from asrkit.core._vocabulary import BLANK
 from asrkit.hyperparams import Define
 from asrkit.layers import Linear, dropout
 from asrkit.tasks.asr import _pruning
+from asrkit.tasks.asr._forbidding import TokenForbidder, without_forbidden
 from asrkit.tasks.asr._head import FrameHead, Head, compacted, floored, output_layer
 from asrkit.tasks.asr._searchers import FrameSearcher, TransducerSearcher
 
@@ -20,7 +21,7 @@ _SATURATED = 20.0  # Its tanh is 1.
 _TEST_POINTS = 16  # Random inputs on which the native joint must agree with the head's.
 
 
-class TransducerHead(FrameHead, MemoryEstimator):
+class TransducerHead(FrameHead, MemoryEstimator, TokenForbidder):
     """An RNN-T head that joins each frame with a prediction from the last few tokens. With a
     `window`, its loss is the pruned one of Kuang et al. (2022), without a warm-up.
     """
@@ -121,7 +122,8 @@ class TransducerHead(FrameHead, MemoryEstimator):
         units = _SATURATED * np.eye(dim + 1, dim)  # Its last row is zeros.
         logits = logits_of(units, np.zeros_like(units))
         kernel, bias = logits[:-1] - logits[-1], logits[-1]
-        searcher = TransducerSearcher(rows, kernel.T, bias, self.p.max_tokens_per_frame)
+        most, forbidden = self.p.max_tokens_per_frame, self.forbidden_tokens.tolist()
+        searcher = TransducerSearcher(rows, kernel.T, bias, most, forbidden)
 
         random = np.random.default_rng(0)
         frames = random.standard_normal([_TEST_POINTS, dim], np.float32)
@@ -174,6 +176,7 @@ def _greedy_search(
     ) -> tuple[tf.Tensor, ...]:
         frame = tf.gather(flat, row_starts + tf.minimum(time, length - 1))
         logits = _search_logits(head, frame, head.predictor_output(contexts))
+        logits = without_forbidden(logits, head.forbidden_tokens)
         best = tf.where(time < frames.lengths, tf.argmax(logits, -1, tf.int32), BLANK)
         stays = (best != BLANK) & (in_frame + 1 < head.p.max_tokens_per_frame)
         column = tf.expand_dims(best, 1)

@@ -1,0 +1,190 @@
+#include "tdt_search.h"
+
+#include <unordered_set>
+#include <utility>
+
+namespace asrkit {
+namespace {
+
+// Alignments that hold less than e^-7 of their hypothesis's probability are not worth a joint.
+constexpr double kNegligible = 7;
+
+int32_t ArgMax(const std::vector<float>& values) {
+  return std::max_element(values.begin(), values.end()) - values.begin();
+}
+
+// Returns the frame in which a token ends. One without a duration still has its first frame.
+int32_t LastFrame(int32_t first_frame, int32_t duration) {
+  return first_frame + std::max(duration - 1, 0);
+}
+
+}  // namespace
+
+// The alignments of a hypothesis that are at the present frame.
+struct TdtSearch::Departure {
+  size_t index;  // In the beam.
+  Arrival arrival;
+  const TdtScores* scores;
+};
+
+struct TdtSearch::Extension {
+  double Score() const { return acoustic + prefix.bonus; }
+
+  Prefix prefix;
+  double acoustic;
+  const Departure* from;
+  int32_t token;
+};
+
+TdtSearch::TdtSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options,
+                     std::shared_ptr<const TdtModel> model, ForbiddenTokens forbidden)
+    : FrameSearch(std::move(fusion), options),
+      model_(std::move(model)),
+      forbidden_(std::move(forbidden)) {
+  if (model_->vocabulary() != fusion_->vocabulary()) {
+    throw std::invalid_argument("the model and the fusion have different vocabularies");
+  }
+  beam_[0].predictor = std::make_shared<PredictorState>();
+  beam_[0].arrivals.resize(model_->longest_duration() + 1);
+  beam_[0].arrivals[0] = {0, 0};
+}
+
+void TdtSearch::Step(const float* frame) {
+  if (IsGreedy()) return StepGreedily(frame);
+  ScoresByHash known;
+  // A token of duration 0 arrives at this frame again, and departs in the next round.
+  for (int64_t emitted = 0; emitted <= model_->max_tokens_per_frame; ++emitted) {
+    const std::vector<Departure> departures = Depart(frame, known);
+    if (departures.empty()) break;
+    std::unordered_map<uint64_t, const Departure*> by_hash;
+    for (const Departure& each : departures) {
+      Arrive(beam_[each.index], each, kBlankToken);
+      by_hash[beam_[each.index].prefix.hash] = &each;
+    }
+    if (emitted < model_->max_tokens_per_frame) {
+      for (Hypothesis& each : beam_) {
+        const auto parent = by_hash.find(each.prefix.parent_hash);
+        if (parent != by_hash.end() && !each.tokens.empty()) {
+          Arrive(each, *parent->second, each.tokens.back().id);
+        }
+      }
+      for (const Extension& each : NewExtensions(departures)) {
+        Hypothesis longer = {each.prefix, kLogZero, {}, kLogZero};
+        longer.arrivals.resize(model_->longest_duration() + 1);
+        longer.predictor = std::make_shared<PredictorState>(
+            PredictorState{beam_[each.from->index].predictor, each.token});
+        Arrive(longer, *each.from, each.token);
+        beam_.push_back(std::move(longer));
+      }
+    }
+    KeepBest(beam_, options_.size, *fusion_);
+  }
+  for (Hypothesis& each : beam_) {
+    each.arrivals.erase(each.arrivals.begin());
+    each.arrivals.emplace_back();
+  }
+}
+
+std::vector<TdtSearch::Departure> TdtSearch::Depart(const float* frame, ScoresByHash& known) {
+  std::vector<Departure> departures;
+  std::vector<PredictorState*> states;
+  std::vector<TdtScores*> wanted;
+  for (size_t i = 0; i < beam_.size(); ++i) {
+    Hypothesis& each = beam_[i];
+    const Arrival here = std::exchange(each.arrivals[0], {});
+    if (here.sum <= std::max(each.acoustic - kNegligible, kLogZero / 2)) continue;
+    each.acoustic = each.best_path = kLogZero;
+    for (const Arrival& later : each.arrivals) {
+      each.acoustic = LogSum(each.acoustic, later.sum);
+      each.best_path = std::max(each.best_path, later.best_path);
+    }
+    const auto [place, is_new] = known.try_emplace(each.prefix.hash);
+    departures.push_back({i, here, &place->second});
+    if (is_new) states.push_back(each.predictor.get()), wanted.push_back(&place->second);
+  }
+  model_->Predict(states);
+  std::vector<TdtScores> scores = model_->Join(frame, states);
+  for (size_t i = 0; i < scores.size(); ++i) {
+    forbidden_.Apply(scores[i].tokens.data());
+    *wanted[i] = std::move(scores[i]);
+  }
+  return departures;
+}
+
+std::vector<TdtSearch::Extension> TdtSearch::NewExtensions(
+    const std::vector<Departure>& departures) {
+  std::unordered_set<uint64_t> present;
+  std::vector<double> scores;
+  for (const Hypothesis& each : beam_) {
+    present.insert(each.prefix.hash);
+    scores.push_back(ScoreWithoutLookahead(each, *fusion_));
+  }
+  std::sort(scores.rbegin(), scores.rend());
+  double threshold = scores.size() < options_.size ? kLogZero / 2 : scores[options_.size - 1];
+
+  std::vector<Extension> extensions;
+  for (const Departure& from : departures) {
+    Hypothesis& each = beam_[from.index];
+    const std::vector<float>& log_probs = from.scores->tokens;
+    const float lowest = log_probs[ArgMax(log_probs)] - fusion_->margin();
+    const double so_far = from.arrival.sum + each.prefix.bonus;
+    if (each.bonus_bounds.empty()) each.bonus_bounds = fusion_->BonusBounds(each.prefix.state);
+    for (int32_t token = 1, end = log_probs.size(); token < end; ++token) {
+      const float log_prob = log_probs[token];
+      if (log_prob < lowest || so_far + log_prob + each.bonus_bounds[token] <= threshold) continue;
+      const Extension next = {each.prefix.Then(token, *fusion_), from.arrival.sum + log_prob, &from,
+                              token};
+      if (next.Score() > threshold && !present.count(next.prefix.hash)) extensions.push_back(next);
+    }
+    // Whatever a beam's worth of extensions beats is out too.
+    KeepBest(extensions, options_.size, *fusion_);
+    if (extensions.size() < options_.size) continue;
+    double worst = -kLogZero;
+    for (const Extension& kept : extensions) {
+      worst = std::min(worst, ScoreWithoutLookahead(kept, *fusion_));
+    }
+    threshold = std::max(threshold, worst);
+  }
+  return extensions;
+}
+
+void TdtSearch::Arrive(Hypothesis& to, const Departure& from, int32_t token) const {
+  const float log_prob = from.scores->tokens[token];
+  const std::vector<float>& durations = from.scores->DurationsOf(token);
+  for (size_t frames = 0; frames < durations.size(); ++frames) {
+    if (durations[frames] < kLogZero / 2) continue;
+    const double step = double{log_prob} + durations[frames];
+    Arrival& arrival = to.arrivals[frames];
+    arrival.sum = LogSum(arrival.sum, from.arrival.sum + step);
+    arrival.best_path = std::max(arrival.best_path, from.arrival.best_path + step);
+    to.acoustic = LogSum(to.acoustic, from.arrival.sum + step);
+  }
+  const int32_t duration = ArgMax(durations);
+  if (to.arrivals[duration].best_path <= to.best_path) return;
+  to.best_path = to.arrivals[duration].best_path;
+  if (token == kBlankToken) return;
+  to.tokens = beam_[from.index].tokens;
+  if (!to.tokens.empty()) {  // Its likeliest duration may have reached past this frame.
+    Token& last = to.tokens.back();
+    last.last_frame = std::clamp(time_ - 1, last.first_frame, last.last_frame);
+  }
+  to.tokens.push_back({token, time_, LastFrame(time_, duration), log_prob});
+}
+
+void TdtSearch::StepGreedily(const float* frame) {
+  Hypothesis& only = beam_[0];
+  for (int64_t emitted = 1; next_frame_ == time_; ++emitted) {
+    model_->Predict({only.predictor.get()});
+    TdtScores scores = std::move(model_->Join(frame, {only.predictor.get()})[0]);
+    forbidden_.Apply(scores.tokens.data());
+    const int32_t best = ArgMax(scores.tokens), duration = ArgMax(scores.token_durations);
+    only.acoustic += scores.tokens[best] + scores.token_durations[duration];
+    const bool may_stay = best != kBlankToken && emitted < model_->max_tokens_per_frame;
+    next_frame_ += std::max<int32_t>(duration, !may_stay);
+    if (best == kBlankToken) continue;
+    only.tokens.push_back({best, time_, LastFrame(time_, duration), scores.tokens[best]});
+    only.predictor = std::make_shared<PredictorState>(PredictorState{only.predictor, best});
+  }
+}
+
+}  // namespace asrkit
