@@ -12,6 +12,7 @@ from asrkit.inputs._text import TextNormalizer
 from asrkit.inputs._tokenizer import Tokenizer
 from asrkit.inputs._tokenizer_json import HuggingFaceTokenizer
 from asrkit.inputs._tokenizers import Characters, Labels, SentencePieces, Words
+from asrkit.inputs._whisper_frontend import WhisperLogMel
 
 __all__ = [
     "AudioCache",
@@ -34,5 +35,6 @@ __all__ = [
     "TextNormalizer",
     "Tokenizer",
     "Waveform",
+    "WhisperLogMel",
     "Words",
 ]

@@ -15,6 +15,7 @@ from asrkit.layers._streaming import Chunks, attention_span, prepend_past
 from asrkit.layers._subsampling import Subsampling
 from asrkit.layers._wav2vec2 import Wav2Vec2
 from asrkit.layers._wav2vec2_layout import Wav2Vec2Layout
+from asrkit.layers._whisper import WhisperEncoder
 from asrkit.ops._plain_layers import AttentionSpan
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Subsampling",
     "Wav2Vec2",
     "Wav2Vec2Layout",
+    "WhisperEncoder",
     "add_positions",
     "attention_span",
     "dropout",

@@ -101,6 +101,7 @@ class AttentionSearch:  # A beam search that is given the decoder's output a ste
         ctc_weight: float,
         ctc: ArrayLike,  # Log probabilities, [frames, vocabulary].
         /,
+        per_token: bool = False,  # Rank and score finished hypotheses by their mean for each token.
     ) -> None: ...
     # Takes [hypotheses, vocabulary], and returns the parent and the token of each that goes on.
     def step(self, log_probs: ArrayLike, /) -> tuple[list[int], list[int]]: ...

@@ -180,12 +180,15 @@ void DefineTdt(py::module_& module) {
 void DefineAttentionSearch(py::module_& module) {
   Shared<AttentionSearch>(module, "AttentionSearch")
       .def(py::init([](std::shared_ptr<Fusion> fusion, size_t beam_size, size_t results,
-                       int64_t max_tokens, double ctc_weight, const Array& ctc) {
-        const AttentionSearch::Options options = {beam_size, results, max_tokens, ctc_weight};
-        return WithMatrix(ctc, [&](const Matrix& matrix) {
-          return std::make_shared<AttentionSearch>(fusion, options, matrix);
-        });
-      }))
+                       int64_t max_tokens, double ctc_weight, const Array& ctc, bool per_token) {
+             const AttentionSearch::Options options = {beam_size, results, max_tokens, ctc_weight,
+                                                       per_token};
+             return WithMatrix(ctc, [&](const Matrix& matrix) {
+               return std::make_shared<AttentionSearch>(fusion, options, matrix);
+             });
+           }),
+           py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
+           py::arg("per_token") = false)
       .def("step",
            [](AttentionSearch& search, const Array& log_probs) {
              const auto next =

@@ -19,6 +19,9 @@ from asrkit.tasks.asr._task import AsrTask
 from asrkit.tasks.asr._tdt import TdtHead
 from asrkit.tasks.asr._transducer import TransducerHead
 from asrkit.tasks.asr._transformer import TransformerHead
+from asrkit.tasks.asr._whisper.head import WhisperHead
+from asrkit.tasks.asr._whisper.task import WhisperTask
+from asrkit.tasks.asr._whisper.tokens import WhisperTokens
 
 __all__ = [
     "AsrTask",
@@ -42,4 +45,7 @@ __all__ = [
     "TransducerHead",
     "TransducerSearcher",
     "TransformerHead",
+    "WhisperHead",
+    "WhisperTask",
+    "WhisperTokens",
 ]

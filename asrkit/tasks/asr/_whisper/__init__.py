@@ -1,0 +1,1 @@
+"""Whisper: its decoder, the searches over one window, and the transcriber above them."""

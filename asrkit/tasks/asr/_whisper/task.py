@@ -1,0 +1,71 @@
+"""The task of a Whisper model."""
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit._base.errors import UserError
+from asrkit.core import FeatureExtractor, Layer, Padded, Prediction, Transcriber, Vocabulary
+from asrkit.core._method_order import is_overridden
+from asrkit.hyperparams import Define
+from asrkit.layers import WhisperEncoder
+from asrkit.tasks.asr._head import Head
+from asrkit.tasks.asr._task import AsrTask
+from asrkit.tasks.asr._whisper.head import WhisperHead
+from asrkit.tasks.asr._whisper.transcriber import WhisperTranscriber
+from asrkit.tasks.asr._whisper.windows import WindowDecoder
+
+
+class WhisperTask(AsrTask):
+    """A WhisperEncoder under a WhisperHead. It trains as any AsrTask does, and decodes in windows,
+    with languages, prompts and timestamps.
+    """
+
+    class Params(AsrTask.Params):
+        encoder: Layer.Params = Define(WhisperEncoder.Params(), "A WhisperEncoder.")
+        heads: dict[str, Head.Params] = Define(
+            {"attention": WhisperHead.Params()},
+            "The heads by name. Their losses are weighted and added, and a WhisperHead decodes.",
+        )
+
+    p: Params
+
+    def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
+        super().__init__(p, input_dim, vocab_size)
+        self._whisper_parts()
+
+    def make_transcriber(
+        self, vocabulary: Vocabulary, extractor: FeatureExtractor, longest_seconds: float
+    ) -> Transcriber:
+        self._refuse_skipped_overrides()
+        decoder = WindowDecoder(*self._whisper_parts(), self.p.search, vocabulary, extractor)
+        return WhisperTranscriber(decoder, self.p.search, vocabulary, extractor)
+
+    def can_learn(self, frames: NDArray[np.int64], labels: tf.RaggedTensor) -> NDArray[np.bool_]:
+        fits = frames <= self._whisper_parts()[0].p.window_frames
+        return super().can_learn(frames, labels) & fits
+
+    def predict_for_export(self, features: Padded) -> Prediction:
+        raise UserError("a Whisper model cannot become a graph. Choose --format=bundle.")
+
+    def _whisper_parts(self) -> tuple[WhisperEncoder, WhisperHead]:
+        encoder, head = self.encoder, self.heads[self._decode_with]
+        if not (isinstance(encoder, WhisperEncoder) and isinstance(head, WhisperHead)):
+            raise UserError(
+                f"a WhisperTask decodes with a WhisperEncoder and a WhisperHead, but has a "
+                f"{type(encoder).__name__} and a {type(head).__name__}. An AsrTask takes any."
+            )
+        return encoder, head
+
+    def _refuse_skipped_overrides(self) -> None:
+        """Refuses a subclass's method that the searches would not call."""
+        _, head = self._whisper_parts()
+        skipped = [(self, "decode")] if is_overridden(self, "decode", AsrTask) else []
+        for method in ("decode", "start_decoder", "run_decoder", "apply_logit_filters"):
+            if is_overridden(head, method, WhisperHead):
+                skipped.append((head, method))
+        for part, method in skipped:
+            raise UserError(
+                f"{type(part).__name__} overrides {method}, which Whisper's searches would skip. "
+                "Instead, change the encoder, or add a LogitFilter to the head's logit_filters."
+            )

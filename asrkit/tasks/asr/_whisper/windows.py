@@ -1,0 +1,344 @@
+"""Decodes a batch of Whisper's windows: languages, texts, word times and alignments."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit._base.errors import UserError
+from asrkit._text.languages import choose_language, standard_code
+from asrkit._text.letter_case import lower
+from asrkit._text.tags import without_tags
+from asrkit._text.transcripts import Transcript, Word
+from asrkit._text.writing_systems import clean, word_spans
+from asrkit.core import FeatureExtractor, Padded, Vocabulary
+from asrkit.core._features import features_spec
+from asrkit.core._graphs import compiled
+from asrkit.layers import WhisperEncoder
+from asrkit.ops._found import Token
+from asrkit.tasks.asr._attention import AttentionHead
+from asrkit.tasks.asr._search import Search
+from asrkit.tasks.asr._whisper.cache import CachedDecoder, Context, compile_step
+from asrkit.tasks.asr._whisper.head import WhisperHead
+from asrkit.tasks.asr._whisper.rules import Logits, Rule, Suppress, Timestamps, log_sum
+from asrkit.tasks.asr._whisper.searches import (
+    Beam,
+    Hypothesis,
+    Sampler,
+    TokenSearch,
+    run_searches,
+)
+from asrkit.tasks.asr._whisper.timing import TokenTimer
+from asrkit.tasks.asr._words import WordTimer
+
+_USUAL_BEAM = 5
+_STRIDE = 2  # Feature frames in an encoded one.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Window:
+    """Up to 30 s of audio, encoded."""
+
+    encoded: tf.Tensor  # [time, dim], with the silence that fills the window.
+    loudness: NDArray[np.float32]  # Of each feature frame of the audio.
+    seconds: float
+
+
+class Request(NamedTuple):
+    """A window, and how to decode it."""
+
+    window: Window
+    language: str | None = None  # None is the checkpoint's own, or else is detected.
+    task: str | None = None  # None is the checkpoint's own.
+    prompt: Sequence[int] = ()  # Earlier text. Its end is read, up to half of the positions.
+    timestamps: bool = False
+    temperature: float = 0  # 0 takes the decoder's search, and any other draws one sample.
+    seed: int = 0
+    rules: Sequence[Rule] = ()  # Applied after Whisper's own.
+
+
+class Decoded(NamedTuple):
+    """The answer to a Request."""
+
+    hypotheses: list[Hypothesis]  # Best first, with distinct texts.
+    language: str | None  # In the model's own code.
+    language_probability: float
+    no_speech_probability: float
+
+
+class WindowDecoder:
+    """Encodes windows and searches them, a batch at once. No row depends on the others."""
+
+    def __init__(
+        self,
+        encoder: WhisperEncoder,
+        head: WhisperHead,
+        search: Search.Params,
+        vocabulary: Vocabulary,
+        extractor: FeatureExtractor,
+    ) -> None:
+        self._head, self._vocabulary, self._extractor = head, vocabulary, extractor
+        self.tokens = head.tokens
+        self.window_seconds = round(encoder.p.window_frames * extractor.frame_seconds, 6)
+        self._window_frames = encoder.p.window_frames
+        self._encode = compiled(lambda x: encoder(x).values[0], features_spec(encoder.input_dim))
+        self._step = compile_step(head, encoder.output_dim)
+        self._rules: list[Rule] = [Suppress(head.p.suppressed, head.p.suppressed_first)]
+        if head.p.logit_filters:
+            self._rules.append(_HeadFilters(head))
+        self.set_search(search)
+
+    def set_search(self, p: Search.Params) -> None:
+        """Changes the search at temperature 0. It is greedy unless a setting needs a beam."""
+        if p.rescore:
+            raise UserError("rescore needs a CTC head, and Whisper's searches use none")
+        needs_beam = p.nbest > 1 or p.hotwords or (p.lm and p.lm_weight)
+        size = p.beam_size or (max(p.nbest, _USUAL_BEAM) if needs_beam else 1)
+        self.is_greedy = size == 1 and not needs_beam
+        self._search: Search | None = None
+        if not self.is_greedy:
+            self._search = p.Copy().Set(beam_size=size).Instantiate(self._vocabulary, True)
+
+    def check(self, language: str | None, task: str | None) -> None:
+        """Raises a UserError for a language or a task that the model lacks."""
+        self._language(language)
+        if task not in (None, "transcribe", *self.tokens.p.tasks):
+            raise UserError(f"this model cannot {task}: it was trained on one language alone")
+
+    def prompt_ids(self, text: str) -> list[int]:
+        """Returns the ids of a prompt."""
+        if text.strip() and not self.tokens.p.previous:
+            raise UserError("this model takes no prompt: it has no token <|startofprev|>")
+        return self._vocabulary.encode(clean(text))
+
+    def text(self, ids: Sequence[int]) -> str:
+        """Returns the text of these ids, without timestamps."""
+        return self._vocabulary.decode(self.tokens.text_ids(ids))
+
+    def encode(self, features: Padded) -> list[Window]:
+        """Encodes each row of [batch, time, bins], which is at most `window_seconds` long."""
+        windows = []
+        # One at a time: a window is a large product already, and its activations fit a cache.
+        for row, length in zip(*map(np.asarray, features), strict=True):
+            if length > self._window_frames:
+                raise ValueError(f"{length} frames do not fit a window of {self._window_frames}")
+            encoded = self._encode(Padded(row[np.newaxis, :length], np.int32([length])))
+            seconds = round(int(length) * self._extractor.frame_seconds, 6)
+            windows.append(Window(encoded, self._extractor.loudness(row[:length]), seconds))
+        return windows
+
+    def detect_languages(self, windows: Sequence[Window]) -> list[dict[str, float]]:
+        """Returns the probability of each of the model's languages, for each window."""
+        if not (windows and self.tokens.languages):
+            return [self._language_probabilities(None) for _ in windows]
+        decoder, contexts = self._start(windows)
+        logits = decoder.read(contexts, [[self.tokens.p.start]] * len(windows)).logits
+        return [self._language_probabilities(row) for row in logits]
+
+    def decode(self, requests: Sequence[Request]) -> list[Decoded]:
+        """Returns the answer to each request."""
+        if not requests:
+            return []
+        decoder, contexts = self._start([each.window for each in requests])
+        openings = [self._opening(each.prompt) for each in requests]
+        contexts, first_logits, _ = decoder.read(contexts, openings)
+        languages = [self._language(each.language) for each in requests]
+        probabilities = [self._language_probabilities(row) for row in first_logits]
+        # A prompt would sway the detection towards its own language.
+        swayed = [n for n, each in enumerate(openings) if len(each) > 1 and not languages[n]]
+        detected = self.detect_languages([requests[n].window for n in swayed])
+        for number, each in zip(swayed, detected, strict=True):
+            probabilities[number] = each
+
+        tails = []
+        for number, (request, chances) in enumerate(zip(requests, probabilities, strict=True)):
+            task = self._task(request.task, is_detected=not languages[number])
+            languages[number] = languages[number] or _likeliest(chances)
+            tails.append(self._tail(languages[number], task, request.timestamps))
+        no_speech = [self._no_speech_probability(row) for row in first_logits]
+        contexts, logits = self._read_tails(decoder, contexts, first_logits, tails)
+
+        def advance(states: list[Context], ids: list[int]) -> tuple[list[Context], Logits]:
+            return decoder.read(states, [[id] for id in ids])[:2]
+
+        searches = list(map(self._new_search, requests, contexts))
+        run_searches(searches, list(map(self._rules_for, requests)), contexts, logits, advance)
+        return [
+            Decoded(self._distinct(search.results()), language, chances.get(language, 1.0), silence)
+            for search, language, chances, silence in zip(
+                searches, languages, probabilities, no_speech, strict=True
+            )
+        ]
+
+    def words(
+        self, window: Window, ids: Sequence[int], language: str | None, task: str | None = None
+    ) -> tuple[Word, ...]:
+        """Returns the words of a hypothesis, timed from the window's start."""
+        ids = self.tokens.text_ids(ids)
+        if not (ids and len(window.loudness)):
+            return ()
+        tokens, _ = self._timed(window, ids, self._whole_prompt(window, language, task))
+        return self._word_timer.words(tokens, window.loudness, self.text(ids))
+
+    def align(self, window: Window, text: str, language: str | None = None) -> Transcript | None:
+        """Returns the word times of a known text, or None if it is too long for the window."""
+        given = clean(text)
+        spans, in_capitals = word_spans(given), without_tags(given).isupper()
+        said = [without_tags(given[start:end]).strip() for start, end in spans]
+        if in_capitals:  # Whisper would have to spell them out letter by letter.
+            said = [lower(word, self._vocabulary.language) for word in said]
+        # Only the whole text shows which words follow a space, and which tokens they share.
+        spaced = (" " * (given[start - 1 : start] == " ") for start, _ in spans)
+        ids = self._vocabulary.encode(clean("".join(map(str.__add__, spaced, said))))
+        prompt = self._whole_prompt(window, language, "transcribe")
+        frames = -(-len(window.loudness) // _STRIDE)
+        if len(ids) > min(self._head.p.max_tokens - len(prompt), frames):
+            return None
+        tokens, score = self._timed(window, ids, prompt) if ids else ([], 0.0)
+        own = _tokens_by_word(said, tokens, self._token_bytes)
+        words = [(given[start:end], each) for (start, end), each in zip(spans, own, strict=True)]
+        return Transcript(given, self._word_timer.given_words(words, window.loudness), score)
+
+    def _start(self, windows: Sequence[Window]) -> tuple[CachedDecoder, list[Context]]:
+        rows = {window: row for row, window in enumerate(dict.fromkeys(windows))}
+        decoder = CachedDecoder(self._head, self._step, tf.stack([x.encoded for x in rows]))
+        return decoder, [Context(rows[each]) for each in windows]
+
+    def _opening(self, prompt: Sequence[int]) -> list[int]:
+        """Returns the tokens up to <|startoftranscript|>."""
+        p, kept = self.tokens.p, self._head.p.max_tokens // 2 - 1
+        return [p.previous, *prompt[-kept:], p.start] if prompt and p.previous else [p.start]
+
+    def _tail(self, language: str | None, task: str | None, timestamps: bool) -> list[int]:
+        """Returns the tokens from <|startoftranscript|> to the text."""
+        rest = self.tokens.after_language(task, timestamps and self.tokens.has_timestamps)
+        return (
+            [self.tokens.languages[language], *rest] if language in self.tokens.languages else rest
+        )
+
+    def _read_tails(
+        self,
+        decoder: CachedDecoder,
+        contexts: list[Context],
+        logits: Logits,
+        tails: list[list[int]],
+    ) -> tuple[list[Context], Logits]:
+        """Returns each row's context and logits after its tail."""
+        if not any(tails):
+            return contexts, logits
+        # Every row must read something, so one with no tail reads its start token again.
+        rows = [
+            (context, tail)
+            if tail
+            else (Context(context.window, context.slots[:-1]), [self.tokens.p.start])
+            for context, tail in zip(contexts, tails, strict=True)
+        ]
+        return decoder.read([row[0] for row in rows], [row[1] for row in rows])[:2]
+
+    def _whole_prompt(self, window: Window, language: str | None, task: str | None) -> list[int]:
+        language = self._language(language) or _likeliest(self.detect_languages([window])[0])
+        return [self.tokens.p.start, *self._tail(language, self._task(task, False), False)]
+
+    def _language(self, given: str | None) -> str | None:
+        """Returns the model's code for the given language, or for its own, or None to detect it."""
+        own = self._head.language
+        if not given:
+            return own
+        if self.tokens.languages:
+            return self.tokens.code_of(given)
+        return choose_language(given, [own]) if own else standard_code(given)
+
+    def _task(self, given: str | None, is_detected: bool) -> str | None:
+        self.check(None, given)
+        return given or self._head.p.task or (None if is_detected else "transcribe")
+
+    def _language_probabilities(self, logits: Logits | None) -> dict[str, float]:
+        if logits is None or not (languages := self.tokens.languages):
+            return {self._head.language: 1.0} if self._head.language else {}
+        own = logits[list(languages.values())]
+        return dict(zip(languages, np.exp(own - log_sum(own)).tolist(), strict=True))
+
+    def _no_speech_probability(self, logits: Logits) -> float:
+        id = self.tokens.p.no_speech
+        return float(np.exp(logits[id] - log_sum(logits))) if id else 0.0
+
+    def _rules_for(self, request: Request) -> list[Rule]:
+        is_timed = request.timestamps and self.tokens.has_timestamps
+        return [*self._rules, *[Timestamps(self.tokens)] * is_timed, *request.rules]
+
+    def _new_search(self, request: Request, context: Context) -> TokenSearch:
+        room, search = self._head.p.max_tokens - len(context.slots), self._search
+        if request.temperature or not search:
+            return Sampler(room, request.temperature, request.seed)
+        # Some spare results, because different tokens can spell the same text.
+        return Beam(room, search.fusion, search.beam_width, 2 * search.p.nbest - 1)
+
+    def _distinct(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+        if not self._search:
+            return hypotheses
+        by_text: dict[str, Hypothesis] = {}
+        for each in hypotheses:
+            by_text.setdefault(self.text(each.ids), each)
+        return list(by_text.values())[: self._search.p.nbest]
+
+    def _timed(
+        self, window: Window, ids: list[int], prompt: list[int]
+    ) -> tuple[list[Token], float]:
+        """Reads a text, and returns its tokens with their frames, and its mean log probability."""
+        # A text that filled its window with timestamps on may be a token too long without them.
+        prompt = prompt[: max(self._head.p.max_tokens - len(ids), 1)]
+        decoder, contexts = self._start([window])
+        _, logits, queries = decoder.read(contexts, [[*prompt, *ids]], all_logits=True)
+        first, frames = len(prompt) - 1, -(-len(window.loudness) // _STRIDE)
+        heard = tf.convert_to_tensor(window.encoded)[:frames]
+        weights = self._head.alignment_weights(tf.concat(queries, 1)[:, first:], heard)
+        tokens = self._token_timer.tokens(ids, logits[first:], map(np.asarray, weights))
+        pairs = zip(logits[first:], [*ids, 0], strict=True)
+        return tokens, float(np.mean([row[id] - log_sum(row) for row, id in pairs]))
+
+    @functools.cached_property
+    def _token_bytes(self) -> list[bytes]:
+        return self._vocabulary.token_bytes()
+
+    @functools.cached_property
+    def _token_timer(self) -> TokenTimer:
+        return TokenTimer(self._vocabulary.spellings())
+
+    @functools.cached_property
+    def _word_timer(self) -> WordTimer:
+        return WordTimer(self._token_bytes, self._extractor.frame_seconds, _STRIDE)
+
+
+class _HeadFilters:
+    """The Rule that applies a head's `logit_filters`, which are written in TensorFlow."""
+
+    def __init__(self, head: WhisperHead) -> None:
+        self._head = head
+
+    def apply(self, logits: Logits, ids: Sequence[int]) -> None:
+        row, tokens = tf.constant(logits[np.newaxis]), tf.constant([ids], tf.int32)
+        logits[:] = AttentionHead.apply_logit_filters(self._head, row, tokens)[0]
+
+
+def _likeliest(probabilities: dict[str, float]) -> str | None:
+    return max(probabilities, key=probabilities.__getitem__, default=None)
+
+
+def _tokens_by_word(
+    words: Sequence[str], tokens: Sequence[Token], token_bytes: Sequence[bytes]
+) -> list[list[Token]]:
+    """Returns the tokens that overlap each word, counted in bytes. One may serve two words."""
+    sizes = [len(b"".join(token_bytes[token[0]].split())) for token in tokens]
+    written = [token for token, size in zip(tokens, sizes, strict=True) if size]
+    edges = np.cumsum([0, *filter(None, sizes)])
+    ends = np.cumsum([len("".join(word.split()).encode()) for word in words], dtype=int)
+    return [
+        written[np.searchsorted(edges, start, "right") - 1 : np.searchsorted(edges, end)]
+        if start < end
+        else []
+        for start, end in zip([0, *ends], ends, strict=False)
+    ]
