@@ -24,11 +24,12 @@ if importlib.util.find_spec("asrkit.params") is None:
 forks.watch()
 
 
-def load(model: str | os.PathLike[str], **search: Any) -> "Recognizer":
+def load(model: str | os.PathLike[str] | None = None, **search: Any) -> "Recognizer":
     """Loads a logdir's best checkpoint, an export, or a Hugging Face name or folder.
 
-    `search` has settings such as `beam_size`, `lm` and `hotwords`, and `model_task_name` for a
-    model with several tasks. See docs/decoding.md.
+    With no model, it is the default one of docs/pretrained.md. `search` has settings such as
+    `beam_size`, `lm` and `hotwords`, and `model_task_name` for a model with several tasks. See
+    docs/decoding.md.
     """
     tf_import.start_quietly()
     from asrkit.inference import Recognizer  # Late, because it imports TensorFlow.

@@ -1,9 +1,10 @@
 """Finds the stored model that a path or a Hugging Face name stands for."""
 
 import re
+from pathlib import Path
 
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import absolute, as_path
+from asrkit._base.file_io import AnyPath, absolute, as_path
 from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.importer import open_checkpoint
 from asrkit._store import bundles
@@ -11,8 +12,15 @@ from asrkit._store.logdir import Logdir
 from asrkit._store.source import BestCheckpoint, OneTask, Source
 
 # Not `runs/...`, where a mistyped logdir would be.
-_HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*")
+_HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?")
 _CHECKPOINT = re.compile(r"ckpt-([0-9]{8,18})(\.index|\.data-00000-of-00001)?")
+FOREIGN = {
+    ".nemo": "a NeMo archive",
+    ".pt": "a PyTorch pickle",
+    ".gguf": "a GGUF file",
+    ".safetensors": "a file of weights alone",
+}
+"""What a file of another toolkit is, by its suffix."""
 
 
 def find_source(name: str, task_name: str | None = None) -> Source:
@@ -30,6 +38,8 @@ def _whole_source(name: str) -> Source:
         return _checkpoint(Logdir(absolute(path).parent.parent), int(named[1]))
     if not path.exists() and _HUB_NAME.fullmatch(name):
         return open_checkpoint(HubFiles(name, None))
+    if not (path / bundles.MANIFEST).exists():
+        _refuse_foreign(path)
     if (path.exists() and not path.is_dir()) or (path / "saved_model.pb").exists():
         raise UserError(f"{name} is not a logdir, a bundle or a Hugging Face folder")
     if (path / bundles.MANIFEST).exists():
@@ -37,6 +47,18 @@ def _whole_source(name: str) -> Source:
     if (path / "config.json").exists() and not Logdir(path).params_file.exists():
         return open_checkpoint(HubFiles(name, path))
     return BestCheckpoint(Logdir(path))
+
+
+def _refuse_foreign(path: AnyPath) -> None:
+    """Raises a UserError for another toolkit's checkpoint, or for a folder with only that."""
+    if not isinstance(path, Path) or (path / "config.json").exists() or (path / "control").exists():
+        return
+    files = [path] if path.is_file() else path.glob("*.nemo")
+    if file := next((each for each in files if each.suffix in FOREIGN), None):
+        raise UserError(
+            f"{file} is {FOREIGN[file.suffix]}, which asrkit does not load. Give the model's "
+            "Hugging Face name, or a folder with its config.json and model.safetensors."
+        )
 
 
 def _checkpoint(logdir: Logdir, step: int) -> Source:

@@ -1,13 +1,18 @@
 """The interface of a family of Hugging Face models, and the choice of one for a checkpoint."""
 
+import contextlib
 import importlib
 import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from asrkit._base.errors import UserError
-from asrkit._pretrained.hub import HubFiles
+from asrkit._pretrained.hub import HubFiles, Tensors
+from asrkit._store.model import Model
+from asrkit._store.restoring import Misfit
 from asrkit._store.source import Source
+from asrkit.core import RunParams
 
 _IMPORTERS: dict[str, type["Importer"]] = {}
 
@@ -30,13 +35,33 @@ class Importer(Source):
         self.files, self.name = files, files.name
         self.config = files.json("config.json")
 
-    def require_config(self, **supported: object) -> None:
-        """Refuses a checkpoint whose config.json gives one of these keys another value."""
+    def require_config(self, part: dict[str, Any] | None = None, /, **supported: object) -> None:
+        """Refuses a checkpoint whose config.json, or `part` of it, gives a key another value."""
+        settings = self.config if part is None else part
         for key, value in supported.items():
-            if self.config.get(key, value) != value:
+            if settings.get(key, value) != value:
                 raise UserError(
-                    f"{self.name} has {key} {self.config[key]!r}, and asrkit loads only {value!r}"
+                    f"{self.name} has {key} {settings[key]!r}, and asrkit loads only {value!r}"
                 )
+
+    @contextlib.contextmanager
+    def tensors(self) -> Iterator[Tensors]:
+        """Yields the reader of the tensors, and explains a missing or misshapen one."""
+        with self.files.tensors() as tensors:
+            try:
+                yield tensors
+            except (KeyError, IndexError, ValueError) as error:
+                fault = "has no tensor" if isinstance(error, KeyError) else "has a wrong shape:"
+                raise self._misfit(f"{fault} {error}") from None
+
+    def model(self, p: RunParams) -> Model:
+        try:
+            return super().model(p)
+        except Misfit as error:
+            raise self._misfit(f"has no {error.name} of shape {error.shape}") from None
+
+    def _misfit(self, fault: str) -> UserError:
+        return UserError(f"{self.name} does not fit its config.json: it {fault}")
 
 
 def open_checkpoint(files: HubFiles) -> Source:
@@ -44,11 +69,14 @@ def open_checkpoint(files: HubFiles) -> Source:
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{module.name}")
     if not (config := files.json("config.json")):
-        raise UserError(f"{files.name} has no config.json that says what kind of model it is")
+        raise UserError(
+            f"{files.name} has no config.json that says what kind of model it is. asrkit loads "
+            "checkpoints in the layout of transformers, and not, say, a .nemo file."
+        )
     if (model_type := str(config.get("model_type"))) not in _IMPORTERS:
         architectures = str(config.get("architectures") or "").strip("[]").replace("'", "")
         raise UserError(
             f"{files.name} is a model of the type {model_type} ({architectures or 'unnamed'}). "
-            f"asrkit loads {' and '.join(sorted(_IMPORTERS))}."
+            f"asrkit loads {', '.join(sorted(_IMPORTERS))}."
         )
     return _IMPORTERS[model_type](files)

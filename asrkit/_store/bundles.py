@@ -1,19 +1,24 @@
 """The bundle: a model as one folder of Params, assets and weights, which holds no code."""
 
+import contextlib
 import hashlib
 import json
+import tempfile
 from pathlib import Path
 
 import safetensors.numpy
 
 from asrkit._base import file_io
-from asrkit._base.errors import UserError
+from asrkit._base.errors import RunError, UserError
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._base.pipes import rereadable
+from asrkit._base.resources import require_disk
 from asrkit._base.versions import require_known_version
 from asrkit._store.logdir import read_assets, read_params
 from asrkit._store.model import Model
+from asrkit._store.restoring import value_of
 from asrkit._store.source import Source, Weights
+from asrkit._store.tensor_files import list_tensors
 from asrkit.core import Assets, RunParams
 from asrkit.hyperparams._tree import keys_with_role
 
@@ -28,12 +33,29 @@ def write(folder: Path, p: RunParams, assets: Assets, model: Model) -> None:
         if path := p.Get(key):
             p.Set(**{key: (name := f"{_folder_for(key)}/{as_path(path).name}")})
             files[name] = rereadable(as_path(path)).read_bytes()
-    files[_WEIGHTS] = safetensors.numpy.save({k: v.numpy() for k, v in model.weights.items()})
-    manifest = {"version": VERSION, "weights_sha256": hashlib.sha256(files[_WEIGHTS]).hexdigest()}
+    _write_weights(folder / _WEIGHTS, model)
+    manifest = {"version": VERSION, "weights_sha256": _sha256(folder / _WEIGHTS)}
     files |= {"params.txt": p.ToText().encode(), MANIFEST: json.dumps(manifest, indent=1).encode()}
     for name, content in files.items():
         with file_io.writing(folder / name) as file:
             file.write(content)
+
+
+def _write_weights(file: Path, model: Model) -> None:
+    values = {name: value_of(each) for name, each in model.weights.items()}
+    size = sum(each.nbytes for each in values.values())
+    file.parent.mkdir(parents=True, exist_ok=True)
+    require_disk(file.parent.parent, size, "the bundle", "Make room, or choose another --out.")
+    try:
+        safetensors.numpy.save_file(values, file)
+    except safetensors.SafetensorError as error:
+        raise RunError(f"cannot write the bundle's weights: {error}") from None
+    file.chmod(file.parent.stat().st_mode & 0o666)  # The library lets only the owner read it.
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _folder_for(key: str) -> str:
@@ -64,10 +86,17 @@ class Bundle(Source):
 
     def weights(self) -> Weights:
         file = self._folder / _WEIGHTS
-        content = file.read_bytes() if file.exists() else b""
-        if hashlib.sha256(content).hexdigest() != self._digest:
-            raise UserError(f"{file} is missing or damaged. Copy or export the bundle again.")
-        try:
-            return iter(safetensors.numpy.load(content).items())
-        except safetensors.SafetensorError as error:
-            raise UserError(f"{file} is damaged ({error})") from None
+        with contextlib.ExitStack() as stack:
+            if isinstance(file, Path):
+                local = file
+            else:
+                local = Path(stack.enter_context(tempfile.TemporaryDirectory()), _WEIGHTS)
+                if file.exists():
+                    file.download(local)
+            if not local.is_file() or _sha256(local) != self._digest:
+                raise UserError(f"{file} is missing or damaged. Copy or export the bundle again.")
+            try:
+                tensors = list_tensors(local)
+            except safetensors.SafetensorError as error:
+                raise UserError(f"{file} is damaged ({error})") from None
+            yield from ((name, each.mapped()) for name, each in tensors.items())

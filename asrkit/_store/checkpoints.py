@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit._base import file_io
-from asrkit._base.errors import RunError, UserError
+from asrkit._base.errors import RunError
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._base.versions import require_known_version
 
@@ -154,21 +154,6 @@ class Checkpoints:
 
 def _steps_among(names: Iterable[str]) -> list[int]:
     return sorted(int(own[1]) for own in map(_FILE.fullmatch, names) if own and own[2] == _INDEX)
-
-
-def restore(
-    variables: Mapping[str, tf.Variable], values: Iterable[tuple[str, Any]], origin: str
-) -> None:
-    """Assigns each variable the value of its name and shape, or raises UserError."""
-    waiting = dict(variables)
-    for name, value in values:
-        if name in waiting and waiting[name].shape == value.shape:
-            waiting.pop(name).assign(value)
-    for name, variable in waiting.items():
-        raise UserError(
-            f"{origin} has no {name} of shape {variable.shape}. "
-            "Has the model's code or params.txt changed since it was saved?"
-        )
 
 
 def _system_message(message: str) -> str:

@@ -10,8 +10,8 @@ from asrkit._base.errors import UserError
 from asrkit._base.user_code import user_code
 from asrkit._decoding.audio_decoder import AudioDecoder, batches
 from asrkit._store import multi_task
-from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir
+from asrkit._store.restoring import restore
 from asrkit.core import (
     Assets,
     Batch,

@@ -7,11 +7,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
+from asrkit._base.resources import require_memory
 from asrkit._store import multi_task
-from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir
-from asrkit._store.model import Model
+from asrkit._store.model import Model, count_parameters
+from asrkit._store.restoring import restore, value_of
 from asrkit.core import Assets, RunParams
+from asrkit.core._weights import UndrawnWeights
 
 Weights = Iterator[tuple[str, NDArray[Any]]]
 
@@ -37,7 +39,10 @@ class Source(abc.ABC):
 
     def model(self, p: RunParams) -> Model:
         """Builds the model and loads it. `p` is `params()`, perhaps with another search."""
-        model = Model.of(p, self.assets(), self.name, for_inference=True)
+        with UndrawnWeights() as undrawn:
+            model = Model.of(p, self.assets(), self.name, for_inference=True)
+        require_memory(4 * count_parameters(model.weights), self.name)
+        undrawn.draw_all_but(model.weights.values())
         restore(model.weights, self.weights(), self.name)
         return model
 
@@ -82,4 +87,4 @@ class OneTask(Source):
 
     def weights(self) -> Weights:
         model = self._whole.model(self._whole.params()).of_task(self._task_name)
-        return ((name, each.numpy()) for name, each in model.weights.items())
+        return ((name, value_of(each)) for name, each in model.weights.items())

@@ -1,14 +1,19 @@
 """Making a model's weights, and finding them by name."""
 
+import contextvars
+import functools
 import inspect
 import logging
+import math
+import mmap
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
 
-from asrkit._base.errors import UserError
+from asrkit._base.errors import RunError, UserError
 
 _log = logging.getLogger(__name__)
 
@@ -17,7 +22,57 @@ def weight(shape: Sequence[int], fan_in: int | None = None, fill: float = 0.0) -
     """Returns a trainable variable: uniform within 1 / sqrt(fan_in), or else all `fill`."""
     if fan_in is None:
         return tf.Variable(tf.fill(shape, float(fill)))
-    return tf.Variable(tf.random.uniform(shape, -(fan_in**-0.5), fan_in**-0.5))
+
+    def draw() -> tf.Tensor:
+        return tf.random.uniform(shape, -(fan_in**-0.5), fan_in**-0.5)
+
+    undrawn = _undrawn.get()
+    return undrawn.add(tuple(shape), draw) if undrawn else tf.Variable(draw())
+
+
+class UndrawnWeights:
+    """While it is entered, `weight` draws no random values: stored ones will take their place.
+
+    The variables of one shape share a tensor of zeros, so a model is built in no time or memory.
+    """
+
+    def __init__(self) -> None:
+        self._zeros = functools.cache(_untouched_zeros)
+        self._made: list[tuple[tf.Variable, Callable[[], tf.Tensor]]] = []
+
+    def __enter__(self) -> Self:
+        self._token = _undrawn.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _undrawn.reset(self._token)
+        self._zeros.cache_clear()
+
+    def add(self, shape: tuple[int, ...], draw: Callable[[], tf.Tensor]) -> tf.Variable:
+        self._made.append((tf.Variable(self._zeros(shape)), draw))
+        return self._made[-1][0]
+
+    def draw_all_but(self, stored: Iterable[tf.Variable]) -> None:
+        """Gives the other variables the random values that they would have had."""
+        skipped = set(map(id, stored))
+        for variable, draw in self._made:
+            if id(variable) not in skipped:
+                variable.assign(draw())
+
+
+_undrawn = contextvars.ContextVar[UndrawnWeights | None]("undrawn", default=None)
+
+
+def _untouched_zeros(shape: tuple[int, ...]) -> tf.Tensor:
+    """Returns zeros in new pages, which take no memory until something is written to them."""
+    if (size := math.prod(map(int, shape))) < 2**16:
+        return tf.zeros(shape)
+    try:
+        pages = mmap.mmap(-1, 4 * size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise RunError(f"not enough memory for a weight of shape {list(shape)}") from None
+    zeros = np.frombuffer(pages, np.float32).reshape(shape)
+    return tf.experimental.dlpack.from_dlpack(zeros.__dlpack__())
 
 
 def named_weights(module: tf.Module) -> dict[str, tf.Variable]:

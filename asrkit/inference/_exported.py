@@ -13,8 +13,10 @@ from asrkit._base import tf_import
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
 from asrkit._decoding.audio_decoder import AudioDecoder
+from asrkit._pretrained.find import FOREIGN
 from asrkit._text.transcripts import Transcript
 from asrkit.core import OpenTranscript, Padded, Transcriber
+from asrkit.core._task import demanding_options
 from asrkit.inference._runtimes import FILE_NAMES, Runtime
 from asrkit.inputs._extractor import waveform_extractor
 
@@ -23,14 +25,14 @@ def find_graph(name: str) -> Path | None:
     """Returns the SavedModel, TFLite or ONNX export at a path, or alone in that folder, or None."""
     if not isinstance(path := as_path(name), Path):
         return None
-    if path.is_file() or (path / "saved_model.pb").exists():
+    if (path.is_file() and path.suffix not in FOREIGN) or (path / "saved_model.pb").exists():
         return path
     held = list(itertools.islice(path.iterdir(), 2)) if path.is_dir() else []
     return held[0] if len(held) == 1 and held[0].name in FILE_NAMES.values() else None
 
 
 def decoder_of(path: Path, search: Mapping[str, Any]) -> AudioDecoder:
-    if others := set(search) - {"language"}:  # No text goes into a graph.
+    if others := set(demanding_options(search)) - {"language"}:  # No text goes into a graph.
         raise UserError(f"{path} holds its own greedy search, so {min(others)} needs a bundle")
     with tf_import.silenced():
         runtime = Runtime(path)

@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 from asrkit._base.errors import UserError
 from asrkit._decoding.audio_decoder import AudioDecoder
+from asrkit._pretrained import default
 from asrkit._pretrained.find import find_source
+from asrkit._store.restoring import value_of
+from asrkit._store.source import Source
+from asrkit._text.languages import parse_language
 from asrkit.core import RunParams
-from asrkit.core._task import set_search_options
+from asrkit.core._task import demanding_options, set_search_options
 from asrkit.inference import _exported
 from asrkit.inputs._text import set_language
 
@@ -26,10 +30,13 @@ class LoadedModel(NamedTuple):
 
 
 def load_model(
-    name: str, search: Mapping[str, Any], task_name: str | None, batch_seconds: float | None
+    name: str | None, search: Mapping[str, Any], task_name: str | None, batch_seconds: float | None
 ) -> LoadedModel:
-    """Loads a logdir's best checkpoint, an export, or a Hugging Face name or folder."""
-    if graph := _exported.find_graph(name):
+    """Loads a logdir's best checkpoint, an export, or a Hugging Face name or folder.
+
+    With no name, it is the default model.
+    """
+    if name is not None and (graph := _exported.find_graph(name)):
         if task_name is not None:
             raise UserError(
                 f"{name} holds one task: choose it with `asrkit export`, or use a bundle"
@@ -38,20 +45,41 @@ def load_model(
         decoder = _exported.decoder_of(graph, search)
         loaded = LoadedModel(decoder, lambda: _checksum(each.read_bytes() for each in files))
     else:
-        source = find_source(name, task_name)
-        p = with_search(source.params(), search)
+        source, p = _open(name, search, task_name)
         if batch_seconds is not None:
             p.input.Set(batch_seconds=batch_seconds, micro_batch_seconds=batch_seconds)
         model = source.model(p)
         name, weights = source.name, [model.weights[key] for key in sorted(model.weights)]
-        loaded = LoadedModel(
-            model.audio_decoder, lambda: _checksum(each.numpy().tobytes() for each in weights)
-        )
+        loaded = LoadedModel(model.audio_decoder, lambda: _checksum(map(value_of, weights)))
     _log.info("Loaded %s", name)
     return loaded
 
 
-def _checksum(blocks: Iterable[bytes]) -> int:
+def _open(
+    name: str | None, search: Mapping[str, Any], task_name: str | None
+) -> tuple[Source, RunParams]:
+    """Returns a model's source, and its Params with the search. No weight is read yet."""
+    if name is not None:
+        source = find_source(name, task_name)
+        return source, with_search(source.params(), search)
+    if task_name is not None:
+        raise UserError("the default model has one task: model_task_name needs a model")
+    source = default.default_source()
+    p, options = source.params(), demanding_options(search)
+    for option in ("task", "prompt"):
+        if option in options:
+            advice = default.alternative(translates=option == "task")
+            raise UserError(f"{option}={options[option]!r} needs a Whisper model. {advice}")
+    if (language := options.get("language")) is not None:
+        parse_language(str(language))
+        try:
+            set_language(p.input.Copy(), language)
+        except UserError as error:
+            raise UserError(f"{error} {default.alternative(translates=False)}") from None
+    return source, with_search(p, search)
+
+
+def _checksum(blocks: Iterable[Any]) -> int:
     return functools.reduce(lambda crc, block: zlib.crc32(block, crc), blocks, 0)
 
 

@@ -35,14 +35,15 @@ class Recognizer:
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | None = None,
         _batch_seconds: float | None = None,
         *,
         model_task_name: str | None = None,
         **search: Any,
     ) -> None:
         tf_import.start_quietly()
-        loaded = load_model(os.fspath(model), search, model_task_name, _batch_seconds)
+        name = None if model is None else os.fspath(model)
+        loaded = load_model(name, search, model_task_name, _batch_seconds)
         self._decoder = loaded.decoder
 
     @property

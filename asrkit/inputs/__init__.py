@@ -5,6 +5,7 @@ from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._columns import CategoryColumn, Column, NumberColumn
 from asrkit.inputs._frontends import Frontend, LingvoLogMel, LogMel, Waveform
 from asrkit.inputs._noise import Noise
+from asrkit.inputs._parakeet_frontend import ParakeetLogMel
 from asrkit.inputs._reverberation import Reverberation
 from asrkit.inputs._spec_augment import SpecAugment
 from asrkit.inputs._speech import SpeechInput
@@ -28,6 +29,7 @@ __all__ = [
     "LogMel",
     "Noise",
     "NumberColumn",
+    "ParakeetLogMel",
     "Reverberation",
     "SentencePieces",
     "SpecAugment",

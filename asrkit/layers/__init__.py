@@ -10,6 +10,7 @@ from asrkit.layers._basic import FeedForward, LayerNorm, Linear, dropout, gelu, 
 from asrkit.layers._conformer import Conformer
 from asrkit.layers._convolution import ConvolutionModule, DepthwiseConvolution
 from asrkit.layers._e_branchformer import EBranchformer
+from asrkit.layers._fast_conformer import FastConformer, FastConformerLayout
 from asrkit.layers._lstm import BiLstm, lstm_step
 from asrkit.layers._streaming import Chunks, attention_span, prepend_past
 from asrkit.layers._subsampling import Subsampling
@@ -28,6 +29,8 @@ __all__ = [
     "CrossAttention",
     "DepthwiseConvolution",
     "EBranchformer",
+    "FastConformer",
+    "FastConformerLayout",
     "FeedForward",
     "LayerNorm",
     "Linear",

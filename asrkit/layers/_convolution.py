@@ -34,6 +34,18 @@ class DepthwiseConvolution(tf.Module):
         return y + tf.cast(self.bias, y.dtype), state
 
 
+class FixedBatchNorm(tf.Module):
+    """A batch norm with its running statistics folded in, so that no row depends on another."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.scale = weight([dim], fill=1.0)
+        self.bias = weight([dim])
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return x * tf.cast(self.scale, x.dtype) + tf.cast(self.bias, x.dtype)
+
+
 class ConvolutionModule(tf.Module):
     """The Conformer's convolution module, with a layer norm in place of its batch norm.
 

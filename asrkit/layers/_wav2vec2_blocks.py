@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from asrkit.core import Padded, Seed, fold, weight
 from asrkit.layers._basic import Activation, FeedForward, LayerNorm, Linear, gelu, residual, swish
-from asrkit.layers._convolution import ConvolutionModule
+from asrkit.layers._convolution import ConvolutionModule, FixedBatchNorm
 from asrkit.layers._wav2vec2_layout import Wav2Vec2Layout
 from asrkit.ops import _fused
 from asrkit.ops._plain_layers import AttentionSpan, rotary_speeds, rotate, split_heads
@@ -76,18 +76,6 @@ class TransformerBlock(tf.Module):
         return x
 
 
-class _FixedBatchNorm(tf.Module):
-    """A batch norm with its running statistics folded in, so that no row depends on another."""
-
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.scale = weight([dim], fill=1.0)
-        self.bias = weight([dim])
-
-    def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return x * tf.cast(self.scale, x.dtype) + tf.cast(self.bias, x.dtype)
-
-
 class ConformerBlock(tf.Module):
     """A Conformer block with wav2vec2's attention and a fixed batch norm."""
 
@@ -96,7 +84,7 @@ class ConformerBlock(tf.Module):
         self._rate, activation = rate, _ACTIVATIONS[p.activation]
         self.feed_forward_in = FeedForward(p.dim, p.feed_forward_dim, activation)
         self.attention = _Attention(p)
-        self.convolution = ConvolutionModule(p.dim, p.kernel_size, _FixedBatchNorm, activation)
+        self.convolution = ConvolutionModule(p.dim, p.kernel_size, FixedBatchNorm, activation)
         self.feed_forward_out = FeedForward(p.dim, p.feed_forward_dim, activation)
         self.norm = LayerNorm(p.dim)
 

@@ -91,16 +91,10 @@ class Wav2Vec2Importer(Importer):
 
     def weights(self) -> Weights:
         layout = self.params().Get("task.encoder.layout")
-        with self.files.tensors() as tensors:
-            try:
-                yield from tensor_names.encoder(tensors, layout)
-                if self._has_head:
-                    yield from tensor_names.head(tensors, self._vocabulary[1])
-            except (KeyError, IndexError, ValueError) as error:
-                fault = "has no tensor" if isinstance(error, KeyError) else "has a wrong shape:"
-                raise UserError(
-                    f"{self.name} does not fit its config.json: it {fault} {error}"
-                ) from None
+        with self.tensors() as tensors:
+            yield from tensor_names.encoder(tensors, layout)
+            if self._has_head:
+                yield from tensor_names.head(tensors, self._vocabulary[1])
 
     @functools.cached_property
     def _vocabulary(self) -> tuple[list[str], list[int | None]]:

@@ -7,9 +7,9 @@ import logging
 from collections.abc import Callable
 
 from asrkit._base.errors import Interrupted, RunError
-from asrkit._store.checkpoints import restore
 from asrkit._store.logdir import Logdir, read_values
 from asrkit._store.model import Means
+from asrkit._store.restoring import restore
 from asrkit.core import RunParams
 from asrkit.core._optimization_contract import is_finite
 from asrkit.runner.cluster._devices import Replicas

@@ -1,0 +1,75 @@
+"""Moves values into a model's variables and out again, with no copy to spare."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from asrkit._base.errors import UserError
+from asrkit._base.parallel import cores, in_parallel
+
+_ALIGNMENT = 64  # Bytes. TensorFlow's kernels require it.
+_LARGE = 2**16  # Values. A smaller weight is simply assigned.
+_STRIPE = 128  # Rows that are transposed at a time, within the cache.
+
+
+class Misfit(UserError):
+    """A stored model lacks a weight, or has it in another shape."""
+
+    def __init__(self, origin: str, name: str, shape: tf.TensorShape) -> None:
+        super().__init__(
+            f"{origin} has no {name} of shape {shape}. "
+            "Has the model's code or params.txt changed since it was saved?"
+        )
+        self.name, self.shape = name, shape
+
+
+def restore(
+    variables: Mapping[str, tf.Variable], values: Iterable[tuple[str, Any]], origin: str
+) -> None:
+    """Assigns each variable the value of its name and shape, or raises Misfit."""
+    waiting = dict(variables)
+
+    def large() -> Iterator[tuple[tf.Variable, NDArray[Any]]]:
+        for name, value in values:
+            if name in waiting and waiting[name].shape == value.shape:
+                variable = waiting.pop(name)
+                if variable.dtype == tf.float32 and math.prod(value.shape) >= _LARGE:
+                    yield variable, np.asarray(value)
+                else:
+                    variable.assign(np.array(value))
+
+    for variable, copy in in_parallel(lambda x: (x[0], _copy(x[1])), large(), min(cores(), 4)):
+        variable.assign(tf.experimental.dlpack.from_dlpack(copy.__dlpack__()))
+    for name, variable in waiting.items():
+        raise Misfit(origin, name, variable.shape)
+
+
+def value_of(variable: tf.Variable) -> NDArray[Any]:
+    """Returns a variable's value, read-only. On a CPU that is no copy, as `numpy()` makes."""
+    if variable.dtype != tf.float32:
+        return np.asarray(variable.numpy())
+    with tf.device("CPU"):
+        return np.asarray(memoryview(tf.identity(variable)))
+
+
+def _copy(value: NDArray[Any]) -> NDArray[np.float32]:
+    """Returns a float32 copy whose memory a tensor can take over.
+
+    NumPy asks Linux for huge pages, which fill faster than TensorFlow's and are faster to multiply.
+    """
+    room = np.empty(value.size + _ALIGNMENT // 4, np.float32)
+    copy = room[-room.ctypes.data % _ALIGNMENT // 4 :][: value.size].reshape(value.shape)
+    if value.ndim != 2 or value.strides[0] >= value.strides[1]:
+        copy[...] = value
+        return copy
+    # Its rows have some spare length, or a column would fall in one set of the cache.
+    stripe = np.empty([_STRIPE, len(value) + 16], np.float32)[:, : len(value)]
+    for first in range(0, value.shape[1], _STRIPE):
+        rows = value.T[first : first + _STRIPE]
+        stripe[: len(rows)] = rows
+        copy[:, first : first + _STRIPE] = stripe[: len(rows)].T
+    return copy
