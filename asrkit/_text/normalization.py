@@ -34,19 +34,19 @@ _IDLE_JOINER = _pattern(
 )
 
 # What people type for an apostrophe. The modifier letters U+02BB and U+02BC are among them.
-_APOSTROPHE = r"['`\u00b4\u02bb\u02bc\u055a\u2018\u2019\u2032]"
-_IN_WORD = rf"[{SPACED_LETTER}\p{{M}}\p{{Nd}}--{_APOSTROPHE}]"
+APOSTROPHE = r"['`\u00b4\u02bb\u02bc\u055a\u2018\u2019\u2032]"
+_IN_WORD = rf"[{SPACED_LETTER}\p{{M}}\p{{Nd}}--{APOSTROPHE}]"
 _HEBREW = r"\p{Word_Break=Hebrew_Letter}\p{M}*"
 _ONE_WAY_TO_WRITE = [
     (_pattern(rf"(?<={_HEBREW})(?:[\"\u201c\u201d]|'')(?={_HEBREW})"), "\u05f4"),  # Gershayim.
-    (_pattern(rf"(?<={_HEBREW}){_APOSTROPHE}"), "\u05f3"),  # Geresh.
-    (_pattern(rf"(?<={_IN_WORD}){_APOSTROPHE}(?={_IN_WORD})|(?<=[ogOG])\u02bb|\u2019"), "'"),
+    (_pattern(rf"(?<={_HEBREW}){APOSTROPHE}"), "\u05f3"),  # Geresh.
+    (_pattern(rf"(?<={_IN_WORD}){APOSTROPHE}(?={_IN_WORD})|(?<=[ogOG])\u02bb|\u2019"), "'"),
     (_pattern(r"(?<=[lL])[\u2022\u2027\u2219\u22c5](?=[lL])"), "\u00b7"),  # Catalan's l·l.
 ]
 # Where a word can end in an apostrophe, one that closes a quotation must not be taken for it.
 _QUOTATION = _pattern(r"(?<!\w)['\u2018](?=\w)(.{1,200}?)['\u2019](?!\w)")
 _HAS_HEBREW = _pattern(_HEBREW)
-_UZBEK_LETTER = _pattern(rf"(?<=[ogOG]){_APOSTROPHE}")
+_UZBEK_LETTER = _pattern(rf"(?<=[ogOG]){APOSTROPHE}")
 _UZBEK_ENDING = _pattern(r"[og][\u02bb\u2018](?!\w)")
 _UZBEK_MIDDLE = _pattern(r"[og][\u02bb\u2018]\w")
 

@@ -28,6 +28,11 @@ _WRITTEN_WORD = regex.compile(
     rf"|(?:(?!(?&tag)|{_OPENING}{{0,8}}{HAN_OR_KANA})\S)+",
     regex.V1,
 )
+_UNTAGGED_WORD = regex.compile(
+    rf"\p{{P}}{{0,8}}{HAN_OR_KANA}[\p{{M}}\p{{P}}--{_OPENING}]*"
+    rf"|(?:(?!{_OPENING}{{0,8}}{HAN_OR_KANA})\S)+",
+    regex.V1,
+)
 _LEAST_MIXED_SHARE = 0.05
 
 
@@ -73,6 +78,11 @@ def word_spans(text: str) -> list[tuple[int, int]]:
     The words are those of `part_words`, and a tag is one. Only spaces lie between them.
     """
     return [each.span() for each in _WRITTEN_WORD.finditer(text)]
+
+
+def untagged_word_spans(text: str) -> list[tuple[int, int]]:
+    """Returns `word_spans` as if there were no tags, so that no word has a space."""
+    return [each.span() for each in _UNTAGGED_WORD.finditer(text)]
 
 
 def join_words(words: Iterable[str]) -> str:

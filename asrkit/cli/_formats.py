@@ -5,19 +5,16 @@ import html
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from asrkit._text.punctuation import is_lone_mark
 from asrkit._text.transcripts import Transcript, Word
-from asrkit._text.writing_systems import is_unspaced, join_words
+from asrkit.cli._subtitles import MAX_CUE_SECONDS, Cue, counted_cues, cues
 
 FORMATS = ("text", "kaldi", "jsonl", "srt", "vtt", "ctm")
 WITH_WORDS = FORMATS[2:]  # Those that need word times.
 SUBTITLES = ("srt", "vtt")
-
-# Common subtitling practice.
-_LINE_CHARACTERS, _UNSPACED_LINE_CHARACTERS = 42, 16
-_MIN_CUE_SECONDS, _MAX_CUE_SECONDS, _PAUSE_SECONDS = 1.0, 7.0, 0.7
 
 
 class Place(NamedTuple):
@@ -36,15 +33,6 @@ class Position(NamedTuple):
 
     cues: int = 0
     seconds: float = 0.0
-
-
-class Cue(NamedTuple):
-    """A subtitle."""
-
-    start: float
-    end: float
-    text: str
-    speaker: str = ""
 
 
 class Printer:
@@ -70,8 +58,9 @@ class Printer:
             self._print_ctm(waiting, place)
             self._num_printed += len(waiting)
         elif self._format in SUBTITLES and not place.is_one_of_several:
-            for cue, count in _cues(waiting, math.inf):
-                if waiting[-1].start <= cue.start + _MAX_CUE_SECONDS:  # More words may change it.
+            latest = next((x.start for x in reversed(waiting) if not is_lone_mark(x.word)), 0.0)
+            for cue, count in counted_cues(waiting, math.inf):
+                if latest <= cue.start + MAX_CUE_SECONDS:  # More words may change it.
                     break
                 self._print_cue(cue)
                 self._num_printed += count
@@ -131,51 +120,3 @@ def _fields(transcript: Transcript) -> dict[str, Any]:
     others = list(map(_fields, transcript.alternatives))
     language = {"language": transcript.language} if transcript.language else {}
     return fields | language | scored | ({"alternatives": others} if others else {})
-
-
-def cues(words: Sequence[Word], seconds: float) -> Iterator[tuple[float, float, str]]:
-    """Yields each subtitle's (start, end, text), for an utterance that lasts `seconds`.
-
-    The text has one or two lines. A short cue stays up for longer, if there is time before the
-    next.
-    """
-    return ((cue.start, cue.end, cue.text) for cue, _ in _cues(words, seconds))
-
-
-def _cues(words: Sequence[Word], seconds: float) -> Iterator[tuple[Cue, int]]:
-    """Yields each subtitle, with its number of words."""
-    unspaced = is_unspaced(each.word for each in words)
-    width = _UNSPACED_LINE_CHARACTERS if unspaced else _LINE_CHARACTERS
-    first = 0
-    while first < len(words):
-        end = _cue_end(words, first, width)
-        start, last = words[first].start, words[end - 1].end
-        next_start = words[end].start if end < len(words) else seconds
-        until = max(last, min(start + _MIN_CUE_SECONDS, next_start))
-        yield Cue(start, until, _two_lines(words[first:end], width)), end - first
-        first = end
-
-
-def _cue_end(words: Sequence[Word], first: int, width: int) -> int:
-    """Returns the index after the last word of the cue that starts at word `first`."""
-
-    def pause(end: int) -> float:
-        return words[end].start - words[end - 1].end if end < len(words) else math.inf
-
-    end = first + 1
-    while pause(end) < _PAUSE_SECONDS:
-        longest = max(map(len, _two_lines(words[first : end + 1], width).split("\n")))
-        if longest > width or words[end].end - words[first].start > _MAX_CUE_SECONDS:
-            # It is full, so it ends at the longest pause in its second half.
-            return max(range(end, (first + end) // 2, -1), key=pause)
-        end += 1
-    return end
-
-
-def _two_lines(words: Sequence[Word], width: int) -> str:
-    """Returns the words as one line if they fit `width`, or else as two of nearly equal length."""
-    names = [each.word for each in words]
-    if len(whole := join_words(names)) <= width or len(names) == 1:
-        return whole
-    pairs = ((join_words(names[:at]), join_words(names[at:])) for at in range(1, len(names)))
-    return "\n".join(min(pairs, key=lambda pair: max(map(len, pair))))

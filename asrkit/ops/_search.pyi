@@ -26,8 +26,14 @@ class WordScores:  # A language model that scores text while it is being spelled
         extra: Sequence[str | bytes],  # More words, each as likely as the model's rarest.
         weight: float,
         word_bonus: float,
+        is_folded: bool = False,  # Whether the spellings are a Folding's.
         /,
     ) -> None: ...
+
+class Folding:  # Takes the case and punctuation out of text. See search/folding.h.
+    def __init__(self, kinds: bytes, changes: Mapping[int, str], /) -> None: ...
+    def words(self, text: str, /) -> bytes: ...  # As a language model reads it.
+    def phrase(self, text: str, /) -> bytes: ...  # As hotwords do.
 
 class Fusion:  # What a language model and hotwords add to a hypothesis's score.
     is_empty: bool
@@ -38,7 +44,11 @@ class Fusion:  # What a language model and hotwords add to a hypothesis's score.
         bonuses: Mapping[str, float] | Mapping[bytes, float],  # Nats for each hotword.
         /,
         unspaced: set[bytes] = ...,  # The hotwords that count even inside a run of letters.
+        folding: Folding | None = None,  # For the tokens. The others are folded already.
     ) -> None: ...
+    # For each token, an upper bound on what it adds to `score_so_far`, which has look-ahead.
+    def bonus_bounds(self, ids: Sequence[int], /) -> list[float]: ...
+    def score_so_far(self, ids: Sequence[int], /) -> float: ...
     def score(self, ids: Sequence[int], /) -> float: ...
 
 class FrameSearch:  # See asrkit.tasks.asr.FrameSearch.

@@ -1,7 +1,9 @@
 #include "fusion.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 
 namespace asrkit {
 namespace {
@@ -9,13 +11,22 @@ namespace {
 constexpr float kLn10 = 2.302585093f;
 // An unknown word also pays for each letter. Otherwise a long one would be cheaper than a sentence.
 constexpr float kLog10PerLetter = -1;
+// Most language models spell numbers out. That is no reason for a recogniser to avoid its digits.
+constexpr float kLog10OfNumber = -4;
+constexpr int kMostVariants = 8;  // Of a word in case and punctuation: "The", "the," and so on.
+constexpr float kRoundingRoom = 1e-3;  // A bound adds the same terms as Extend, in another order.
 
 }  // namespace
 
 WordScores::WordScores(std::shared_ptr<const Ngram> model,
                        const std::vector<std::string>& spellings,
-                       const std::vector<std::string>& extra, float weight, float word_bonus)
-    : model_(std::move(model)), weight_(weight * kLn10), word_bonus_(word_bonus) {
+                       const std::vector<std::string>& extra, float weight, float word_bonus,
+                       bool is_folded)
+    : model_(std::move(model)),
+      weight_(weight * kLn10),
+      word_bonus_(word_bonus),
+      is_folded_(is_folded),
+      next_variant_(spellings.size(), kRoot) {
   if (spellings.size() != model_->words.size()) {
     throw std::invalid_argument("there must be a spelling for each word");
   }
@@ -24,8 +35,12 @@ WordScores::WordScores(std::shared_ptr<const Ngram> model,
     const float unigram = model_->Unigram(word);
     rarest_ = std::min(rarest_, unigram);
     if (spellings[word].empty()) continue;
-    Node& spelled_word = Add(spellings[word], unigram).word;
-    if (spelled_word == kRoot || model_->Unigram(spelled_word) < unigram) spelled_word = word;
+    Node* place = &Add(spellings[word], unigram).word;
+    for (int rank = 0; rank < kMostVariants; ++rank, place = &next_variant_[*place]) {
+      if (*place != kRoot && model_->Unigram(*place) >= unigram) continue;
+      next_variant_[word] = std::exchange(*place, word);
+      break;
+    }
   }
   for (const std::string& spelling : extra) {
     Node& spelled_word = Add(spelling, rarest_).word;
@@ -47,26 +62,46 @@ WordScores::Prefix& WordScores::Add(const std::string& spelling, float unigram) 
 float WordScores::Read(State& state, char byte) const {
   const float previous_lookahead = state.lookahead;
   if (byte == ' ') {
-    const Node word = state.spelled == kRoot ? kRoot : prefixes_[state.spelled].word;
-    float score = model_->Score(state.history, word == kRoot ? model_->unknown : word);
-    if (word == kRoot) score += kLog10PerLetter * state.letters;
-    if (word == model_->unknown) score = rarest_;
+    const float score = EndWord(state);
     state = {state.history};
     return weight_ * score + word_bonus_ - previous_lookahead;
   }
+  if (state.letters == 0) state.is_number = is_folded_ && byte >= '0' && byte <= '9';
   if (state.spelled != kRoot || state.letters == 0) {
     state.spelled = trie_.Child(state.spelled, static_cast<uint8_t>(byte));
   }
   state.letters += (byte & 0xc0) != 0x80;  // The first byte of a UTF-8 character.
-  const float estimate = state.spelled != kRoot
-                             ? prefixes_[state.spelled].best
-                             : model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
+  const float estimate =
+      state.spelled != kRoot ? prefixes_[state.spelled].best : UnknownEstimate(state);
   state.lookahead = weight_ * estimate + word_bonus_;
   return state.lookahead - previous_lookahead;
 }
 
+float WordScores::EndWord(State& state) const {
+  const Node before = state.history;
+  Node word = state.spelled == kRoot ? kRoot : prefixes_[state.spelled].word;
+  float score = model_->Score(state.history, word == kRoot ? model_->unknown : word);
+  if (word == kRoot) {
+    return state.is_number ? UnknownEstimate(state) : score + kLog10PerLetter * state.letters;
+  }
+  if (word == model_->unknown) return rarest_;
+  for (int rank = 1; is_folded_ && rank < kMostVariants; ++rank) {
+    if ((word = next_variant_[word]) == kRoot) break;
+    Node history = before;
+    const float other = model_->Score(history, word);
+    if (other > score) score = other, state.history = history;
+  }
+  return score;
+}
+
+float WordScores::UnknownEstimate(const State& state) const {
+  if (state.is_number) return std::max(rarest_, kLog10OfNumber);
+  return model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
+}
+
 float WordScores::MaxLetterBonus(const State& state) const {
-  float estimate = model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
+  float estimate = UnknownEstimate(state);
+  if (is_folded_ && state.letters == 0) estimate = std::max(estimate, kLog10OfNumber);
   if (state.spelled != kRoot || state.letters == 0) {
     estimate = std::max(estimate, prefixes_[state.spelled].best);
   }
@@ -129,20 +164,66 @@ float PhraseScores::Read(Node& state, char byte) const {
 }
 
 Fusion::Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
-               const std::vector<PhraseScores::Phrase>& phrases)
+               const std::vector<PhraseScores::Phrase>& phrases,
+               std::shared_ptr<const Folding> folding)
     : spellings_(std::move(spellings)),
       words_(std::move(words)),
       phrases_(phrases),
-      is_empty_(!words_ && phrases.empty()) {
+      is_empty_(!words_ && phrases.empty()),
+      folding_(is_empty_ ? nullptr : std::move(folding)) {
   for (const std::string& each : spellings_) {
+    if (folding_) {
+      AddFoldedBound(each);
+      continue;
+    }
     const bool is_bounded = phrases.empty() && (!words_ || each.find(' ') == each.npos);
     extra_bounds_.push_back(is_bounded ? 0 : INFINITY);
   }
 }
 
+void Fusion::AddFoldedBound(const std::string& spelling) {
+  Folding::State text;
+  text.in_word = true;
+  WordScores::State word;
+  Node phrase = kRoot;
+  int first = -1;
+  float rest = 0;
+  for (const char each : spelling) {
+    // What a token does after an apostrophe, or with part of a character, depends on the text
+    // before.
+    if (first < 0 && (text.after_apostrophe || (!text.missing_bytes && (each & 0xc0) == 0x80))) {
+      rest = INFINITY;
+    }
+    folding_->Read(text, each, [&](Folding::Reader reader, char byte) {
+      const float gain = phrases_.Read(phrase, byte);
+      if (first < 0) {
+        first = static_cast<uint8_t>(byte);
+        return;
+      }
+      rest += gain;
+      if (!words_ || reader == Folding::Reader::kPhrases) return;
+      if (byte == ' ') {
+        rest = INFINITY;  // A word's score depends on those before it.
+      } else if (first == ' ') {
+        rest += words_->Read(word, byte);
+      }
+    });
+  }
+  first_bytes_.push_back(std::max(first, 0));
+  extra_bounds_.push_back(first < 0 ? INFINITY : rest + kRoundingRoom);
+}
+
 float Fusion::Read(State& state, char byte) const {
-  if (byte == ' ' && !state.in_word) return 0;
-  state.in_word = byte != ' ';
+  if (folding_) {
+    float score = 0;
+    folding_->Read(state.text, byte, [&](Folding::Reader reader, char folded) {
+      if (words_ && reader != Folding::Reader::kPhrases) score += words_->Read(state.words, folded);
+      score += phrases_.Read(state.phrases, folded);
+    });
+    return score;
+  }
+  if (byte == ' ' && !state.text.in_word) return 0;
+  state.text.in_word = byte != ' ';
   return (words_ ? words_->Read(state.words, byte) : 0) + phrases_.Read(state.phrases, byte);
 }
 
@@ -154,9 +235,28 @@ float Fusion::Extend(State& state, int32_t token) const {
 }
 
 std::vector<float> Fusion::BonusBounds(const State& state) const {
+  if (folding_) return FoldedBounds(state);
   std::vector<float> bounds = extra_bounds_;
   const float letters = words_ ? words_->MaxLetterBonus(state.words) : 0;
   for (float& each : bounds) each += letters;
+  return bounds;
+}
+
+std::vector<float> Fusion::FoldedBounds(const State& state) const {
+  std::vector<float> bounds(spellings_.size(), INFINITY);
+  if (state.text.missing_bytes || state.text.after_apostrophe) return bounds;
+  const float letters = words_ ? words_->MaxLetterBonus(state.words) : 0;
+  std::array<float, 256> by_first_byte;
+  for (int byte = 0; byte < 256; ++byte) {
+    State next = state;
+    Node usual = kRoot;
+    phrases_.Read(usual, byte);
+    const float gain = byte == ' ' ? Read(next, ' ') : phrases_.Read(next.phrases, byte) + letters;
+    by_first_byte[byte] = next.phrases == usual ? gain : INFINITY;  // Else a hotword goes on.
+  }
+  for (size_t token = 0; token < bounds.size(); ++token) {
+    bounds[token] = by_first_byte[first_bytes_[token]] + extra_bounds_[token];
+  }
   return bounds;
 }
 

@@ -8,6 +8,7 @@
 // returns the change if the text ends there.
 #pragma once
 
+#include "folding.h"
 #include "ngram.h"
 
 namespace asrkit {
@@ -20,12 +21,16 @@ class WordScores {
     Node spelled = kRoot;  // The unfinished word in `trie_`. kRoot if no known word starts so.
     int32_t letters = 0;   // In the unfinished word.
     float lookahead = 0;   // What that word has been given so far.
+    bool is_number = false;
   };
 
   // `spellings` has the text that counts as each of the model's words, or "". `extra` words are
-  // known too, and are as likely as its rarest.
+  // known too, and are as likely as its rarest. If the text `is_folded`, a spelling that several
+  // words share counts as the likeliest in its context, and an unknown number as a fairly rare
+  // word.
   WordScores(std::shared_ptr<const Ngram> model, const std::vector<std::string>& spellings,
-             const std::vector<std::string>& extra, float weight, float word_bonus);
+             const std::vector<std::string>& extra, float weight, float word_bonus,
+             bool is_folded = false);
 
   State Start() const { return {model_->start}; }
   float Read(State& state, char byte) const;
@@ -39,10 +44,16 @@ class WordScores {
     float best = -1e9;  // The highest unigram score among the words that start so.
   };
   Prefix& Add(const std::string& spelling, float unigram);
+  // Returns the log10 probability of the word that `state` has spelt, and moves its history on.
+  float EndWord(State& state) const;
+  // Returns the look-ahead, in log10, of a word that the model lacks.
+  float UnknownEstimate(const State& state) const;
 
   const std::shared_ptr<const Ngram> model_;
   const float weight_, word_bonus_;
+  const bool is_folded_;
   float rarest_ = 0;
+  std::vector<Node> next_variant_;  // By word: the next likeliest of the same spelling, or kRoot.
   Trie trie_;
   std::vector<Prefix> prefixes_ = {{}};
 };
@@ -80,12 +91,14 @@ class Fusion {
   struct State {
     WordScores::State words;
     Node phrases = kRoot;
-    bool in_word = false;
+    Folding::State text = {};  // Without a folding, only `in_word` is used.
   };
 
-  // `spellings` has each token's text, with spaces between words. `words` may be null.
+  // `spellings` has each token's text, with spaces between words. `words` may be null. With a
+  // `folding`, the tokens are as the model writes them, and the words and phrases are folded.
   Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
-         const std::vector<PhraseScores::Phrase>& phrases);
+         const std::vector<PhraseScores::Phrase>& phrases,
+         std::shared_ptr<const Folding> folding = nullptr);
 
   int32_t vocabulary() const { return spellings_.size(); }
   bool is_empty() const { return is_empty_; }
@@ -102,12 +115,19 @@ class Fusion {
 
  private:
   float Read(State& state, char byte) const;
+  // Fills `first_bytes_` and `extra_bounds_` for one more token, under a folding.
+  void AddFoldedBound(const std::string& spelling);
+  std::vector<float> FoldedBounds(const State& state) const;
 
   const std::vector<std::string> spellings_;
   const std::shared_ptr<const WordScores> words_;
   const PhraseScores phrases_;
   const bool is_empty_;
-  std::vector<float> extra_bounds_;  // Infinite for a token that may end a word or a hotword.
+  const std::shared_ptr<const Folding> folding_;
+  // By token. Without a folding, it is infinite for one that may end a word or a hotword. With one,
+  // it is what the bytes after `first_bytes_` add, if no hotword is under way before them.
+  std::vector<float> extra_bounds_;
+  std::vector<uint8_t> first_bytes_;
 };
 
 }  // namespace asrkit

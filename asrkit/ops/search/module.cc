@@ -63,6 +63,15 @@ auto WithMatrix(const Array& array, Work work) {
   return work(matrix);
 }
 
+Prefix PrefixOf(const Fusion& fusion, const Ids& ids) {
+  Prefix prefix = EmptyPrefix(fusion);
+  for (const int32_t id : ids) {
+    if (id < 0 || id >= fusion.vocabulary()) throw std::invalid_argument("no such token");
+    prefix = prefix.Then(id, fusion);
+  }
+  return prefix;
+}
+
 void DefineScores(py::module_& module) {
   Shared<Ngram>(module, "Ngram")
       .def_readonly("words", &Ngram::words)
@@ -81,27 +90,37 @@ void DefineScores(py::module_& module) {
       .def("read", &ArpaReader::Read)
       .def("finish", &ArpaReader::Finish);
   Shared<WordScores>(module, "WordScores")
-      .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float>());
+      .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float>())
+      .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float, bool>());
+  Shared<Folding>(module, "Folding")
+      .def(py::init<std::string, std::unordered_map<uint32_t, std::string>>())
+      .def("words", [](const Folding& folding,
+                       const std::string& text) { return py::bytes(folding.Fold(text, false)); })
+      .def("phrase", [](const Folding& folding, const std::string& text) {
+        return py::bytes(folding.Fold(text, true));
+      });
   Shared<Fusion>(module, "Fusion")
       .def(py::init([](Strings spellings, std::shared_ptr<WordScores> words,
                        const std::map<std::string, float>& bonuses,
-                       const std::set<std::string>& unspaced) {
+                       const std::set<std::string>& unspaced, std::shared_ptr<Folding> folding) {
              if (spellings.empty()) throw std::invalid_argument("there must be a blank");
              std::vector<PhraseScores::Phrase> phrases;
              for (const auto& [text, bonus] : bonuses) {
                phrases.push_back({text, bonus, unspaced.count(text) > 0});
              }
-             return std::make_shared<Fusion>(std::move(spellings), words, phrases);
+             return std::make_shared<Fusion>(std::move(spellings), words, phrases, folding);
            }),
            py::arg("spellings"), py::arg("words"), py::arg("bonuses"),
-           py::arg("unspaced") = std::set<std::string>())
+           py::arg("unspaced") = std::set<std::string>(), py::arg("folding") = nullptr)
       .def_property_readonly("is_empty", &Fusion::is_empty)
+      .def("bonus_bounds",
+           [](const Fusion& fusion, const Ids& ids) {
+             return fusion.BonusBounds(PrefixOf(fusion, ids).state);
+           })
+      .def("score_so_far",
+           [](const Fusion& fusion, const Ids& ids) { return PrefixOf(fusion, ids).bonus; })
       .def("score", [](const Fusion& fusion, const Ids& ids) {
-        Prefix prefix = EmptyPrefix(fusion);
-        for (const int32_t id : ids) {
-          if (id < 0 || id >= fusion.vocabulary()) throw std::invalid_argument("no such token");
-          prefix = prefix.Then(id, fusion);
-        }
+        const Prefix prefix = PrefixOf(fusion, ids);
         return prefix.bonus + fusion.Finish(prefix.state);
       });
 }

@@ -10,14 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from asrkit._text.letter_case import lower
+from asrkit._text.letter_case import lower, upper
 from asrkit._text.normalization import normalize
+from asrkit._text.punctuation import is_lone_mark, said_span
 from asrkit._text.readings import readings
 from asrkit._text.tags import without_tags
 from asrkit._text.writing_systems import clean, join_words, word_spans
 from asrkit.core import Vocabulary
 from asrkit.core._vocabulary import BLANK, UNKNOWN
+from asrkit.ops._edit_distance import align as edits_between
 from asrkit.ops._found import Result, Token
+from asrkit.tasks.asr._fusion_spelling import make_speller
 from asrkit.tasks.asr._searchers import Frames
 
 AlignIds = Callable[[list[int], slice], Result | None]
@@ -61,6 +64,8 @@ class TextAligner:
         self._unsaid = np.array([bool(_UNSAID.fullmatch(each)) for each in spellings])
         self._unsaid[[BLANK, UNKNOWN]] = True, False
         self._sizes = [len(b"".join(each.split())) for each in vocabulary.token_bytes()]
+        self._sizes[UNKNOWN] = self._sizes[UNKNOWN] or 1  # It may write nothing, yet be a word.
+        self.has_style = make_speller(vocabulary).folding is not None  # Case or punctuation.
         self._has_spaces = any(character.isspace() for character in "".join(spellings))
         self._readings = functools.lru_cache(_CACHED_WORDS)(self._find_readings)
 
@@ -76,17 +81,27 @@ class TextAligner:
         return changed
 
     def align(
-        self, text: str, align_ids: AlignIds, ctc: Frames | None
+        self, text: str, align_ids: AlignIds, ctc: Frames | None, heard: str | None = None
     ) -> tuple[list[AlignedWord], float] | None:
         """Returns the words of a clean text and their score, or None if the frames are too few.
 
         `ctc` has the model's own log probabilities, if `align_ids` uses their `forgiving` form.
+        `heard` is the model's own transcript. If it `has_style`, the words are sought in that one's
+        case and punctuation, since the model finds any other unlikely, however clear the speech.
         """
         spans = word_spans(text)
         words = [text[start:end] for start, end in spans]
         spaced = [text[end : end + 1] == " " for _, end in spans]
         in_capitals = without_tags(text).isupper()
-        choices = [self._readings(word, in_capitals) for word in words]
+        styled = (
+            [(word, False) for word in words]
+            if heard is None
+            else _in_style(words, heard, self._vocabulary.language)
+        )
+        choices = [
+            [self._reading(word)] if is_heard else self._readings(word, in_capitals)
+            for word, is_heard in styled
+        ]
         # The shortest readings are the likeliest to fit, and serve to place their neighbours.
         chosen = [min(each, key=lambda x: (x.handicap, len(x.ids))) for each in choices]
         found = self._aligned(chosen, spaced, align_ids, slice(None))
@@ -198,6 +213,30 @@ class TextAligner:
             return token
         fitting = ~self._unsaid if reading.has_symbol else [UNKNOWN]
         return id, first, last, float(ctc[first : last + 1][:, fitting].max(initial=-np.inf))
+
+
+def _in_style(words: list[str], heard: str, language: str | None) -> list[tuple[str, bool]]:
+    """Returns each word in the case and punctuation of `heard`, and whether that has the word."""
+    theirs = [heard[start:end] for start, end in word_spans(heard)]
+    keys = [[normalize(each, language).casefold() for each in x] for x in (words, theirs)]
+    in_capitals = without_tags(" ".join(words)).isupper()
+    styled, own, others = [], iter(words), iter(theirs)
+    for edit in edits_between(*keys):
+        other = "" if edit == "D" else next(others)
+        if edit == "I":
+            continue
+        word = next(own)
+        if edit == "=" and normalize(word) and "\ufffd" not in other:
+            styled.append((other, True))
+            continue
+        if without_tags(word) == word and not is_lone_mark(word):
+            word = lower(word, language) if in_capitals else word
+            first, end = said_span(other)
+            if other[first:].istitle() and word.islower():
+                word = upper(word[0], language) + word[1:]
+            word += other[end:] if said_span(word)[1] == len(word) else ""
+        styled.append((word, False))
+    return styled
 
 
 def _nearest_anchor(

@@ -7,24 +7,21 @@ from typing import Literal
 from asrkit._base import text_files
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, as_path
-from asrkit._text.dictionary_words import are_undivided, divided
-from asrkit._text.normalization import normalize
-from asrkit._text.writing_systems import is_run_together, part_words, without_optional_spaces
+from asrkit._text.dictionary_words import are_undivided
+from asrkit._text.transcripts import Transcript
+from asrkit._text.writing_systems import is_run_together
 from asrkit.core import Input, Vocabulary
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
 from asrkit.hyperparams._params import giving_way
 from asrkit.ops._search import ArpaReader, Fusion, Ngram, WordScores
+from asrkit.tasks.asr._fusion_spelling import Speller, make_speller
+from asrkit.tasks.asr._hotwords import MOST_BONUS, Hotwords, read_hotwords
 
 _log = logging.getLogger(__name__)
 
 _USUAL_BEAM = 8
-_MOST_BONUS = 100
 _SAMPLE_WORDS = 1000
-_LOOKS_LIKE_CELLS = re.compile(r"\D[,;|]\s*[\w\"]|\D:\s*[\d.]+$")
-_WHITESPACE = re.compile(r"\s")
-_SPLIT_BYTE = re.compile("[\udc80-\udcff]")  # As `Vocabulary.spellings` writes it.
-_CJK_FIRST_BYTE = re.compile(rb"[\xe3-\xe9\xef]")  # Of kana, Han, and their punctuation.
 
 
 class Search(Configurable):
@@ -57,7 +54,7 @@ class Search(Configurable):
             None, "A file of words or phrases to favour, one on each line.", role="file"
         )
         hotword_bonus: float = Define(
-            1.0, "Nats added for each token of a hotword.", at_least=0, at_most=_MOST_BONUS
+            1.0, "Nats added for each token of a hotword.", at_least=0, at_most=MOST_BONUS
         )
         ctc_weight: float = Define(
             0.5, "The CTC head's share of an attention head's score.", at_least=0, at_most=1
@@ -96,55 +93,45 @@ class Search(Configurable):
         """Takes the model's vocabulary or its input. With `attends`, it has a beam by default."""
         self.p = p
         vocabulary = input.make_vocabulary() if isinstance(input, Input) else input
-        speller = _Speller(vocabulary)
-        bonuses = _read_hotwords(p.hotwords, p.hotword_bonus, speller) if p.hotwords else {}
-        words = None
-        if p.lm and p.lm_weight:
-            model = read_arpa(as_path(p.lm))
-            extra = [word for phrase in bonuses for word in phrase.split()]
-            spellings = _spell_words(model, p.lm, speller)
-            words = WordScores(model, spellings, extra, p.lm_weight, p.word_bonus)
-        unspaced = {phrase for phrase in bonuses if is_run_together(phrase.decode())}
-        self.fusion = Fusion(speller.tokens, words, bonuses, unspaced)
+        self._hotwords = Hotwords()
+        if p.hotwords or (p.lm and p.lm_weight):
+            speller = make_speller(vocabulary)
+            if p.hotwords:
+                self._hotwords = read_hotwords(p.hotwords, p.hotword_bonus, speller)
+            self.fusion = self._make_fusion(speller)
+        else:
+            self.fusion = Fusion(vocabulary.token_bytes(), None, {})
         needs_beam = attends or p.nbest > 1 or not self.fusion.is_empty
         self.beam_width = p.beam_size or max(p.nbest, _USUAL_BEAM if needs_beam else 1)
         if self.beam_width < p.nbest:
             raise UserError(f"nbest is {p.nbest}, but beam_size is only {p.beam_size}")
 
+    def _make_fusion(self, speller: Speller) -> Fusion:
+        p, bonuses, words = self.p, self._hotwords.bonuses, None
+        if p.lm and p.lm_weight:
+            model = read_arpa(as_path(p.lm))
+            spellings, parts = _spell_words(model, p.lm, speller)
+            extra = [*self._hotwords.words, *parts]
+            is_folded = speller.folding is not None
+            words = WordScores(model, spellings, extra, p.lm_weight, p.word_bonus, is_folded)
+        unspaced = {phrase for phrase in bonuses if is_run_together(phrase.decode())}
+        return Fusion(speller.tokens, words, bonuses, unspaced, speller.folding)
 
-class _Speller:
-    """Spells tokens, words and hotwords as the fusion reads them: UTF-8, with spaces between words.
 
-    Each Chinese or Japanese character is a word. Where tokens split characters, no token can tell
-    that it ends one, so the space goes before each byte that may begin one.
+def respelled(transcript: Transcript, search: Search) -> Transcript:
+    """Returns a transcript with the search's hotwords in their own capitals, as in iPhone."""
+    return search._hotwords.respelled(transcript)
+
+
+def _spell_words(model: Ngram, name: str, speller: Speller) -> tuple[list[bytes], list[bytes]]:
+    """Returns the model's words as the fusion reads them, or empty where it cannot.
+
+    Also returns the parts of those that it reads as several words, such as "well-known".
     """
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary, spellings = vocabulary, vocabulary.spellings()
-        self._splits_characters = bool(_SPLIT_BYTE.search("".join(spellings)))
-        self.tokens = [self.spell(each) for each in spellings]
-        special = set(vocabulary.special_ids)
-        self._alphabet = {c for id, each in enumerate(spellings) if id not in special for c in each}
-        self.writes_spaces = any(map(str.isspace, self._alphabet))
-
-    def spell(self, text: str) -> bytes:
-        data = _WHITESPACE.sub(" ", part_words(text)).encode(errors="surrogateescape")
-        return _CJK_FIRST_BYTE.sub(rb" \g<0>", data) if self._splits_characters else data
-
-    def can_spell(self, word: str) -> bool:
-        """Returns whether the tokens have each of its characters, whole or as single bytes."""
-        return self._alphabet.issuperset(word) or all(
-            self._alphabet.issuperset(each.encode().decode("ascii", "surrogateescape"))
-            for each in set(word) - self._alphabet
-        )
-
-
-def _spell_words(model: Ngram, name: str, speller: _Speller) -> list[bytes]:
-    """Returns the model's words as the recogniser would write them, or empty where it cannot."""
-    known, spellings = model.words, []
-    for word in map(speller.vocabulary.normalize, known):
-        spelled = speller.spell(word).strip()
-        spellings.append(spelled if b" " not in spelled and speller.can_spell(word) else b"")
+    known = model.words
+    read = [speller.words(word) for word in known]
+    spellings = [each[0] if len(each) == 1 else b"" for each in read]
+    parts = [part for each in read if speller.folding and len(each) > 1 for part in each]
     words = [n for n, word in enumerate(known) if word and not re.match("<.+>$", word)]
     lost = [known[n] for n in words if not spellings[n]]
     if len(lost) == len(words):
@@ -158,73 +145,7 @@ def _spell_words(model: Ngram, name: str, speller: _Speller) -> list[bytes]:
             _log.warning("%s cannot help: the model writes no spaces between words", name)
         elif are_undivided(sample):
             _log.warning("%s has phrases for words. `asrkit lm` divides its text into words.", name)
-    return spellings
-
-
-def _read_hotwords(name: str, default_bonus: float, speller: _Speller) -> dict[bytes, float]:
-    """Returns the spelling of each phrase in a file of hotwords, with its whole bonus."""
-    bonuses: dict[bytes, float] = {}
-    vocabulary, lines = speller.vocabulary, list(text_files.read_lines(path := as_path(name)))
-    if not lines:
-        raise UserError(f"{path} has no hotwords. Write a word or phrase on each line.")
-    parsed = [_parse_hotword(where, line, default_bonus) for where, line in lines]
-    written = [_as_written(phrase, speller) for phrase, _ in parsed]
-    for (where, _), (phrase, _) in zip(lines, parsed, strict=True):
-        if _LOOKS_LIKE_CELLS.search(phrase):
-            _log.warning(
-                "%s: %r is taken as one phrase. Give each hotword a line, and put a tab or ' :' "
-                "before a bonus.",
-                *(where, phrase[:80]),
-            )
-            break
-    lost = []
-    for (where, _), (phrase, bonus), text, ids in zip(
-        lines, parsed, written, vocabulary.encode_texts(written).to_list(), strict=True
-    ):
-        if not ids or vocabulary.special_ids.unknown in ids:
-            lost.append(f"{phrase[:80]!r} (line {where.rpartition(':')[2]})")
-        elif bonus:
-            for each in _spacings(text):
-                bonuses[b" ".join(speller.spell(each).split())] = bonus * len(ids)
-    if lost:
-        _log.warning(
-            "%s: the model's tokens cannot spell %s of its %s hotwords, which are unused: %s",
-            *(path, f"{len(lost):,}", f"{len(lines):,}"),
-            ", ".join(lost[:3]) + ", ..." * (len(lost) > 3),
-        )
-    return bonuses
-
-
-def _spacings(text: str) -> set[str]:
-    """Returns the ways to space a hotword. In Thai and its neighbours, models differ in that."""
-    joined = without_optional_spaces(text)
-    return {text, joined, divided(joined)} if is_run_together(text) else {text}
-
-
-def _as_written(text: str, speller: _Speller) -> str:
-    """Returns a text as the model would write it, without any punctuation that it cannot."""
-    text = text if speller.writes_spaces else without_optional_spaces(text)
-    written = speller.vocabulary.normalize(text)
-    if speller.can_spell(written.replace(" ", "")):
-        return written
-    return speller.vocabulary.normalize(normalize(text, speller.vocabulary.language, False))
-
-
-def _parse_hotword(where: str, line: str, default: float) -> tuple[str, float]:
-    """Returns the phrase on a line of a hotword file, and its bonus for each token."""
-    phrase, *rest = re.split(r"\s*\t\s*:?|(?:^|\s+):", line)
-    if not phrase or len(phrase) > 1000:
-        raise UserError(f"{where}: a line needs a word or phrase of 1 to 1,000 characters")
-    try:
-        (bonus,) = map(float, rest) if rest else (default,)
-        if 0 <= bonus <= _MOST_BONUS:
-            return phrase, bonus
-    except ValueError:
-        pass
-    raise UserError(
-        f"{where}: after a tab or ' :' comes one bonus from 0 to {_MOST_BONUS}, as in "
-        f"'new york :3', but the line is {line[:80]!r}"
-    )
+    return spellings, parts
 
 
 def read_arpa(path: AnyPath) -> Ngram:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from asrkit._base.errors import RunError, UserError
 from asrkit._base.parallel import in_parallel
 from asrkit._text.languages import knows_language
+from asrkit._text.punctuation import most_different
 from asrkit._text.scripts import foreign_letters
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import clean
@@ -42,7 +43,7 @@ from asrkit.tasks.asr._ctc import CtcScorer, ctc_log_probs
 from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._overrides import DecodeOverride
-from asrkit.tasks.asr._search import Search
+from asrkit.tasks.asr._search import Search, respelled
 from asrkit.tasks.asr._searchers import CtcSearcher, Frames, FrameSearch, FrameSearcher
 from asrkit.tasks.asr._streaming import StreamingModel, StreamingTranscript
 from asrkit.tasks.asr._words import WordTimer
@@ -125,10 +126,14 @@ class AsrTranscriber(Transcriber):
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
         language = self._vocabulary.language
         found = self._transcribe(features, with_words)
-        return [dataclasses.replace(each, language=language) for each in found]
+        return [dataclasses.replace(respelled(x, self._search), language=language) for x in found]
 
     def _transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
-        if self.is_greedy and not (with_words and self.gives_words):
+        if (
+            self.is_greedy
+            and not (with_words and self.gives_words)
+            and not self._prefers_searcher()
+        ):
             return self._greedy.transcribe(features, with_words)
         searcher = self._frame_searcher(required=not self.is_greedy)
         by_decode = bool(self._parts.override or not (searcher or self._attention))
@@ -164,7 +169,11 @@ class AsrTranscriber(Transcriber):
             def align_ids(ids: list[int], frames: slice) -> Result | None:
                 return self._align(each._replace(ctc=ctc), searcher, ids, frames)
 
-            if not (found := aligner.align(given := clean(texts[row]), align_ids, each.ctc)):
+            given, heard = (
+                clean(texts[row]),
+                self._heard(each, searcher) if aligner.has_style else None,
+            )
+            if not (found := aligner.align(given, align_ids, each.ctc, heard)):
                 return None
             words = [(text, self._rescaled(each, tokens)) for text, tokens in found[0]]
             loudness = self._extractor.loudness(each.features)
@@ -178,6 +187,11 @@ class AsrTranscriber(Transcriber):
         if self._search.p.nbest > 1:
             raise UserError("a stream has one transcript, so nbest must be 1")
         return StreamingTranscript(model, self._start(searcher))
+
+    def _prefers_searcher(self) -> bool:
+        """Returns whether the head has a searcher that finds `decode`'s text in less time."""
+        is_faster = getattr(self._frame_head, "prefers_searcher", False)
+        return bool(is_faster and not self._parts.override and self._frame_searcher(required=False))
 
     def _search_beyond_greedy(self) -> str | None:
         """Returns the name of a setting in use that greedy search cannot serve, if there is one."""
@@ -290,19 +304,29 @@ class AsrTranscriber(Transcriber):
         if self._attention and not self._search.p.rescore:
             return self._attention.search(self._search, each.encoded, each.ctc)
         search, frames = self._start(searcher or CtcSearcher()), each.frames
-        frames = each.ctc if frames is None else frames
+        frames = each.ctc if frames is None or not searcher else frames
         assert frames is not None
         search.advance(frames)
         if self._attention:
             return self._attention.rescore(self._search, each.encoded, search.results())
         return search.results()
 
+    def _heard(self, each: _Utterance, searcher: FrameSearcher | None) -> str:
+        """Returns the model's own transcript of an utterance."""
+        if each.ids is not None:
+            return self._vocabulary.decode(each.ids.tolist())
+        if not (searcher or self._attention) and each.ctc is None:
+            return ""
+        return self._vocabulary.decode(ids_of(self._hypotheses(each, searcher)[0]))
+
     def _distinct(self, results: Sequence[Result]) -> list[tuple[str, Result]]:
         """Returns the `nbest` best texts, each with its best hypothesis."""
         by_text: dict[str, Result] = {}
         for result in results:
             by_text.setdefault(self._vocabulary.decode(ids_of(result)), result)
-        return list(by_text.items())[: self._search.p.nbest]
+        return [
+            (text, by_text[text]) for text in most_different(list(by_text), self._search.p.nbest)
+        ]
 
     def _align(
         self,

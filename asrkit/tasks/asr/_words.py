@@ -1,26 +1,26 @@
 """Turns tokens at their frames into words with times and confidence."""
 
+import bisect
 import codecs
 import collections
 import dataclasses
 import difflib
 import itertools
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asrkit._text.punctuation import is_lone_mark, said_span
 from asrkit._text.tags import TAG
 from asrkit._text.transcripts import Word
-from asrkit._text.writing_systems import part_words
+from asrkit._text.writing_systems import untagged_word_spans
 from asrkit.ops._found import Token
 
 _REACH_SECONDS = 0.6  # How far a word may stretch from the frames of its tokens.
 _PAUSE_SECONDS = 0.12  # Longer than the silence within a word, before a p, t or k.
 _QUIET_DECIBELS = 30  # Below the word's peak.
-_WHITESPACE = re.compile(r"\s")
 
 
 @dataclasses.dataclass
@@ -49,10 +49,16 @@ class WordTimer:
 
         With the `text` that the vocabulary made of the tokens, the words are that text's.
         """
-        spans = list(_joined_into_words(self._characters(tokens, len(loudness))))
+        spans = list(_joined_into_words(list(self._characters(tokens, len(loudness)))))
         if text is not None:
-            spans = _respelled(spans, part_words(text).split(), len(loudness))
-        return self._timed(spans, loudness)
+            written = [text[start:end] for start, end in untagged_word_spans(text)]
+            spans = _respelled(spans, written, len(loudness))
+        said = [span for span in spans if not is_lone_mark(span.text)]
+        timed = self._timed(said, loudness)
+        if len(said) == len(spans):
+            return timed
+        texts = [(span.text, not is_lone_mark(span.text)) for span in spans]
+        return self._with_unsaid(texts, timed, len(loudness))
 
     def given_words(
         self, words: Sequence[tuple[str, Sequence[Token]]], loudness: NDArray[np.float32]
@@ -61,14 +67,26 @@ class WordTimer:
 
         Of those with none, a tag takes the pause in which it stands, and any other a moment.
         """
-        spans = []
-        for text, tokens in words:
-            if pieces := list(self._characters(tokens, len(loudness))):
-                log_prob = sum(each.log_prob for each in pieces)
-                spans.append(_Span(text, pieces[0].first, pieces[-1].end, log_prob))
-        said = collections.deque(self._timed(spans, loudness))
-        seconds, reached, found = round(len(loudness) * self._frame_seconds, 3), 0.0, []
-        for is_said, run in itertools.groupby(words, lambda word: bool(word[1])):
+        spans = [self._span(text, tokens, len(loudness)) for text, tokens in words if tokens]
+        texts = [(text, bool(tokens)) for text, tokens in words]
+        return self._with_unsaid(texts, self._timed(spans, loudness), len(loudness))
+
+    def _span(self, text: str, tokens: Sequence[Token], frames: int) -> _Span:
+        """Returns the span of one word's tokens, without those of the punctuation around it."""
+        pieces = list(self._characters(tokens, frames, unspelled=b"x"))
+        spelled = "".join(each.text for each in pieces)
+        first, end = said_span(spelled.strip())
+        indent = len(spelled) - len(spelled.lstrip())
+        edges = _edges_in_text(pieces)
+        return _covering(pieces, edges, text, indent + first, indent + max(end, 1))
+
+    def _with_unsaid(
+        self, words: Sequence[tuple[str, bool]], timed: Sequence[Word], frames: int
+    ) -> tuple[Word, ...]:
+        """Returns all the words, given whether each was said, and the times of those that were."""
+        said = collections.deque(timed)
+        seconds, reached, found = round(frames * self._frame_seconds, 3), 0.0, []
+        for is_said, run in itertools.groupby(words, lambda word: word[1]):
             texts = [text for text, _ in run]
             tags = sum(bool(TAG.match(text)) for text in texts)
             share = ((said[0].start if said else seconds) - reached) / max(tags, 1)
@@ -95,15 +113,20 @@ class WordTimer:
             words.append(Word(span.text, start, reached, round(math.exp(span.log_prob), 4)))
         return tuple(words)
 
-    def _characters(self, tokens: Sequence[Token], frames: int) -> Iterator[_Span]:
-        """Yields each token's text. Tokens that split a character yield it together."""
+    def _characters(
+        self, tokens: Sequence[Token], frames: int, unspelled: bytes = b""
+    ) -> Iterator[_Span]:
+        """Yields each token's text. Tokens that split a character yield it together.
+
+        A token that writes nothing counts as `unspelled`.
+        """
         utf8, span = codecs.getincrementaldecoder("utf-8")("replace"), None
         for id, first, last, log_prob in tokens:
-            if not self._token_bytes[id]:
+            if not (spelling := self._token_bytes[id] or unspelled):
                 continue
             first, end = (min(int(each * self._stride), frames) for each in (first, last + 1))
             span = span or _Span("", min(first, frames - 1), end, 0.0)
-            span.text, span.end = utf8.decode(self._token_bytes[id]), end
+            span.text, span.end = utf8.decode(spelling), end
             span.log_prob += min(log_prob, 0)
             if span.text:
                 yield span
@@ -138,20 +161,25 @@ def _ending_by(words: list[Word], seconds: float) -> list[Word]:
     return words
 
 
-def _joined_into_words(pieces: Iterator[_Span]) -> Iterator[_Span]:
-    """Yields a span for each word that these pieces of text spell."""
-    word = None
-    for piece in pieces:
-        for number, letters in enumerate(_WHITESPACE.split(part_words(piece.text))):
-            if number and word:
-                yield word
-                word = None
-            if letters:
-                word = word or _Span("", piece.first, piece.end, 0.0)
-                word.text, word.end = word.text + letters, piece.end
-                word.log_prob += piece.log_prob
-    if word:
-        yield word
+def _joined_into_words(pieces: Sequence[_Span]) -> Iterator[_Span]:
+    """Yields a span for each word that these pieces of text spell.
+
+    The punctuation around a word is not said, so its frames and probability are left out.
+    """
+    text, edges = "".join(each.text for each in pieces), _edges_in_text(pieces)
+    for start, end in untagged_word_spans(text):
+        first, last = said_span(word := text[start:end])
+        yield _covering(pieces, edges, word, start + first, start + last)
+
+
+def _edges_in_text(pieces: Sequence[_Span]) -> list[int]:
+    return [0, *itertools.accumulate(len(each.text) for each in pieces)]
+
+
+def _covering(pieces: Sequence[_Span], edges: list[int], text: str, start: int, end: int) -> _Span:
+    """Returns one span for the pieces that hold the characters from `start` to `end`."""
+    own = pieces[bisect.bisect_right(edges, start) - 1 : bisect.bisect_left(edges, end)] or pieces
+    return _Span(text, own[0].first, own[-1].end, sum(each.log_prob for each in own))
 
 
 def _respelled(spans: list[_Span], words: list[str], frames: int) -> list[_Span]:

@@ -1,0 +1,115 @@
+"""Reads a file of hotwords: the words and phrases that a search favours."""
+
+import dataclasses
+import logging
+import re
+
+import regex
+
+from asrkit._base import text_files
+from asrkit._base.errors import UserError
+from asrkit._base.file_io import as_path
+from asrkit._text.dictionary_words import divided
+from asrkit._text.transcripts import Transcript
+from asrkit._text.writing_systems import (
+    SPACED_LETTER,
+    clean,
+    is_run_together,
+    without_optional_spaces,
+)
+from asrkit.tasks.asr._fusion_spelling import Speller
+
+_log = logging.getLogger(__name__)
+
+MOST_BONUS = 100
+
+_LOOKS_LIKE_CELLS = re.compile(r"\D[,;|]\s*[\w\"]|\D:\s*[\d.]+$")
+_WORD = regex.compile(rf"[{SPACED_LETTER}\p{{M}}\d]+", regex.V1)
+# Nobody types these but on purpose, unlike the capitals of "Will" or "US".
+_INNER_CAPITAL = regex.compile(r"\p{Ll}\p{Lu}|\p{Lu}{2}\p{Ll}{2}")
+_HALF_SPACE = "\u200c"  # Persian's, for which models often write a whole one.
+
+
+@dataclasses.dataclass
+class Hotwords:
+    """A file's hotwords, as a Speller spells them."""
+
+    bonuses: dict[bytes, float] = dataclasses.field(default_factory=dict)  # For a whole phrase.
+    words: list[bytes] = dataclasses.field(default_factory=list)  # For a language model.
+    capitals: dict[str, str] = dataclasses.field(default_factory=dict)  # "iphone": "iPhone"
+
+    def respelled(self, transcript: Transcript) -> Transcript:
+        """Returns a transcript with each word of `capitals` as the file has it."""
+        if not self.capitals:
+            return transcript
+
+        def respell(text: str) -> str:
+            return _WORD.sub(lambda word: self.capitals.get(word[0].casefold(), word[0]), text)
+
+        return dataclasses.replace(
+            transcript,
+            text=respell(transcript.text),
+            words=tuple(dataclasses.replace(x, word=respell(x.word)) for x in transcript.words),
+            alternatives=tuple(map(self.respelled, transcript.alternatives)),
+        )
+
+
+def read_hotwords(name: str, default_bonus: float, speller: Speller) -> Hotwords:
+    """Returns the hotwords in a file, and warns of those that the model cannot write."""
+    vocabulary, lines = speller.vocabulary, list(text_files.read_lines(path := as_path(name)))
+    if not lines:
+        raise UserError(f"{path} has no hotwords. Write a word or phrase on each line.")
+    parsed = [_parse_hotword(where, line, default_bonus) for where, line in lines]
+    written = [speller.as_written(phrase) for phrase, _ in parsed]
+    for (where, _), (phrase, _) in zip(lines, parsed, strict=True):
+        if _LOOKS_LIKE_CELLS.search(phrase):
+            _log.warning(
+                "%s: %r is taken as one phrase. Give each hotword a line, and put a tab or ' :' "
+                "before a bonus.",
+                *(where, phrase[:80]),
+            )
+            break
+    found, lost = Hotwords(), []
+    for (where, _), (phrase, bonus), text, ids in zip(
+        lines, parsed, written, vocabulary.encode_texts(written).to_list(), strict=True
+    ):
+        if not ids or vocabulary.special_ids.unknown in ids or not speller.phrase(text):
+            lost.append(f"{phrase[:80]!r} (line {where.rpartition(':')[2]})")
+            continue
+        for each in _spacings(text, speller) if bonus else ():
+            found.bonuses[speller.phrase(each)] = bonus * len(ids)
+            found.words += speller.phrase_words(each)
+        if speller.has_both_cases:
+            own = filter(_INNER_CAPITAL.search, _WORD.findall(clean(phrase)))
+            found.capitals |= {word.casefold(): word for word in own}
+    if lost:
+        _log.warning(
+            "%s: the model's tokens cannot spell %s of its %s hotwords, which are unused: %s",
+            *(path, f"{len(lost):,}", f"{len(lines):,}"),
+            ", ".join(lost[:3]) + ", ..." * (len(lost) > 3),
+        )
+    return found
+
+
+def _spacings(text: str, speller: Speller) -> set[str]:
+    """Returns the ways to space a hotword. In Thai and its neighbours, models differ in that."""
+    if is_run_together(text):
+        return {text, joined := without_optional_spaces(text), divided(joined)}
+    return {text, text.replace(_HALF_SPACE, " ")} if speller.folding else {text}
+
+
+def _parse_hotword(where: str, line: str, default: float) -> tuple[str, float]:
+    """Returns the phrase on a line of a hotword file, and its bonus for each token."""
+    phrase, *rest = re.split(r"\s*\t\s*:?|(?:^|\s+):", line)
+    if not phrase or len(phrase) > 1000:
+        raise UserError(f"{where}: a line needs a word or phrase of 1 to 1,000 characters")
+    try:
+        (bonus,) = map(float, rest) if rest else (default,)
+        if 0 <= bonus <= MOST_BONUS:
+            return phrase, bonus
+    except ValueError:
+        pass
+    raise UserError(
+        f"{where}: after a tab or ' :' comes one bonus from 0 to {MOST_BONUS}, as in "
+        f"'new york :3', but the line is {line[:80]!r}"
+    )
