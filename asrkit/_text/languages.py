@@ -11,9 +11,13 @@ import babel.localedata
 
 from asrkit._base.errors import UserError
 
+ANY_LANGUAGE = "mul"
+"""ISO 639's code for several languages. It stands for those of a model that does not list them."""
+
 _CODE = re.compile(r"([a-z]{2,3})((?:[-_][a-z0-9]{1,8})*)(?:[.@].*)?")
 # A language that a model may know under another's code, as it does under its macrolanguage's.
 _COVERED_BY = {"nb": "no", "nn": "no", "no": "nb", "yue": "zh", "ckb": "ku"}
+_OTHER_NAMES = {"mandarin": "zh", "farsi": "fa", "bengali": "bn", "slovene": "sl", "myanmar": "my"}
 
 
 @functools.cache
@@ -29,7 +33,7 @@ def parse_language(given: str) -> str:
         if language in babel.core.get_global("likely_subtags") or language in _english_names():
             return "-".join([language, *(x.title() if len(x) == 4 else x.upper() for x in rest)])
     codes = {name.lower(): code for code, name in _english_names().items()}
-    if found := codes.get(typed) or _codes_by_own_name().get(typed):
+    if found := codes.get(typed) or _OTHER_NAMES.get(typed) or _codes_by_own_name().get(typed):
         return found.replace("_", "-")
     close = difflib.get_close_matches(typed, codes, n=1)
     guess = f" Did you mean {codes[close[0]]} ({close[0].title()})?" if close else ""
@@ -57,8 +61,13 @@ def knows_language(given: str, codes: Sequence[str]) -> bool:
 
 
 def _own_code(language: str, codes: Sequence[str]) -> str | None:
-    by_language = {standard_code(code): code for code in codes}
-    return by_language.get(language) or by_language.get(_COVERED_BY.get(language, ""))
+    language, by_language = standard_code(language), {standard_code(x): x for x in codes}
+    found = by_language.get(language) or by_language.get(_COVERED_BY.get(language, ""))
+    return found or (language if ANY_LANGUAGE in codes else None)
+
+
+def is_multilingual(codes: Sequence[str]) -> bool:
+    return len(codes) > 1 or ANY_LANGUAGE in codes
 
 
 def standard_code(code: str) -> str:

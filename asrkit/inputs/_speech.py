@@ -81,7 +81,7 @@ class SpeechInput(Input):
             Define(
                 (),
                 "The codes of the languages that a pretrained model knows. If any are listed, "
-                "--language must be one of them.",
+                "--language must be one of them. `mul` is any that its tokens can write.",
             )
         )
         text: TextNormalizer.Params | None = Define(

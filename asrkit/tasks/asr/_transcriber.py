@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import RunError, UserError
 from asrkit._base.parallel import in_parallel
-from asrkit._text.languages import knows_language
+from asrkit._text.languages import is_multilingual
 from asrkit._text.punctuation import most_different
-from asrkit._text.scripts import foreign_letters
+from asrkit._text.scripts import foreign_tokens
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import clean
 from asrkit.core import (
@@ -91,8 +91,9 @@ class AsrTranscriber(Transcriber):
     ) -> None:
         self._parts, self._vocabulary, self._extractor = parts, vocabulary, extractor
         encoder, head = parts.encoder, parts.head
-        if isinstance(head, TokenForbidder) and len(vocabulary.known_languages) > 1:
-            head.forbid_tokens(_foreign_tokens(vocabulary))
+        language, known = vocabulary.language, vocabulary.known_languages
+        if isinstance(head, TokenForbidder) and is_multilingual(known):
+            head.forbid_tokens(foreign_tokens(vocabulary.spellings(), language, known))
         self.is_guarded = bool(_setting(parts.search, "guards"))
         self._greedy = GreedyTranscriber(parts.decode, vocabulary, extractor.feature_dim)
         self._frame_head = head if isinstance(head, FrameHead) else None
@@ -190,8 +191,9 @@ class AsrTranscriber(Transcriber):
 
     def _prefers_searcher(self) -> bool:
         """Returns whether the head has a searcher that finds `decode`'s text in less time."""
-        is_faster = getattr(self._frame_head, "prefers_searcher", False)
-        return bool(is_faster and not self._parts.override and self._frame_searcher(required=False))
+        if self._parts.override or not getattr(self._frame_head, "prefers_searcher", False):
+            return False
+        return self._frame_searcher(required=False) is not None
 
     def _search_beyond_greedy(self) -> str | None:
         """Returns the name of a setting in use that greedy search cannot serve, if there is one."""
@@ -386,20 +388,6 @@ class AsrTranscriber(Transcriber):
 def _setting(p: Search.Params, key: str) -> Any:
     """Returns the value of a key, or None if a user's subclass has its own of that name."""
     return getattr(p, key) if gives_way(p, key) else None
-
-
-def _foreign_tokens(vocabulary: Vocabulary) -> list[int]:
-    """Returns the ids with a letter outside the script of the vocabulary's language, if it has one.
-
-    A model that was fine-tuned on a new language is left to write it as it has learned to.
-    """
-    language = vocabulary.language
-    if not (language and knows_language(language, vocabulary.known_languages)):
-        return []
-    foreign = foreign_letters(language)
-    return [
-        id for id, each in enumerate(vocabulary.spellings()) if foreign and foreign.search(each)
-    ]
 
 
 def _is_elsewhere(tensor: tf.Tensor) -> bool:
