@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "fused.h"
+#include "long_attention.h"
 
 namespace asrkit {
 namespace {
@@ -120,6 +121,16 @@ class Head {
 
   void Forward(float* y) {
     Clear({std::max(length_, in_.past), in_.frames}, y + OutputOf(0), in_.dim);
+    const bool sees_all = in_.past == 0 && in_.reach >= length_ && in_.chunk >= length_;
+    if (sees_all && length_ >= 400 && size_ % 8 == 0) {
+      return Attend({length_,
+                     size_,
+                     {queries_.data(), size_},
+                     {keys_.data(), size_},
+                     Part(2),
+                     y + OutputOf(0),
+                     in_.dim});
+    }
     ForEachBlock([&](Span queries, Span keys, Matrix weights) {
       Multiply({queries.size(), keys.size(), size_, weights, Part(2).From(keys.begin, 0),
                 y + OutputOf(queries.begin), in_.dim});

@@ -2,29 +2,36 @@
 
 #include "../parallel.h"
 #include "../simd.h"
+#include "instruction_sets.h"
+#include "matrix_panels.h"
+#include "matrix_rows.h"
 #include "matrix_tiles.h"
 
 namespace asrkit {
 namespace {
 
-__attribute__((flatten)) void Portable(const Product& p) { Tiles<4, 4>::Multiply(p); }
+using Kernel = void (*)(const Product&);
 
+// The kernels for one instruction set. All add an element's terms in the same order, so which of
+// them runs changes no bit. All but `tiles` take only whole multiples of kWholeColumns.
+struct Kernels {
+  Kernel tiles, few_rows, few_rows_transposed, panels;
+};
+constexpr int64_t kWholeColumns = 32;
+
+Kernels Fastest() {
 #ifdef __x86_64__
-__attribute__((flatten, target("avx2,fma"))) void Avx2(const Product& p) {
-  Tiles<8, 4>::Multiply(p);
-}
-
-__attribute__((flatten, target("avx512f,fma"))) void Avx512(const Product& p) {
-  Tiles<16, 8>::Multiply(p);
-}
-
-auto Fastest() {
-  if (__builtin_cpu_supports("avx512f")) return Avx512;
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? Avx2 : Portable;
-}
-#else
-auto Fastest() { return Portable; }
+  if (HasAvx512()) {
+    return {Avx512<Tiles<16, 8>::Multiply>, Avx512<FewRows<16>::Multiply>,
+            Avx2<FewRows<8>::MultiplyTransposed>, nullptr};
+  }
+  if (HasAvx2()) {
+    return {Avx2<Tiles<8, 4>::Multiply>, Avx2<FewRows<8>::Multiply>,
+            Avx2<FewRows<8>::MultiplyTransposed>, Avx2<Panels<8, 6, 2>::Multiply>};
+  }
 #endif
+  return {Portable<Tiles<4, 4>::Multiply>, Portable<FewRows<4>::Multiply>, nullptr, nullptr};
+}
 
 int64_t Blocks(int64_t size, int64_t block) { return (size + block - 1) / block; }
 
@@ -32,36 +39,59 @@ int64_t Blocks(int64_t size, int64_t block) { return (size + block - 1) / block;
 struct Partition {
   int64_t size() const { return Blocks(Blocks(whole, wanted), tile) * tile; }
   int64_t count() const { return Blocks(whole, size()); }
+  bool can_split() const { return size() > std::max<int64_t>(tile, 48); }
   int64_t whole, tile, wanted;
 };
+
+// Returns the part of a product that gives a block of its result.
+Product Block(Product p, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  p.rows = std::min(rows, p.rows - row);
+  p.columns = std::min(columns, p.columns - column);
+  p.a = p.a.From(row, 0);
+  p.b = p.b.From(0, column);
+  p.out += row * p.out_stride + column;
+  if (p.start.data) p.start = p.start.From(row, column);
+  return p;
+}
+
+// Runs a kernel on blocks of the result. Where they are few, it makes them smaller, until their
+// number is a multiple of the threads.
+void InBlocks(Kernel multiply, const Product& whole, Partition rows, Partition columns,
+              int threads) {
+  if (whole.rows == 0 || whole.columns == 0) return;
+  const auto blocks = [&] { return rows.count() * columns.count(); };
+  while (blocks() % threads && blocks() < 4 * threads &&
+         (rows.can_split() || columns.can_split())) {
+    const bool is_wide = columns.size() > rows.size() && columns.can_split();
+    ++(is_wide || !rows.can_split() ? columns : rows).wanted;
+  }
+  const int64_t height = rows.size(), width = columns.size(), blocks_across = columns.count();
+  const int64_t cost = std::max<int64_t>(whole.rows, 8) * whole.inner * whole.columns / 4;
+  ParallelFor(blocks(), cost, threads, [&](int64_t i) {
+    multiply(Block(whole, i / blocks_across * height, height, i % blocks_across * width, width));
+  });
+}
 
 }  // namespace
 
 void Multiply(const Product& whole, int threads) {
-  static const auto multiply = Fastest();
-  if (whole.rows == 0 || whole.columns == 0) return;
-  // A block's share of b and of out stays in the second-level cache.
-  Partition rows{whole.rows, 8, Blocks(whole.rows, 512)};
-  Partition columns{whole.columns, 48, Blocks(whole.columns, 192)};
-  // When there are few blocks, make their number a multiple of the threads.
-  const auto blocks = [&] { return rows.count() * columns.count(); };
-  while (blocks() % threads && blocks() < 4 * threads &&
-         std::max(rows.size(), columns.size()) > 48) {
-    ++(columns.size() > rows.size() ? columns : rows).wanted;
+  static const Kernels kernels = Fastest();
+  const bool is_large = whole.inner * whole.columns >= 1 << 17 && whole.a.column_stride == 1;
+  const bool has_few_rows = whole.rows <= FewRows<8>::kMostRows;
+  Kernel kernel = nullptr;
+  if (is_large && whole.b.column_stride == 1) {
+    kernel = has_few_rows ? kernels.few_rows : kernels.panels;
+  } else if (is_large && whole.b.row_stride == 1 && has_few_rows) {
+    kernel = kernels.few_rows_transposed;
   }
-  const int64_t height = rows.size(), width = columns.size(), blocks_across = columns.count();
-  const int64_t cost = whole.rows * whole.inner * whole.columns / 4;
-  ParallelFor(blocks(), cost, threads, [&](int64_t block) {
-    const int64_t row = block / blocks_across * height, column = block % blocks_across * width;
-    Product p = whole;
-    p.rows = std::min(height, p.rows - row);
-    p.columns = std::min(width, p.columns - column);
-    p.a = p.a.From(row, 0);
-    p.b = p.b.From(0, column);
-    p.out += row * p.out_stride + column;
-    if (p.start.data) p.start = p.start.From(row, column);
-    multiply(p);
-  });
+  const int64_t done = kernel ? whole.columns / kWholeColumns * kWholeColumns : 0;
+  InBlocks(kernel, Block(whole, 0, whole.rows, 0, done), {whole.rows, 24, Blocks(whole.rows, 2048)},
+           {done, has_few_rows ? kWholeColumns : 64, Blocks(done, has_few_rows ? 2048 : 768)},
+           threads);
+  // A block's share of b and of out stays in the second-level cache.
+  const Product rest = Block(whole, 0, whole.rows, done, whole.columns);
+  InBlocks(kernels.tiles, rest, {rest.rows, 8, Blocks(rest.rows, 512)},
+           {rest.columns, 48, Blocks(rest.columns, 192)}, threads);
 }
 
 ASRKIT_VECTORIZED void AddRows(const float* rows, int64_t count, int64_t size, float* sum) {

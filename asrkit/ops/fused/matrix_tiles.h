@@ -28,7 +28,8 @@ inline void Transpose4x4(const float* from, int64_t from_stride, float* to, int6
 template <int kLanes, int kRows>
 class Tiles {
  public:
-  static void Multiply(Product p) {
+  static void Multiply(const Product& whole) {
+    Product p = whole;
     const int64_t inner = p.inner, passes = std::max<int64_t>((inner + kDepth - 1) / kDepth, 1);
     static thread_local std::vector<Line> scratch;
     scratch.resize(std::max<size_t>(scratch.size(), kDepth * (p.columns / 16 + 1)));
