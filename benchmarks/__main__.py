@@ -28,10 +28,16 @@ class Pair(NamedTuple):
     checks: Mapping[str, Check]
     one_core: bool = False
     turns: int = 1  # Of each side. More even out a machine whose speed drifts.
+    modules: tuple[str, str] = ("ours", "peers")
+    own_targets: Mapping[
+        str, float
+    ] = {}  # Of the peers that count apart, each in a row of its own.
 
 
 _LOSS = {"loss": within(1e-4), "gradient": within(5e-3)}  # The peers sum in float32.
 _TRAINING = {"loss": within(1e-4), "audio": within(1e-6)}
+_SAME_TEXT = {"text": np.array_equal}
+_PRETRAINED = ("pretrained", "pretrained_peers")
 PAIRS = {
     "encoder_step": Pair(
         1.5, ("torchaudio",), dict.fromkeys(("output", "gradient"), within(1e-4)), turns=3
@@ -52,7 +58,16 @@ PAIRS = {
     "beam_search": Pair(
         1.5, ("pyctcdecode", "flashlight-text"), {"wer": np.less_equal}, True, turns=3
     ),
-    "transcribe": Pair(1.2, ("transformers",), {"text": np.array_equal}, turns=3),
+    "transcribe": Pair(1.2, ("transformers",), _SAME_TEXT, turns=3),
+    "parakeet": Pair(1.15, ("transformers",), _SAME_TEXT, turns=3, modules=_PRETRAINED),
+    "whisper": Pair(
+        1.25,
+        ("transformers", "faster-whisper"),
+        _SAME_TEXT,
+        turns=3,
+        modules=_PRETRAINED,
+        own_targets={"faster-whisper": 1},
+    ),
 }
 
 
@@ -64,15 +79,16 @@ def summary(found: work.Measured) -> tuple[float, str, str]:
         values, unit = found.audio_seconds / seconds, "audio s/s"
     low, median, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
     wer = f", WER {found.outputs['wer']:.2%}" if "wer" in found.outputs else ""
-    return median, unit, f"{median:,.1f} {unit} ±{(high - low) / 2 / median:.0%}{wer}"
+    batch = f", in batches of {size}" if (size := found.outputs.get("batch_size")) else ""
+    return median, unit, f"{median:,.1f} {unit} ±{(high - low) / 2 / median:.0%}{wer}{batch}"
 
 
-def compare(name: str, pair: Pair) -> tuple[dict[str, Any], work.Measured, bool]:
-    """Returns a row of bench.json, our result, and whether every peer agrees with it."""
+def compare(name: str, pair: Pair) -> tuple[list[dict[str, Any]], work.Measured, bool]:
+    """Returns rows of bench.json, our result, and whether every peer agrees with it."""
     if name == "beam_search":
         measure("ours", "beam_search_input")
-    sides = [("ours", name)] + [
-        ("peers", f"{name}_by_{peer.replace('-', '_')}" if len(pair.peers) > 1 else name)
+    sides = [(pair.modules[0], name)] + [
+        (pair.modules[1], f"{name}_by_{peer.replace('-', '_')}" if len(pair.peers) > 1 else name)
         for peer in pair.peers
     ]
     turns = [[measure(*side, pair.one_core) for side in sides] for _ in range(pair.turns)]
@@ -81,18 +97,23 @@ def compare(name: str, pair: Pair) -> tuple[dict[str, Any], work.Measured, bool]
         for side in zip(*turns, strict=True)
     )
     (median, unit, text), rows, agree = summary(ours), list[dict[str, Any]](), True
+    apart = list[dict[str, Any]]()
     print(f"{name}: asrkit {text}", flush=True)
     for peer, theirs in zip(pair.peers, peers, strict=True):
         other, _, text = summary(theirs)
         ratio = other / median if unit == "ms" else median / other
-        print(f"  {peer} {text}: ratio {ratio:.2f}, target {pair.target:g}", flush=True)
+        target = pair.own_targets.get(peer, pair.target)
+        print(f"  {peer} {text}: ratio {ratio:.2f}, target {target:g}", flush=True)
         for key, check in pair.checks.items():
             if not check(ours.outputs[key], theirs.outputs[key]):
                 print(f"  They DISAGREE on {key}: {ours.outputs[key]} and {theirs.outputs[key]}")
                 agree = False
         row = {"name": name, "ours": median, "peer": other, "peer_name": peer, "unit": unit}
-        rows.append(row | {"ratio": ratio})
-    return min(rows, key=lambda row: row["ratio"]), ours, agree
+        if peer in pair.own_targets:
+            apart.append(row | {"name": f"{name}_beside_{peer.replace('-', '_')}", "ratio": ratio})
+        else:
+            rows.append(row | {"ratio": ratio})
+    return [min(rows, key=lambda row: row["ratio"]), *apart], ours, agree
 
 
 def main() -> int:
@@ -112,8 +133,8 @@ def main() -> int:
             if name in FIGURES:
                 print(f"{name}: {FIGURES[name](measured)}", flush=True)
                 continue
-            row, measured[name], agree = compare(name, PAIRS[name])
-        rows.append(row)
+            found, measured[name], agree = compare(name, PAIRS[name])
+        rows += found
         all_agree &= agree
         (ROOT / "build").mkdir(exist_ok=True)
         (ROOT / "build/bench.json").write_text(json.dumps(rows, indent=1) + "\n")

@@ -1,6 +1,7 @@
 """The figures that have no peer. Each is a sentence, and may use what the pairs have measured."""
 
 import itertools
+import os
 import subprocess
 import sys
 import time
@@ -31,6 +32,39 @@ def matrix_share(earlier: Earlier) -> str:
     ours = flops / np.median(_ours(earlier, "encoder_step").seconds)
     most = measure("alone", "matrix_rate").outputs["flops"]
     return f"encoder_step reaches {ours / 1e9:.0f} of {most / 1e9:.0f} GFLOP/s: {ours / most:.0%}"
+
+
+def encoder_share(_: Earlier) -> str:
+    most, parts = measure("alone", "matrix_rate").outputs["flops"], []
+    for name in ("parakeet", "whisper"):
+        found = measure("pretrained", f"{name}_encoder")
+        rate = found.outputs["flops"] / np.median(found.seconds)
+        parts.append(f"{name}'s encoder reaches {rate / 1e9:.0f} ({rate / most:.0%})")
+    return f"of {most / 1e9:.0f} GFLOP/s, {', and '.join(parts)}"
+
+
+def first_word(_: Earlier) -> str:
+    def ours() -> tuple[float, float]:
+        command = [Path(sys.executable).with_name("asrkit"), "transcribe", work.short_clip()]
+        start, model = time.time(), f"--model={work.PARAKEET}"
+        with subprocess.Popen(
+            [*command, model], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process:
+            assert process.stdout
+            if not process.stdout.readline().strip():
+                sys.exit("asrkit transcribe wrote nothing")
+            return time.time() - start, 1024 * os.wait4(process.pid, 0)[2].ru_maxrss
+
+    def theirs() -> tuple[float, float]:
+        start, found = time.time(), measure("pretrained_peers", "first_word").outputs
+        return found["ended"] - start, found["bytes"]
+
+    turns = [(*ours(), *theirs()) for _ in range(4)][1:]  # The first fills the caches.
+    seconds, peak, their_seconds, their_peak = np.median(turns, axis=0)
+    return (
+        f"Parakeet's first words come after {seconds:.1f} s, in {peak / 1e9:.2f} GB, and from "
+        f"transformers after {their_seconds:.1f} s, in {their_peak / 1e9:.2f} GB"
+    )
 
 
 def pruning(_: Earlier) -> str:
@@ -117,6 +151,8 @@ FIGURES: dict[str, Callable[[Earlier], str]] = {
     each.__name__: each
     for each in (
         matrix_share,
+        encoder_share,
+        first_word,
         pruning,
         launch,
         input_wait,

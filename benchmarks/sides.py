@@ -15,7 +15,7 @@ PEERS = Path(os.environ.get("TORCH_PYTHON", ROOT / ".venv-torch/bin/python")).ab
 
 def measure(module: str, function: str, one_core: bool = False) -> work.Measured:
     """Runs one side in the working folder. It takes its number of threads from its cores."""
-    python, cores = PEERS if module == "peers" else sys.executable, os.sched_getaffinity(0)
+    python, cores = PEERS if module.endswith("peers") else sys.executable, os.sched_getaffinity(0)
     paths = {"PYTHONPATH": ROOT, "ASRKIT_DATA": work.DATA, "ASRKIT_CACHE": Path.cwd() / "cache"}
     process = subprocess.run(
         [python, "-m", f"benchmarks.{module}", function],

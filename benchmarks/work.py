@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ Floats = NDArray[np.float32]
 DATA = Path(os.environ.get("ASRKIT_DATA") or "data").absolute()
 RATE = 16000
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
+PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
+WHISPER = "openai/whisper-base"
 BEAM = 16
 ENCODER_INPUT = (8, 250, 144)
 CTC_LOGITS = (32, 300, 1024)
@@ -81,6 +83,18 @@ def librispeech() -> dict[Path, str]:
     return {each.with_name(f"{name}.flac"): text for each, (name, _, text) in lines[:174]}
 
 
+def parakeet_clips() -> list[Path]:
+    return list(librispeech())[::11]
+
+
+def whisper_clips() -> list[Path]:
+    return list(librispeech())[:160:5]
+
+
+def short_clip() -> Path:
+    return min(librispeech(), key=lambda file: file.stat().st_size)
+
+
 def an4(split: str) -> dict[Path, str]:
     names = (DATA / f"an4/etc/an4_{split}.fileids").read_text().split()
     lines = (DATA / f"an4/etc/an4_{split}.transcription").read_text().splitlines()
@@ -96,7 +110,7 @@ def samples(file: Path) -> Floats:
     return soundfile.read(file, dtype="float32")[0]
 
 
-def duration(files: Mapping[Path, str]) -> float:
+def duration(files: Iterable[Path]) -> float:
     return sum(soundfile.info(file).duration for file in files)
 
 
