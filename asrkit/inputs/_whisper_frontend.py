@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from asrkit.core import Padded
 from asrkit.hyperparams import Define
 from asrkit.inputs._frontends import Frontend
+from asrkit.inputs._slaney import slaney_filters
 from asrkit.ops import _fused
 
 _FFT_SIZE, _HOP = 400, 160
@@ -36,7 +37,8 @@ class WhisperLogMel(Frontend):
     def __init__(self, p: Params, mean: Any = None, stddev: Any = None) -> None:
         super().__init__(p, mean, stddev)
         self.feature_dim = p.num_bins
-        self._dft, self._filters = _windowed_dft(), _mel_filters(p.num_bins, self.sample_rate)
+        self._dft = _windowed_dft()
+        self._filters = slaney_filters(self.sample_rate, _FFT_SIZE, p.num_bins).astype(np.float32)
 
     def count_frames(self, num_samples: Any) -> Any:
         ops = tf if tf.is_tensor(num_samples) else np
@@ -78,16 +80,3 @@ def _windowed_dft() -> NDArray[np.float32]:
     hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(_FFT_SIZE) / _FFT_SIZE)
     spectra = np.fft.rfft(np.diag(hann))[:, np.newaxis]
     return np.concatenate([spectra.real, spectra.imag], -1).astype(np.float32)
-
-
-def _mel_filters(num_bins: int, sample_rate: int) -> NDArray[np.float32]:
-    """Returns triangles of equal area on Slaney's mel scale, [frequencies, bins].
-
-    That scale is linear up to 15 mels at 1 kHz, and then takes 27 mels for each factor of 6.4.
-    """
-    step = np.log(6.4) / 27
-    mels = np.linspace(0, 15 + np.log(sample_rate / 2000) / step, num_bins + 2)
-    edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) * step))
-    hertz = np.fft.rfftfreq(_FFT_SIZE, 1 / sample_rate)
-    triangles = [np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(num_bins)]
-    return (np.transpose(triangles) * 2 / (edges[2:] - edges[:-2])).astype(np.float32)

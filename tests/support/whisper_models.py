@@ -185,7 +185,7 @@ def _tensors(config, stores_output, dtype):
         spread = 5 if "decoder.embed_positions" in name else spread  # Or it would repeat itself.
         tensors[name] = random.normal(name.endswith("norm.weight"), spread, shape).astype(dtype)
     output = tensors.get("proj_out.weight", tensors["model.decoder.embed_tokens.weight"])
-    output[END] *= 1.6  # So that some texts end,
+    output[END] += 0.6 * output[126]  # So that some texts end,
     output[SPECIAL["notimestamps"] :][: 1 + len(_TIMESTAMPS)] *= 0.7  # and not all is timestamps.
     return tensors | ({"proj_out.weight": output.copy()} if stores_output else {})
 
@@ -204,7 +204,11 @@ class Loaded:
         parts = model.task.encoder, self.head, self.p.task.search
         self.decoder = WindowDecoder(*parts, model.vocabulary, model.extractor)
         end = self.p.input.tokenizer.blank_id
-        self.own_ids = [end, -1, *(id for id in range(len(model.vocabulary.tokens) - 1) if id != end)]
+        self.own_ids = [
+            end,
+            -1,
+            *(id for id in range(len(model.vocabulary.tokens) - 1) if id != end),
+        ]
 
     def features(self, audio):
         from asrkit.core import Padded

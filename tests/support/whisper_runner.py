@@ -14,7 +14,9 @@ import transformers
 
 
 def outputs(folder):
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(
+        folder, dtype=torch.float32
+    )
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(folder)
     clips = list(np.load(folder / "clips.npz").values())
     features = extractor(clips, sampling_rate=16000, return_tensors="pt").input_features

@@ -4,8 +4,6 @@ import functools
 import json
 from typing import Any
 
-import numpy as np
-
 from asrkit._base.errors import UserError
 from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.importer import Importer
@@ -82,6 +80,8 @@ class WhisperImporter(Importer):
                 known_languages=generation.known_languages,
                 spec_augment=None,
                 max_seconds=frames / 100,
+                batch_seconds=240,
+                micro_batch_seconds=240,
             )
         except UserError as error:
             raise UserError(f"in the configuration of {self.name}: {error}") from None
@@ -97,16 +97,15 @@ class WhisperImporter(Importer):
 
     def weights(self) -> Weights:
         config, is_tied = self.config, self._is_tied
-        with self.files.tensors() as tensors:
-            try:
-                yield from tensor_names.encoder(tensors, config["encoder_layers"])
-                yield from tensor_names.decoder(tensors, config["decoder_layers"])
-                yield from tensor_names.vocabulary(tensors, self._generation.end, is_tied)
-            except (KeyError, IndexError, ValueError) as error:
-                fault = "has no tensor" if isinstance(error, KeyError) else "has a wrong shape:"
+        with self.tensors() as tensors:
+            if is_tied and tensor_names.has_own_output(tensors):
                 raise UserError(
-                    f"{self.name} does not fit its config.json: it {fault} {error}"
-                ) from None
+                    f"{self.name} has an output layer of its own, though its config.json ties it "
+                    "to the embedding. Now that it is downloaded, it will load: try again."
+                )
+            yield from tensor_names.encoder(tensors, config["encoder_layers"])
+            yield from tensor_names.decoder(tensors, config["decoder_layers"])
+            yield from tensor_names.vocabulary(tensors, self._generation.end, is_tied)
 
     def _sizes(self, part: str) -> dict[str, int]:
         return {
@@ -148,8 +147,7 @@ class WhisperImporter(Importer):
         """Whether the embedding gives the logits. As in transformers, a stored output wins."""
         if not self.config.get("tie_word_embeddings", True):
             return False
-        with self.files.tensors() as tensors:
-            try:
-                return np.array_equal(tensors(tensor_names.OUTPUT), tensors(tensor_names.EMBEDDING))
-            except KeyError:
-                return True
+        if not self.files.has_weights_at_hand():  # Much is checked before they are downloaded.
+            return True
+        with self.tensors() as tensors:
+            return not tensor_names.has_own_output(tensors)

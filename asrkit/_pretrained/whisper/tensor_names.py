@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from asrkit._pretrained.hub import Tensors
 from asrkit._store.source import Weights
 
-EMBEDDING, OUTPUT = "model.decoder.embed_tokens.weight", "proj_out.weight"
+_EMBEDDING, _OUTPUT = "decoder.embed_tokens.weight", "proj_out.weight"
 _HEAD = "heads.attention"
 
 
@@ -45,10 +45,18 @@ def vocabulary(tensors: Tensors, end: int, is_tied: bool) -> Weights:
         return np.concatenate([[rows[end]], np.zeros_like(rows[:1]), rows[:end], rows[end + 1 :]])
 
     # Of two tied tensors, a file keeps either.
-    names = (EMBEDDING.removeprefix("model."), *[OUTPUT] * is_tied)
+    names = (_EMBEDDING, *[_OUTPUT] * is_tied)
     yield f"{_HEAD}.embedding", renumbered(_get(tensors, *names))
     if not is_tied:
-        yield f"{_HEAD}.output", renumbered(_get(tensors, OUTPUT))
+        yield f"{_HEAD}.output", renumbered(_get(tensors, _OUTPUT))
+
+
+def has_own_output(tensors: Tensors) -> bool:
+    """Returns whether the checkpoint stores an output layer that differs from its embedding."""
+    try:
+        return not np.array_equal(_get(tensors, _OUTPUT), _get(tensors, _EMBEDDING))
+    except KeyError:
+        return False
 
 
 def _get(tensors: Tensors, *names: str) -> NDArray[np.float32]:

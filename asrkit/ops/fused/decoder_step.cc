@@ -100,34 +100,108 @@ struct PartialSums {
   float* sums;           // [queries, dim]: the frames, weighted likewise.
 };
 
-// Moves the running softmax on by a block of scores, [queries, count], which become weights.
-ASRKIT_VECTORIZED void Reweigh(float* scores, int64_t queries, int64_t count, int64_t dim,
-                               const PartialSums& partial) {
-  for (int64_t query = 0; query < queries; ++query, scores += count) {
-    const float top = Largest(scores, count, partial.tops[query]);
-    if (top > partial.tops[query]) {
-      const float shrink = Exp(partial.tops[query] - top);
-      partial.tops[query] = top, partial.totals[query] *= shrink;
-#pragma omp simd
-      for (int64_t i = 0; i < dim; ++i) partial.sums[query * dim + i] *= shrink;
-    }
-    partial.totals[query] += Exponentiate(scores, count, top);
-  }
-}
+// Attends from a few queries to frames that are both keys and values. Each query has a lane of
+// kVectors vectors, so the frames need no packing. A block of them is still in the cache when its
+// weights are known, so each comes from memory once.
+template <int kVectors>
+class FrameAttention {
+ public:
+  static constexpr int64_t kLanes = 8, kQueries = kVectors * kLanes;
 
-// Attends from queries, [count, dim], to frames that are both keys and values. A block of frames is
-// still in the cache when its weights are known, so each frame comes from memory once.
-void AttendToFrames(const float* queries, int64_t count, const float* frames, int64_t time,
-                    int64_t dim, const PartialSums& partial) {
-  constexpr int64_t kBlock = 48;
-  std::vector<float> scores(count * kBlock);
-  for (int64_t first = 0; first < time; first += kBlock) {
-    const int64_t size = std::min(kBlock, time - first);
-    const Matrix block{frames + first * dim, dim};
-    Multiply({count, dim, size, {queries, dim}, block.Transposed(), scores.data(), size});
-    Reweigh(scores.data(), count, size, dim, partial);
-    Multiply(
-        {count, size, dim, {scores.data(), size}, block, partial.sums, dim, {partial.sums, dim}});
+  static void Run(Matrix queries, int64_t count, Matrix frames, int64_t time, int64_t dim,
+                  const PartialSums& out) {
+    std::vector<Lanes> lanes(dim), sums(dim);
+    for (int64_t q = 0; q < count; ++q) {
+      for (int64_t i = 0; i < dim; ++i) lanes[i].at[q] = *queries.From(q, i).data;
+    }
+    Lanes weights[kBlock], tops, totals{}, shrink;
+    std::fill_n(tops.at, kQueries, -1e30f);
+    for (int64_t first = 0; first < time; first += kBlock) {
+      const int64_t size = std::min(kBlock, time - first);
+      const Matrix block = frames.From(first, 0);
+      Products<kRows, true>(block, size, lanes.data(), dim, nullptr, weights);
+      Reweigh(weights, size, tops, totals, shrink);
+      Products<kRows, false>(block.Transposed(), dim, weights, size, &shrink, sums.data());
+    }
+    for (int64_t q = 0; q < count; ++q) {
+      out.tops[q] = tops.at[q], out.totals[q] = totals.at[q];
+      for (int64_t i = 0; i < dim; ++i) out.sums[q * dim + i] = sums[i].at[q];
+    }
+  }
+
+ private:
+  static constexpr int64_t kBlock = 8;                 // Frames.
+  static constexpr int kRows = kVectors == 1 ? 8 : 4;  // Of a tile, which stays in registers.
+  typedef float Vector __attribute__((vector_size(4 * kLanes), may_alias));
+  struct alignas(4 * kLanes) Lanes {
+    Vector& vector(int number) { return reinterpret_cast<Vector*>(at)[number]; }
+    float at[kQueries];
+  };
+
+  // Sets out to a b, plus `keep` times itself if that is given. `a` is [rows, inner]: a block of
+  // frames if kScores, and else its transpose. Meanwhile it prefetches half of the next block.
+  template <int kTile, bool kScores>
+  static void Products(Matrix a, int64_t rows, Lanes* b, int64_t inner, Lanes* keep, Lanes* out) {
+    const int64_t down = kScores ? a.row_stride : 1, across = kScores ? 1 : a.column_stride;
+    const float* ahead = a.data + (kScores ? kBlock * down : kBlock * across * 3 / 2);
+    int64_t row = 0;
+    for (; row + kTile <= rows; row += kTile) {
+      Vector sums[kTile][kVectors];
+      ForEach<kTile>([&](int i, int j) {
+        sums[i][j] = kScores ? Vector{} : keep->vector(j) * out[row + i].vector(j);
+      });
+      const float* column = a.data + row * down;
+#pragma GCC unroll 1
+      for (int64_t k = 0; k < inner; ++k, column += across, ahead += kTile / 2) {
+        __builtin_prefetch(ahead, 0, 2);
+        ForEach<kTile>([&](int i, int j) { sums[i][j] += column[i * down] * b[k].vector(j); });
+      }
+      ForEach<kTile>([&](int i, int j) { out[row + i].vector(j) = sums[i][j]; });
+    }
+    if constexpr (kTile > 1) {
+      Products<1, kScores>(a.From(row, 0), rows - row, b, inner, keep, out + row);
+    }
+  }
+
+  template <int kTile, class Use>
+  static void ForEach(Use use) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kTile; ++i) {
+#pragma GCC unroll 3
+      for (int j = 0; j < kVectors; ++j) use(i, j);
+    }
+  }
+
+  // Moves the running softmax on by a block of scores, which become weights. What was summed
+  // before must then be multiplied by `shrink`.
+  static void Reweigh(Lanes* scores, int64_t count, Lanes& tops, Lanes& totals, Lanes& shrink) {
+    shrink = tops;
+    for (int64_t t = 0; t < count; ++t) {
+#pragma omp simd
+      for (int q = 0; q < kQueries; ++q) tops.at[q] = std::max(tops.at[q], scores[t].at[q]);
+    }
+#pragma omp simd
+    for (int q = 0; q < kQueries; ++q)
+      totals.at[q] *= shrink.at[q] = Exp(shrink.at[q] - tops.at[q]);
+    for (int64_t t = 0; t < count; ++t) {
+#pragma omp simd
+      for (int q = 0; q < kQueries; ++q) {
+        totals.at[q] += scores[t].at[q] = Exp(scores[t].at[q] - tops.at[q]);
+      }
+    }
+  }
+};
+
+constexpr int64_t kMostQueries = FrameAttention<3>::kQueries;
+
+ASRKIT_VECTORIZED void AttendToFrames(Matrix queries, int64_t count, Matrix frames, int64_t time,
+                                      int64_t dim, const PartialSums& out) {
+  if (count <= FrameAttention<1>::kQueries) {
+    FrameAttention<1>::Run(queries, count, frames, time, dim, out);
+  } else if (count <= FrameAttention<2>::kQueries) {
+    FrameAttention<2>::Run(queries, count, frames, time, dim, out);
+  } else {
+    FrameAttention<3>::Run(queries, count, frames, time, dim, out);
   }
 }
 
@@ -135,7 +209,6 @@ struct SourceAttention : WithHeads {
   using WithHeads::WithHeads;
   // The frames are cut in so many parts whatever the threads and the batch, and so is the rounding.
   static constexpr int64_t kParts = 4;
-  static constexpr int64_t kMostQueries = 64;  // In one pass over the frames.
 
   static Signature Describe() {
     return {"AsrkitSourceAttention",
@@ -178,20 +251,20 @@ struct SourceAttention : WithHeads {
 
     // Neighbours that attend to the same row, as those of a beam or a prompt do, share a pass.
     std::vector<int64_t> starts = {0};
-    for (int64_t token = 1; token < tokens; ++token) {
-      const bool is_full = (token + 1 - starts.back()) * heads_ > kMostQueries;
-      if (rows[token] != rows[token - 1] || is_full) starts.push_back(token);
+    for (int64_t query = 1; query < queries; ++query) {
+      const bool is_full = query - starts.back() == kMostQueries;
+      if (is_full || rows[query / heads_] != rows[(query - 1) / heads_]) starts.push_back(query);
     }
-    starts.push_back(tokens);
+    starts.push_back(queries);
     std::vector<float> tops(kParts * queries, -1e30f), totals(kParts * queries);
     std::vector<float> sums(kParts * queries * width);
     ParallelFor((starts.size() - 1) * kParts, queries * time * width, threads_, [&](int64_t job) {
-      const int64_t group = job / kParts, part = job % kParts, first = starts[group] * heads_;
+      const int64_t group = job / kParts, part = job % kParts, first = starts[group];
       const int64_t begin = time * part / kParts, end = time * (part + 1) / kParts;
       const int64_t at = part * queries + first;
-      AttendToFrames(&folded[first * width], starts[group + 1] * heads_ - first,
-                     sources + (rows[starts[group]] * time + begin) * width, end - begin, width,
-                     {&tops[at], &totals[at], &sums[at * width]});
+      const Matrix frames{sources + (rows[first / heads_] * time + begin) * width, width};
+      AttendToFrames({&folded[first * width], width}, starts[group + 1] - first, frames,
+                     end - begin, width, {&tops[at], &totals[at], &sums[at * width]});
     });
 
     ParallelFor(heads_, product_cost, threads_, [&](int64_t head) {

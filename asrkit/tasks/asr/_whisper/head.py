@@ -102,6 +102,8 @@ class WhisperHead(AttentionHead, MemoryEstimator):
         self.language = p.language
         if p.language and self.tokens.languages:
             self.language = self.tokens.code_of(p.language)
+        special = 1 + bool(self.tokens.languages) + len(self._after_language())
+        self.max_text_tokens = p.max_tokens - special
 
         self.embedding = weight([vocab_size, p.dim], fan_in=p.dim)
         self.positions = weight([p.max_tokens, p.dim], fan_in=p.dim)
@@ -144,11 +146,13 @@ class WhisperHead(AttentionHead, MemoryEstimator):
         banned = banned | ((count == 0) & np.isin(ids, self.p.suppressed_first))
         logits = super().apply_logit_filters(tf.where(banned, -np.inf, logits), tokens)
         ended = tf.cast(np.where(ids == END, 0, -np.inf), logits.dtype)
-        return tf.where(count < self._room(), logits, ended)
+        return tf.where(count < self.max_text_tokens, logits, ended)
 
     def min_frames(self, labels: tf.RaggedTensor) -> Any:
         """No number of frames is enough for a text that passes `max_tokens`."""
-        return np.where(labels.row_lengths().numpy() <= self._room(), 1, np.iinfo(np.int32).max)
+        return np.where(
+            labels.row_lengths().numpy() <= self.max_text_tokens, 1, np.iinfo(np.int32).max
+        )
 
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         p, count = self.p, tokens + 4
@@ -183,10 +187,6 @@ class WhisperHead(AttentionHead, MemoryEstimator):
     def _after_language(self) -> list[int]:
         task = self.p.task or (self.language and "transcribe")
         return self.tokens.after_language(task, timestamps=False)
-
-    def _room(self) -> int:
-        """Returns the most tokens of text that fit after the special ones."""
-        return self.p.max_tokens - 1 - bool(self.tokens.languages) - len(self._after_language())
 
     def _read(
         self, memory: Any, state: Any, tokens: tf.Tensor, seed: Seed | None

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from asrkit._base.errors import UserError
 from asrkit._text.languages import choose_language, standard_code
 from asrkit._text.letter_case import lower
+from asrkit._text.punctuation import most_different
 from asrkit._text.tags import without_tags
 from asrkit._text.transcripts import Transcript, Word
 from asrkit._text.writing_systems import clean, word_spans
@@ -21,8 +22,8 @@ from asrkit.core._graphs import compiled
 from asrkit.layers import WhisperEncoder
 from asrkit.ops._found import Token
 from asrkit.tasks.asr._attention import AttentionHead
-from asrkit.tasks.asr._search import Search
-from asrkit.tasks.asr._whisper.cache import CachedDecoder, Context, compile_step
+from asrkit.tasks.asr._search import Search, respelled
+from asrkit.tasks.asr._whisper.cache import CachedDecoder, Context, Reading, compile_step
 from asrkit.tasks.asr._whisper.head import WhisperHead
 from asrkit.tasks.asr._whisper.rules import Logits, Rule, Suppress, Timestamps, log_sum
 from asrkit.tasks.asr._whisper.searches import (
@@ -36,6 +37,7 @@ from asrkit.tasks.asr._whisper.timing import TokenTimer
 from asrkit.tasks.asr._words import WordTimer
 
 _USUAL_BEAM = 5
+_CACHE_FLOATS, _MOST_ROWS = 2**28, 128
 _STRIDE = 2  # Feature frames in an encoded one.
 
 
@@ -102,6 +104,9 @@ class WindowDecoder:
         self._search: Search | None = None
         if not self.is_greedy:
             self._search = p.Copy().Set(beam_size=size).Instantiate(self._vocabulary, True)
+        # How many requests to decode at once: as many as memory allows, if each fills its window.
+        per_window = 2 * self._head.p.num_blocks * self._head.p.dim * self._head.p.max_tokens
+        self.batch_windows = min(max(_CACHE_FLOATS // per_window, 1), _MOST_ROWS // size or 1, 24)
 
     def check(self, language: str | None, task: str | None) -> None:
         """Raises a UserError for a language or a task that the model lacks."""
@@ -181,8 +186,19 @@ class WindowDecoder:
         ids = self.tokens.text_ids(ids)
         if not (ids and len(window.loudness)):
             return ()
-        tokens, _ = self._timed(window, ids, self._whole_prompt(window, language, task))
+        tokens, _ = self._timed(window, ids, language, task)
         return self._word_timer.words(tokens, window.loudness, self.text(ids))
+
+    def read(
+        self, window: Window, ids: Sequence[int], language: str | None, task: str | None = None
+    ) -> Logits:
+        """Returns the logits after <|startoftranscript|>, and then before each id, with no rules."""
+        prompt, (_, logits, _) = self._forced(window, ids[:-1], language, task)
+        return np.concatenate([logits[:1], logits[prompt - 1 :]])
+
+    def respelled(self, transcript: Transcript) -> Transcript:
+        """Returns a transcript with the search's hotwords in their own capitals."""
+        return respelled(transcript, self._search) if self._search else transcript
 
     def align(self, window: Window, text: str, language: str | None = None) -> Transcript | None:
         """Returns the word times of a known text, or None if it is too long for the window."""
@@ -194,11 +210,10 @@ class WindowDecoder:
         # Only the whole text shows which words follow a space, and which tokens they share.
         spaced = (" " * (given[start - 1 : start] == " ") for start, _ in spans)
         ids = self._vocabulary.encode(clean("".join(map(str.__add__, spaced, said))))
-        prompt = self._whole_prompt(window, language, "transcribe")
         frames = -(-len(window.loudness) // _STRIDE)
-        if len(ids) > min(self._head.p.max_tokens - len(prompt), frames):
+        if len(ids) > min(self._head.max_text_tokens, frames):
             return None
-        tokens, score = self._timed(window, ids, prompt) if ids else ([], 0.0)
+        tokens, score = self._timed(window, ids, language, "transcribe") if ids else ([], 0.0)
         own = _tokens_by_word(said, tokens, self._token_bytes)
         words = [(given[start:end], each) for (start, end), each in zip(spans, own, strict=True)]
         return Transcript(given, self._word_timer.given_words(words, window.loudness), score)
@@ -239,9 +254,16 @@ class WindowDecoder:
         ]
         return decoder.read([row[0] for row in rows], [row[1] for row in rows])[:2]
 
-    def _whole_prompt(self, window: Window, language: str | None, task: str | None) -> list[int]:
+    def _forced(
+        self, window: Window, ids: Sequence[int], language: str | None, task: str | None
+    ) -> tuple[int, Reading]:
+        """Reads the special tokens and a text. Also returns how many of the former there are."""
         language = self._language(language) or _likeliest(self.detect_languages([window])[0])
-        return [self.tokens.p.start, *self._tail(language, self._task(task, False), False)]
+        prompt = [self.tokens.p.start, *self._tail(language, self._task(task, False), False)]
+        # A text that filled its window with timestamps on may be a token too long without them.
+        prompt = prompt[: max(self._head.p.max_tokens - len(ids), 1)]
+        decoder, contexts = self._start([window])
+        return len(prompt), decoder.read(contexts, [[*prompt, *ids]], all_logits=True)
 
     def _language(self, given: str | None) -> str | None:
         """Returns the model's code for the given language, or for its own, or None to detect it."""
@@ -283,17 +305,14 @@ class WindowDecoder:
         by_text: dict[str, Hypothesis] = {}
         for each in hypotheses:
             by_text.setdefault(self.text(each.ids), each)
-        return list(by_text.values())[: self._search.p.nbest]
+        return [by_text[text] for text in most_different(list(by_text), self._search.p.nbest)]
 
     def _timed(
-        self, window: Window, ids: list[int], prompt: list[int]
+        self, window: Window, ids: list[int], language: str | None, task: str | None
     ) -> tuple[list[Token], float]:
         """Reads a text, and returns its tokens with their frames, and its mean log probability."""
-        # A text that filled its window with timestamps on may be a token too long without them.
-        prompt = prompt[: max(self._head.p.max_tokens - len(ids), 1)]
-        decoder, contexts = self._start([window])
-        _, logits, queries = decoder.read(contexts, [[*prompt, *ids]], all_logits=True)
-        first, frames = len(prompt) - 1, -(-len(window.loudness) // _STRIDE)
+        prompt, (_, logits, queries) = self._forced(window, ids, language, task)
+        first, frames = prompt - 1, -(-len(window.loudness) // _STRIDE)
         heard = tf.convert_to_tensor(window.encoded)[:frames]
         weights = self._head.alignment_weights(tf.concat(queries, 1)[:, first:], heard)
         tokens = self._token_timer.tokens(ids, logits[first:], map(np.asarray, weights))
