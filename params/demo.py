@@ -6,7 +6,7 @@ from asrkit.corpus import SyntheticDigits
 from asrkit.inputs import LogMel, SpecAugment, SpeechInput, Words
 from asrkit.layers import BiLstm, Chunks
 from asrkit.layers import Conformer as ConformerEncoder
-from asrkit.tasks.asr import AsrTask, LstmHead
+from asrkit.tasks.asr import AsrTask, CtcHead, LstmHead, TdtHead
 
 
 @registry.RegisterSingleTaskModel
@@ -60,6 +60,15 @@ class ConformerStreaming(Conformer):
 
     def Task(self) -> AsrTask.Params:
         return super().Task().Set(**{"encoder.chunks": Chunks.Params(history=16)})
+
+
+@registry.RegisterSingleTaskModel
+class ConformerTdt(Conformer):
+    """The tiny encoder under a token-and-duration transducer, with auxiliary CTC."""
+
+    def Task(self) -> AsrTask.Params:
+        heads = {"tdt": TdtHead.Params(dim=64, sigma=0.02), "ctc": CtcHead.Params(weight=0.3)}
+        return super().Task().Set(heads=heads)
 
 
 @registry.RegisterSingleTaskModel

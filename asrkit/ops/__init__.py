@@ -8,6 +8,7 @@ from asrkit.ops._edit_distance import align, edit_distance
 if TYPE_CHECKING:
     from asrkit.ops._build import setup_arguments
     from asrkit.ops._library import load_library
+    from asrkit.ops._tdt_loss import tdt_loss
     from asrkit.ops._tensor_ops import (
         ctc_loss,
         log_mel,
@@ -27,6 +28,7 @@ __all__ = [
     "resample",
     "setup_arguments",
     "spec_augment",
+    "tdt_loss",
     "transducer_loss",
 ]
 
@@ -35,5 +37,6 @@ def __getattr__(name: str) -> Any:
     """Imports TensorFlow only for the ops that need it, so that scoring starts at once."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = {"load_library": "_library", "setup_arguments": "_build"}.get(name, "_tensor_ops")
+    homes = {"load_library": "_library", "setup_arguments": "_build", "tdt_loss": "_tdt_loss"}
+    home = homes.get(name, "_tensor_ops")
     return getattr(importlib.import_module(f"asrkit.ops.{home}"), name)

@@ -1,10 +1,11 @@
-"""The losses in plain TensorFlow, for XLA. Both are sums over the paths through a lattice."""
+"""The losses in plain TensorFlow, for XLA. Each is a sum over the paths through a lattice."""
 
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from asrkit.core._padded import Padded
+from asrkit.ops._loops import counted_scan
 
 IMPOSSIBLE = -1e30  # The log of 0. Being finite, it can be subtracted from itself.
 _BLANK = 0
@@ -29,6 +30,11 @@ def ctc_loss(logits: Padded, labels: Padded) -> tf.Tensor:
 
 def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
     """Returns the transducer loss, [batch], from logits [batch, time, labels + 1, classes]."""
+    return transducer_lattice(_moves(logits, labels), labels.lengths)
+
+
+def _moves(logits: Padded, labels: Padded) -> Padded:
+    """Returns the log probabilities of the blank and of the next label, [B, T, U + 1, 2]."""
     _, _, nodes, classes = tf.unstack(tf.shape(logits.values))
     values = tf.where(tf.expand_dims(_valid_nodes(logits, labels.lengths), 3), logits.values, 0.0)
     normalizers = tf.reduce_logsumexp(values, 3)
@@ -40,7 +46,7 @@ def transducer_loss(logits: Padded, labels: Padded) -> tf.Tensor:
 
     ids = tf.reshape(tf.pad(labels.zeroed(), [[0, 0], [0, 1]]), [-1, 1, nodes, 1])
     moves = tf.stack([log_probs(tf.constant(_BLANK)), log_probs(ids)], 3)
-    return transducer_lattice(Padded(moves, logits.lengths), labels.lengths)
+    return Padded(moves, logits.lengths)
 
 
 def transducer_lattice(moves: Padded, label_lengths: tf.Tensor) -> tf.Tensor:
@@ -135,7 +141,7 @@ def _recurse(
         sums = tf.ensure_shape(sums - tf.expand_dims(top, 1), start.shape)
         return sums, tf.ensure_shape(top, start.shape[:1])
 
-    return tf.scan(move, weights, (start, start[:, 0]), reverse=reverse)
+    return counted_scan(move, weights, (start, start[:, 0]), reverse=reverse)
 
 
 def _shifted(x: tf.Tensor, by: int, fill: float = IMPOSSIBLE) -> tf.Tensor:

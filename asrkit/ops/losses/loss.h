@@ -30,6 +30,12 @@ struct LossInputs {
   const int32_t* const label_lengths;
 };
 
+// Fails the op unless each of its labels is a token of the vocabulary, and not the blank.
+void CheckLabels(const Call& call, int64_t vocabulary);
+
+// Returns the size of a transducer's axis N, which must be one more than that of the labels.
+int64_t CheckedNodes(const Call& call);
+
 // Returns the ports that `LossInputs` reads, followed by `more`.
 std::vector<Port> LossPorts(const std::string& logit_axes, const std::vector<Port>& more = {});
 

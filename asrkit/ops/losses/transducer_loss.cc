@@ -48,12 +48,6 @@ double ForwardBackward(int64_t frames, int64_t nodes, Moves* moves, int64_t stri
   return impossible ? -INFINITY : total;
 }
 
-int64_t CheckedNodes(const Call& call) {
-  Require(call.Size('N') == call.Size('U') + 1, "axis 2 of logits must have size ",
-          call.Size('U') + 1, ", one more than the labels, but has size ", call.Size('N'));
-  return call.Size('N');
-}
-
 class TransducerLoss {
  public:
   static Signature Describe() {

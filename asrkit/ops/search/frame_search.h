@@ -36,9 +36,10 @@ class FrameSearch {
     double blank = 0, token = kLogZero;
   };
 
-  // The log sum and the best score of the alignments that go on at one frame.
+  // The alignments that go on at one frame: their log sum, and the score and tokens of the best.
   struct Arrival {
     double sum = kLogZero, best_path = kLogZero;
+    Tokens tokens = {};
   };
 
   struct Hypothesis {
@@ -52,7 +53,7 @@ class FrameSearch {
     double best_path = 0;
     Endings sums = {}, maxima = {};        // For CTC only: `acoustic` and `best_path` by ending.
     std::vector<float> bonus_bounds = {};  // For each token, the most that the fusion adds.
-    // For TDT only: `acoustic` and `best_path` by the frame at which they go on, from the present.
+    // For TDT only: its alignments by the frame at which they go on, from the present one.
     std::vector<Arrival> arrivals = {};
     std::shared_ptr<PredictorState> predictor = nullptr;
   };

@@ -51,6 +51,12 @@ TdtSearch::TdtSearch(std::shared_ptr<const Fusion> fusion, BeamOptions options,
 
 void TdtSearch::Step(const float* frame) {
   if (IsGreedy()) return StepGreedily(frame);
+  for (Hypothesis& each : beam_) {
+    for (Arrival& arrival : each.arrivals) {  // Drop what has settled since the last frame.
+      Tokens& tokens = arrival.tokens;
+      if (!tokens.empty()) tokens.erase(tokens.begin(), tokens.end() - each.tokens.size());
+    }
+  }
   ScoresByHash known;
   // A token of duration 0 arrives at this frame again, and departs in the next round.
   for (int64_t emitted = 0; emitted <= model_->max_tokens_per_frame; ++emitted) {
@@ -69,7 +75,7 @@ void TdtSearch::Step(const float* frame) {
         }
       }
       for (const Extension& each : NewExtensions(departures)) {
-        Hypothesis longer = {each.prefix, kLogZero, {}, kLogZero};
+        Hypothesis longer = {each.prefix, kLogZero, {}};
         longer.arrivals.resize(model_->longest_duration() + 1);
         longer.predictor = std::make_shared<PredictorState>(
             PredictorState{beam_[each.from->index].predictor, each.token});
@@ -91,15 +97,10 @@ std::vector<TdtSearch::Departure> TdtSearch::Depart(const float* frame, ScoresBy
   std::vector<TdtScores*> wanted;
   for (size_t i = 0; i < beam_.size(); ++i) {
     Hypothesis& each = beam_[i];
-    const Arrival here = std::exchange(each.arrivals[0], {});
+    Arrival here = std::exchange(each.arrivals[0], {});
     if (here.sum <= std::max(each.acoustic - kNegligible, kLogZero / 2)) continue;
-    each.acoustic = each.best_path = kLogZero;
-    for (const Arrival& later : each.arrivals) {
-      each.acoustic = LogSum(each.acoustic, later.sum);
-      each.best_path = std::max(each.best_path, later.best_path);
-    }
     const auto [place, is_new] = known.try_emplace(each.prefix.hash);
-    departures.push_back({i, here, &place->second});
+    departures.push_back({i, std::move(here), &place->second});
     if (is_new) states.push_back(each.predictor.get()), wanted.push_back(&place->second);
   }
   model_->Predict(states);
@@ -156,19 +157,17 @@ void TdtSearch::Arrive(Hypothesis& to, const Departure& from, int32_t token) con
     const double step = double{log_prob} + durations[frames];
     Arrival& arrival = to.arrivals[frames];
     arrival.sum = LogSum(arrival.sum, from.arrival.sum + step);
-    arrival.best_path = std::max(arrival.best_path, from.arrival.best_path + step);
-    to.acoustic = LogSum(to.acoustic, from.arrival.sum + step);
+    if (from.arrival.best_path + step <= arrival.best_path) continue;
+    arrival.best_path = from.arrival.best_path + step;
+    arrival.tokens = from.arrival.tokens;
+    if (token != kBlankToken)
+      arrival.tokens.push_back({token, time_, LastFrame(time_, frames), log_prob});
   }
-  const int32_t duration = ArgMax(durations);
-  if (to.arrivals[duration].best_path <= to.best_path) return;
-  to.best_path = to.arrivals[duration].best_path;
-  if (token == kBlankToken) return;
-  to.tokens = beam_[from.index].tokens;
-  if (!to.tokens.empty()) {  // Its likeliest duration may have reached past this frame.
-    Token& last = to.tokens.back();
-    last.last_frame = std::clamp(time_ - 1, last.first_frame, last.last_frame);
+  to.acoustic = to.best_path = kLogZero;
+  for (const Arrival& each : to.arrivals) {
+    to.acoustic = LogSum(to.acoustic, each.sum);
+    if (each.best_path > to.best_path) to.best_path = each.best_path, to.tokens = each.tokens;
   }
-  to.tokens.push_back({token, time_, LastFrame(time_, duration), log_prob});
 }
 
 void TdtSearch::StepGreedily(const float* frame) {

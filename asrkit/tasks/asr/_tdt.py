@@ -8,12 +8,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit import ops
 from asrkit._base.errors import UserError
 from asrkit.core import MemoryEstimator, Padded, Prediction, Seed
 from asrkit.core._method_order import is_overridden
 from asrkit.core._vocabulary import BLANK
 from asrkit.hyperparams import Define
 from asrkit.layers import Linear
+from asrkit.ops._tdt_loss import has_native_loss, tdt_joint_loss
 from asrkit.tasks.asr._forbidding import TokenForbidder, without_forbidden
 from asrkit.tasks.asr._head import FrameHead, Head, compacted, floored, output_layer
 from asrkit.tasks.asr._lstm_predictor import LstmPredictor
@@ -67,7 +69,19 @@ class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
             self.duration_output = Linear(p.dim, len(p.durations))
 
     def loss(self, encoded: Padded, labels: Padded, seed: Seed | None) -> tf.Tensor:
-        raise UserError("a TdtHead cannot be trained yet")
+        durations, sigma = self.p.durations, self.p.sigma if seed else 0.0
+        history = tf.pad(labels.zeroed(), [[0, 0], [1, 0]], constant_values=BLANK)
+        frames = self.from_frames(encoded.zeroed())
+        predictions = tf.cast(self.predictor(history, seed), frames.dtype)
+        outputs = self._outputs()
+        if self._has_fused_loss():
+            kernel = tf.concat([each.kernel for each in outputs], 1)
+            bias = tf.concat([each.bias for each in outputs], 0)
+            padded = Padded(frames, encoded.lengths)
+            return tdt_joint_loss(padded, predictions, kernel, bias, labels, durations, sigma)
+        hidden = tf.nn.relu(tf.expand_dims(frames, 2) + tf.expand_dims(predictions, 1))
+        logits = tf.concat([each(hidden) for each in outputs], 3)
+        return ops.tdt_loss(Padded(logits, encoded.lengths), labels, durations, sigma)
 
     def min_frames(self, labels: tf.RaggedTensor) -> NDArray[np.int64]:
         if not self.p.durations or 0 in self.p.durations:
@@ -75,7 +89,10 @@ class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
         return labels.row_lengths().numpy() + 1  # An alignment ends in a blank.
 
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
-        return 2 * frames * (tokens + 1) * (self.p.dim + self.output.bias.shape[0])
+        """Counts every node's logits, which XLA and GPUs keep. The native loss needs far less."""
+        p = self.p
+        per_node = p.dim + self.predictor.embedding.shape[0] + 10 * max(p.durations, default=1)
+        return (tokens + 1) * (2 * frames * per_node + 24 * p.num_layers * p.dim)
 
     def search_frames(self, encoded: tf.Tensor) -> tf.Tensor:
         return self.from_frames(encoded)
@@ -124,6 +141,13 @@ class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
         contexts = tf.expand_dims(tf.cast(context, tf.float32), 0)
         tokens, contexts = _greedy_search(self, frames, contexts)
         return Prediction(tokens[0], frames), contexts[0]
+
+    def _outputs(self) -> list[Linear]:
+        return [self.output, self.duration_output] if self.p.durations else [self.output]
+
+    def _has_fused_loss(self) -> bool:
+        """Returns whether the loss's kernel can apply the output layers, which no adapter wraps."""
+        return has_native_loss() and all(type(each) is Linear for each in self._outputs())
 
 
 def _measured(head: TdtHead, layer: Callable[[tf.Tensor], tf.Tensor]) -> _Dense:
