@@ -33,7 +33,8 @@ def lstm_outputs(gates: tf.Tensor, kernel: tf.Tensor, forget_bias: float) -> tf.
     [..., dim, 4 * dim], gives the part of the last output.
     """
     shape = tf.concat([tf.shape(gates)[1:-1], [kernel.shape[-2]]], 0)
-    zeros = tf.ensure_shape(tf.zeros(shape, gates.dtype), [*gates.shape[1:-1], kernel.shape[-2]])
+    zeros = tf.zeros(shape, gates.dtype)
+    zeros.set_shape([*gates.shape[1:-1], kernel.shape[-2]])
 
     def forward(gates: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return counted_scan(

@@ -20,7 +20,8 @@ def counted_scan(
     def iterate(number: tf.Tensor, state: Any, states: Any) -> tuple[tf.Tensor, Any, Any]:
         place = count - 1 - number if reverse else number
         state = step(state, each_of(lambda x: tf.gather(x, place), inputs))
-        state = each_of(lambda x, first: tf.ensure_shape(x, first.shape), state, initial)
+        # Not ensure_shape, which XLA turns into a dynamic dimension.
+        each_of(lambda x, first: x.set_shape(first.shape), state, initial)
         return number + 1, state, each_of(lambda array, x: array.write(place, x), states, state)
 
     arrays = each_of(lambda x: tf.TensorArray(x.dtype, count, element_shape=x.shape), initial)

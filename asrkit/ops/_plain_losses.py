@@ -138,8 +138,7 @@ def _recurse(
     def move(state: tuple[tf.Tensor, tf.Tensor], weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         sums = tf.maximum(tf.reduce_logsumexp(arcs(state[0], weight), 0), IMPOSSIBLE)
         top = tf.reduce_max(sums, 1)
-        sums = tf.ensure_shape(sums - tf.expand_dims(top, 1), start.shape)
-        return sums, tf.ensure_shape(top, start.shape[:1])
+        return sums - tf.expand_dims(top, 1), top
 
     return counted_scan(move, weights, (start, start[:, 0]), reverse=reverse)
 

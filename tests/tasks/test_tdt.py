@@ -115,11 +115,13 @@ def test_long_input_streams_as_it_comes_whole_and_its_text_aligns(durations):
             settled += stream.best(len(settled))[: stream.settled - len(settled)]
         tokens = whole.results()[0][0]
         assert stream.results() == whole.results()
-        assert len(settled) > 200 and settled == tokens[: len(settled)]
+        assert len(settled) > 200
+        assert settled == tokens[: len(settled)]
 
     aligned, _ = searcher.align(frames, [each[0] for each in tokens])
     edges = [frame for token in aligned for frame in token[1:3]]
-    assert edges == sorted(edges) and edges[-1] < len(frames)
+    assert edges == sorted(edges)
+    assert edges[-1] < len(frames)
     assert [each[0] for each in aligned] == [each[0] for each in tokens]
 
 

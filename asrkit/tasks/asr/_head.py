@@ -47,6 +47,7 @@ class FrameHead(Head):
     """A head that is searched a frame at a time, so it has beams, word times and streams."""
 
     greedy_context_dtype = tf.int32  # Or tf.float32, for a context that holds a layer's state.
+    prefers_searcher = False  # Whether its searcher gives `decode`'s text, and faster.
 
     @abc.abstractmethod
     def search_frames(self, encoded: tf.Tensor) -> tf.Tensor:

@@ -55,6 +55,7 @@ class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
 
     p: Params
     greedy_context_dtype = tf.float32
+    prefers_searcher = True
 
     def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
         super().__init__(p, input_dim, vocab_size)
