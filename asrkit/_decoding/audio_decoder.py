@@ -1,5 +1,6 @@
 """Transcribes and aligns corpora and recordings of any length, in bounded memory."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -15,10 +16,12 @@ from tqdm import tqdm
 from asrkit import ops
 from asrkit._base.errors import RunError
 from asrkit._decoding import alignment_cuts, windowing
-from asrkit._decoding.windowing import AudioReader, Recording, Samples, WordJoiner
+from asrkit._decoding.guards import Decode, Guard
+from asrkit._decoding.steady_language import in_steady_language
+from asrkit._decoding.windowing import AudioReader, Recording, Samples, Window, WordJoiner
 from asrkit._text.transcripts import Transcript, Word
 from asrkit._text.writing_systems import clean, join_words
-from asrkit.core import Batch, FeatureExtractor, Input, Padded, Transcriber
+from asrkit.core import Batch, BoundedTranscriber, FeatureExtractor, Input, Padded, Transcriber
 from asrkit.core._input import OnLost
 from asrkit.corpus import _audio
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
@@ -55,7 +58,10 @@ def batches(
 
 
 class AudioDecoder:
-    """Runs a transcriber over audio. Up to two windows are taken whole, and more in windows."""
+    """Runs a transcriber over audio. Up to two windows are taken whole, and more in windows.
+
+    A BoundedTranscriber is never given more than it can hear.
+    """
 
     def __init__(
         self, extractor: FeatureExtractor, transcriber: Transcriber, input: Input | None = None
@@ -65,8 +71,10 @@ class AudioDecoder:
         self._batch_seconds = (
             min(input.p.batch_seconds, input.p.micro_batch_seconds) if input else 0
         )
-        self._window = transcriber.window_seconds
-        self._longest = min(2 * self._window, LONGEST_SECONDS)
+        self._bounded = transcriber if isinstance(transcriber, BoundedTranscriber) else None
+        most = self._bounded.max_seconds if self._bounded else LONGEST_SECONDS
+        self._window = min(transcriber.window_seconds, most)
+        self._longest = min(2 * self._window, most)
 
     def unusable_rows(self, corpus: Index) -> dict[int, str]:
         """Returns the rows that cannot be decoded, with the reasons."""
@@ -95,12 +103,18 @@ class AudioDecoder:
 
     def align_corpus(self, corpus: Index) -> Iterator[list[Result]]:
         """Yields the word times of every row's own transcript, as `transcribe_corpus` does."""
-        return self._in_order(
-            corpus,
-            self.unusable_rows(corpus),
-            lambda features, rows: self.transcriber.align(features, list(corpus.texts.take(rows))),
-            lambda recording, row: self.align(recording, corpus.texts[row]),
-        )
+
+        def of_recording(recording: Recording, row: int) -> Transcript | None:
+            return self.align(recording, corpus.texts[row])
+
+        def of_batch(features: Padded, rows: Rows) -> Sequence[Transcript | None]:
+            found = self.transcriber.align(features, list(corpus.texts.take(rows)))
+            for at, row in enumerate(rows.tolist()):
+                if self._bounded and not found[at] and not corpus.has(Kind.FEATURES)[row]:
+                    found[at] = of_recording(recording_of(_audio.Clip.of(corpus, row)), row)
+            return found
+
+        return self._in_order(corpus, self.unusable_rows(corpus), of_batch, of_recording)
 
     def transcribe(
         self,
@@ -113,39 +127,47 @@ class AudioDecoder:
         If it is cut into windows, `on_words` gets all but its last words early, as they settle.
         """
         if recording.seconds <= self._longest:
-            return self.transcriber.transcribe(self._whole(recording), with_words)[0]
-        overlaps, joiner, texts = self.transcriber.gives_words, WordJoiner(), []
-        at_pauses = self.transcriber.expects_utterances
-        windows, had_more = windowing.cut(recording, self._window, overlaps, at_pauses), False
-        at_once = self._batch_seconds // self._window
+            return self._transcribe_clips([_samples_of(recording)], recording.rate, with_words)[0]
+        joiner, texts, had_more = WordJoiner(), [], False
+        languages = collections.Counter[str | None]()
         with _bar("Decoding", recording) as bar:
-            while some := list(itertools.islice(windows, max(int(at_once), 1))):
-                features = self.features_of([each.samples for each in some], recording.rate)
-                for window, found in zip(
-                    some, self.transcriber.transcribe(features, True), strict=True
-                ):
-                    joiner.add(window, found.words)
-                    texts += [found.text] * (not overlaps and bool(found.text))
-                    had_more |= bool(found.alternatives)
-                bar.update(int(some[-1].end) - bar.n)
+            for window, found in self._transcribed_windows(recording):
+                joiner.add(window, found.words)
+                texts += [found.text] * bool(found.text and not self.transcriber.gives_words)
+                languages[found.language] += len(found.text)
+                had_more |= bool(found.alternatives)
+                bar.update(int(window.end) - bar.n)
                 if on_words:
                     on_words(joiner.take_settled())
         if had_more:
             _log.warning(
                 "audio of over %g s is cut into windows, and gets no alternatives", self._longest
             )
-        words = joiner.words()
-        text = join_words([word.word for word in words] if overlaps else texts)
-        return Transcript(text, words if with_words else ())
+        words, language = joiner.words(), max(languages, key=languages.__getitem__, default=None)
+        text = join_words(texts or [word.word for word in words])
+        return Transcript(text, words if with_words else (), language=language)
 
     def align(self, recording: Recording, text: str) -> Transcript | None:
         """Returns the word times of a known text, or None if the recording is too short for it."""
         if recording.seconds <= self._longest:
-            return self.transcriber.align(self._whole(recording), [text])[0]
+            features = self.features_of([_samples_of(recording)], recording.rate)
+            (found,) = self.transcriber.align(features, [text])
+            if found or not self._bounded:
+                return found
         self.transcriber.require_words()
-        hyp, rate = self.transcribe(recording, True).words, recording.rate
+        heard, most = self.transcribe(recording, True), min(self._window, recording.seconds / 2)
+        # Dense speech can have more tokens than a BoundedTranscriber reads at once.
+        for seconds in (most, most / 3) if self._bounded else (self._window,):
+            if found := self._align_in_parts(recording, text, heard, seconds):
+                return found
+        return None
+
+    def _align_in_parts(
+        self, recording: Recording, text: str, heard: Transcript, most: float
+    ) -> Transcript | None:
         language = self._input.make_vocabulary().language if self._input else None
-        parts = alignment_cuts.parts(text, hyp, recording.seconds, self._window, language)
+        language, rate = language or heard.language, recording.rate
+        parts = alignment_cuts.parts(text, heard.words, recording.seconds, most, language)
         joiner, reader = WordJoiner(), AudioReader(recording)
         with _bar("Aligning", recording) as bar:
             for start, end, part in parts:
@@ -157,15 +179,72 @@ class AudioDecoder:
                         return None
                     joiner.add(window, found.words)
                 bar.update(int(window.end) - bar.n)
-        return Transcript(clean(text), joiner.words())
+        return Transcript(clean(text), joiner.words(), language=heard.language)
+
+    def _transcribed_windows(self, recording: Recording) -> Iterator[tuple[Window, Transcript]]:
+        """Cuts a long recording, and yields each window with its words."""
+        transcriber, rate = self.transcriber, recording.rate
+        overlaps, at_pauses = transcriber.gives_words, transcriber.expects_utterances
+        at_once = max(int(self._batch_seconds // self._window), 1)
+        if self._bounded or transcriber.is_guarded:
+            windows = windowing.cut_at_longest_pauses(recording, self._window, overlaps)
+        else:
+            windows = windowing.cut(recording, self._window, overlaps, at_pauses)
+        of_clips: Decode = functools.partial(self._decode, rate)
+        if transcriber.is_guarded:
+            of_clips = Guard(of_clips, rate).transcribe
+
+        def decode(some: Sequence[Window], language: str | None) -> list[Transcript]:
+            return of_clips([each.samples for each in some], True, language)
+
+        if self._bounded:
+            yield from in_steady_language(windows, rate, decode, at_once)
+            return
+        while some := list(itertools.islice(windows, at_once)):
+            yield from zip(some, decode(some, None), strict=True)
+
+    def _transcribe_clips(
+        self, clips: Sequence[Samples], rate: int, with_words: bool
+    ) -> list[Transcript]:
+        if self.transcriber.is_guarded:
+            return Guard(functools.partial(self._decode, rate), rate).transcribe(clips, with_words)
+        return self.transcriber.transcribe(self.features_of(clips, rate), with_words)
+
+    def _decode(
+        self, rate: int, clips: Sequence[Samples], with_words: bool, language: str | None
+    ) -> list[Transcript]:
+        """Transcribes parts of a recording as one batch."""
+        if not clips:
+            return []
+        features = self.features_of(clips, rate)
+        if self._bounded:
+            return self._bounded.transcribe_windows(features, with_words, language)
+        return self.transcriber.transcribe(features, with_words)
 
     def _transcribed(
         self, corpus: Index, unusable: Mapping[int, str], with_words: bool, on_words: OnWords | None
     ) -> Iterator[list[Result]]:
+        def of_batch(features: Padded, rows: Rows) -> Sequence[Transcript | None]:
+            if not self.transcriber.is_guarded:
+                return self.transcriber.transcribe(features, with_words)
+            # The guard needs the samples themselves. Stored features go without it.
+            some, found = corpus.take(rows), dict[int, Transcript]()
+            rates = np.where(some.has(Kind.FEATURES), 0, some.sample_rates)
+            for rate in np.unique(rates).tolist():
+                own = np.flatnonzero(rates == rate).tolist()
+                if rate:
+                    clips = [_samples_of(recording_of(_audio.Clip.of(some, at))) for at in own]
+                    answers = self._transcribe_clips(clips, rate, with_words)
+                else:
+                    stored = Padded(*(tf.gather(each, own) for each in features))
+                    answers = self.transcriber.transcribe(stored, with_words)
+                found.update(zip(own, answers, strict=True))
+            return [found[at] for at in range(len(rows))]
+
         return self._in_order(
             corpus,
             unusable,
-            lambda features, _: self.transcriber.transcribe(features, with_words),
+            of_batch,
             lambda recording, row: self.transcribe(
                 recording, with_words, functools.partial(on_words, row) if on_words else None
             ),
@@ -218,10 +297,6 @@ class AudioDecoder:
         yield lost
         raise RunError(f"{type(self._input).__name__}.evaluation_batches left out some utterances")
 
-    def _whole(self, recording: Recording) -> Padded:
-        samples = AudioReader(recording).window(0, recording.num_samples).samples
-        return self.features_of([samples], recording.rate)
-
     def features_of(self, clips: Sequence[Samples], rate: int) -> Padded:
         """Returns the features of clips that share a sample rate, as one batch."""
         lengths = [len(each) for each in clips]
@@ -239,6 +314,10 @@ def _alone(
         return _result(row, of_recording(recording_of(clip), row))
     except Unreadable as cause:
         return Result(row, problem=f"cannot read {clip.path}: {cause}")
+
+
+def _samples_of(recording: Recording) -> Samples:
+    return AudioReader(recording).window(0, recording.num_samples).samples
 
 
 def _result(row: int, found: Transcript | None) -> Result:

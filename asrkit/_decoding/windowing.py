@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from asrkit._decoding.voice_activity import VoiceActivity
 from asrkit._text.transcripts import Word
 from asrkit.core._loudness import loudness
 
@@ -17,6 +18,7 @@ Samples = NDArray[np.float32]
 _PAUSE_SECONDS = 0.2  # A clear pause is this long, near the floor and well below the peak.
 _ABOVE_FLOOR_DECIBELS, _BELOW_PEAK_DECIBELS = 10, 15
 _LEAST_OVERLAP_SECONDS = 1.5  # Or a fifth of the window. The most is twice that.
+_AMPLE_SECONDS = 1  # A longer pause is no better a place to cut.
 _SEARCH_SECONDS = 6  # For a window's end. Or 0.3 of the window.
 
 
@@ -63,17 +65,44 @@ def cut(
 
     With `at_pauses`, a window ends early at a clear pause, and then needs no overlap.
     """
+    return _cut(recording, seconds, overlapping, _first_pause if at_pauses else None, 0)
+
+
+def cut_at_longest_pauses(
+    recording: Recording, seconds: float, overlapping: bool
+) -> Iterator[Window]:
+    """Yields windows that end in the longest pause of their second half, where a sentence may.
+
+    One that has no pause there ends as those of `cut` do. The last is never a mere scrap.
+    """
+    return _cut(recording, seconds, overlapping, _longest_pause, seconds / 6)
+
+
+def cut_in_pieces(samples: Samples, rate: int, seconds: float) -> list[Window]:
+    """Returns a clip as consecutive windows of at most `seconds`."""
+    recording = Recording(lambda: [samples], len(samples), rate)
+    return list(cut_at_longest_pauses(recording, seconds, overlapping=False))
+
+
+def _cut(
+    recording: Recording,
+    seconds: float,
+    overlapping: bool,
+    find_pause: Callable[[Samples, int], int | None] | None,
+    least_last_seconds: float,
+) -> Iterator[Window]:
     rate, reader, start = recording.rate, AudioReader(recording), 0
-    size, search = int(seconds * rate), int(min(0.3 * seconds, _SEARCH_SECONDS) * rate)
+    most, search = int(seconds * rate), int(min(0.3 * seconds, _SEARCH_SECONDS) * rate)
     overlap = int(min(seconds / 5, _LEAST_OVERLAP_SECONDS) * rate)
-    while start + size < recording.num_samples:
+    while start + most < recording.num_samples:
+        size = min(most, recording.num_samples - start - int(least_last_seconds * rate))
         samples = reader.window(start, min(start + size + rate, recording.num_samples)).samples
-        pause = _first_pause(samples[:size], rate) if at_pauses else None
-        end = pause or _quietest_sample(samples, rate, size - search, size)
+        pause = find_pause(samples[:size], rate) if find_pause else None
+        end = pause or quietest_sample(samples, rate, size - search, size)
         yield reader.window(start, start + end)
         needs_overlap = overlapping and not pause
         start += (
-            _quietest_sample(samples, rate, end - 2 * overlap, end - overlap)
+            quietest_sample(samples, rate, end - 2 * overlap, end - overlap)
             if needs_overlap
             else end
         )
@@ -83,15 +112,35 @@ def cut(
 def _first_pause(samples: Samples, rate: int) -> int | None:
     """Returns the middle of the first clear pause after the first quarter of the samples."""
     step = rate // 50
-    decibels = loudness(samples, step)[step // 2 :: step]
-    floor, peak = np.quantile(decibels, [0.1, 0.99])
-    is_quiet = decibels < min(floor + _ABOVE_FLOOR_DECIBELS, peak - _BELOW_PEAK_DECIBELS)
-    runs = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2) * step
-    middles = (int(a + b) // 2 for a, b in runs if b - a >= _PAUSE_SECONDS * rate)
+    middles = ((a + b) // 2 for a, b in _pauses(_is_quiet(samples, step), step, rate))
     return next((each for each in middles if each > len(samples) // 4), None)
 
 
-def _quietest_sample(samples: Samples, rate: int, first: int, end: int) -> int:
+def _longest_pause(samples: Samples, rate: int) -> int | None:
+    """Returns the middle of the longest pause in the second half, by loudness or by voice."""
+    step, half = rate // 50, len(samples) // 2
+    is_quiet, is_voice = _is_quiet(samples, step), VoiceActivity(samples, rate).is_possible
+    is_quiet |= ~is_voice[np.arange(len(is_quiet)) * len(is_voice) // len(is_quiet)]
+    is_quiet[: half // step] = False
+    # Of those that are long enough to end a sentence, the last gives the fewest windows.
+    ranked = [(min(b - a, _AMPLE_SECONDS * rate), a, b) for a, b in _pauses(is_quiet, step, rate)]
+    return sum(max(ranked)[1:]) // 2 if ranked else None
+
+
+def _is_quiet(samples: Samples, step: int) -> NDArray[np.bool_]:
+    """Returns, for each `step` samples, whether they are near the floor and far below the peak."""
+    decibels = loudness(samples, step)[step // 2 :: step]
+    floor, peak = np.quantile(decibels, [0.1, 0.99])
+    return decibels < min(floor + _ABOVE_FLOOR_DECIBELS, peak - _BELOW_PEAK_DECIBELS)
+
+
+def _pauses(is_quiet: NDArray[np.bool_], step: int, rate: int) -> list[tuple[int, int]]:
+    """Returns the first and the end sample of each long enough run of quiet steps."""
+    runs = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2) * step
+    return [(a, b) for a, b in runs.tolist() if b - a >= _PAUSE_SECONDS * rate]
+
+
+def quietest_sample(samples: Samples, rate: int, first: int, end: int) -> int:
     """Returns the index of the quietest moment from `first` up to `end`."""
     half = int(_PAUSE_SECONDS * rate) // 2
     before = min(half, first)
@@ -112,7 +161,7 @@ class WordJoiner:
         self._end, self._num_taken = 0.0, 0
 
     def add(self, window: Window, words: Sequence[Word]) -> None:
-        new = [_timed(w, window.start + w.start, window.start + w.end) for w in words]
+        new = [shifted(word, window.start) for word in words]
         if window.start < self._end:
             old = itertools.takewhile(lambda w: _middle(w) > window.start, reversed(self._words))
             middles = [each for each in map(_middle, [*old, *new]) if each < self._end]
@@ -134,6 +183,11 @@ class WordJoiner:
 
     def words(self) -> tuple[Word, ...]:
         return tuple(self._words)
+
+
+def shifted(word: Word, seconds: float) -> Word:
+    """Returns a word that is this much later."""
+    return _timed(word, seconds + word.start, seconds + word.end)
 
 
 def _middle(word: Word) -> float:

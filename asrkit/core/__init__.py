@@ -12,7 +12,12 @@ from asrkit.core._recipe import AdaptiveRecipe, MultiTaskRecipe, Recipe, RunPara
 from asrkit.core._seed import Seed, fold
 from asrkit.core._task import ExportableTask, Metric, Task, TranscribingTask, UnlabelledTask
 from asrkit.core._train_params import TrainParams
-from asrkit.core._transcriber import GreedyTranscriber, OpenTranscript, Transcriber
+from asrkit.core._transcriber import (
+    BoundedTranscriber,
+    GreedyTranscriber,
+    OpenTranscript,
+    Transcriber,
+)
 from asrkit.core._vocabulary import SpecialIds, Vocabulary
 from asrkit.core._weights import named_weights, weight
 
@@ -20,6 +25,7 @@ __all__ = [
     "AdaptiveRecipe",
     "Assets",
     "Batch",
+    "BoundedTranscriber",
     "ExportableTask",
     "FeatureExtractor",
     "FeatureStream",

@@ -59,6 +59,21 @@ class Transcriber(abc.ABC):
         raise UserError("this model's task cannot stream")
 
 
+class BoundedTranscriber(Transcriber):
+    """A transcriber whose model hears only so much at once, as Whisper does.
+
+    Longer audio always comes as windows, each with the language of those before it.
+    """
+
+    max_seconds: float
+
+    @abc.abstractmethod
+    def transcribe_windows(
+        self, features: Padded, with_words: bool, language: str | None
+    ) -> list[Transcript]:
+        """Transcribes parts of a recording, in `language` unless they are clearly in another."""
+
+
 class GreedyTranscriber(Transcriber):
     """Gives the text of the token ids that a function such as `Task.decode` returns."""
 

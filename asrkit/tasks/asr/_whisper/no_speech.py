@@ -1,0 +1,91 @@
+"""Judges from Whisper's own probabilities whether its text is of speech, or is made up."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit.core import FeatureExtractor, Padded, Vocabulary
+from asrkit.tasks.asr._whisper.rules import Logits, log_sum
+from asrkit.tasks.asr._whisper.windows import Decoded, Request, Window, WindowDecoder
+
+_MOST_TOKENS = 48  # That are read again.
+_NO_LANGUAGES = 0.8  # In place of that probability, in a .en model: no sign either way.
+_CAPTION_MARKS = ("[", "(", "*", "\N{EIGHTH NOTE}", "\N{BEAMED EIGHTH NOTES}")
+
+
+class Evidence(NamedTuple):
+    """What Whisper says of a window and of the text that it wrote for it, without any prompt."""
+
+    no_speech: float  # The probability of <|nospeech|>. Fine-tunes and turbo leave it near 0.
+    language: float  # That of the likeliest language.
+    caption: float  # That the text would open as "[Music]" or "(dog barks)" does, if it might.
+    gain: float  # How much likelier the text is than over silence, in nats.
+
+    def is_speech(self) -> bool:
+        if self.gain >= 25:  # What Whisper makes up, it would nearly as soon write over silence.
+            return True
+        if self.caption >= 0.2:
+            return False
+        if self.no_speech >= 0.3:  # A single short word often has this much.
+            return self.language >= 0.9 or (self.language >= 0.65 and self.gain >= 6)
+        return self.language >= 0.8 or self.gain >= 4.5
+
+
+class SpeechJudge:
+    """Tells a transcript from text that was written over silence, noise or music."""
+
+    def __init__(
+        self, decoder: WindowDecoder, vocabulary: Vocabulary, extractor: FeatureExtractor
+    ) -> None:
+        self._decoder, self._vocabulary, self._extractor = decoder, vocabulary, extractor
+
+    def is_speech(self, request: Request, decoded: Decoded, ids: Sequence[int]) -> bool:
+        """`ids` are those of the best hypothesis, with no repeats. A clear case costs nothing."""
+        is_clear = (
+            decoded.no_speech_probability < 0.25
+            and decoded.language_probability >= 0.9
+            and decoded.hypotheses[0].mean_log_prob > -0.8
+            and len(ids) > 6
+            and not request.prompt  # Over noise, Whisper copies it with confidence.
+        )
+        return is_clear or self.evidence(request, ids, decoded.language).is_speech()
+
+    def evidence(self, request: Request, ids: Sequence[int], language: str | None) -> Evidence:
+        ids, tokens = ids[:_MOST_TOKENS], self._decoder.tokens
+        heard, silent = (
+            self._decoder.read(window, ids, language, request.task)
+            for window in (request.window, self._silence)
+        )
+        start, language = heard[0], _NO_LANGUAGES
+        if len(languages := start[list(tokens.languages.values())]):
+            language = _probability(languages, [int(languages.argmax())])
+        return Evidence(
+            no_speech=_probability(start, [tokens.p.no_speech] if tokens.p.no_speech else []),
+            language=language,
+            caption=_probability(heard[1], self._caption_ids),
+            gain=self._log_prob(heard[1:], ids) - self._log_prob(silent[1:], ids),
+        )
+
+    def _log_prob(self, logits: Logits, ids: Sequence[int]) -> float:
+        """Returns that of a text, given that it is no caption."""
+        logits[:, self._caption_ids] = -np.inf
+        pairs = zip(logits, ids, strict=True)
+        return sum(float(row[id]) - log_sum(row) for row, id in pairs if np.isfinite(row[id]))
+
+    @functools.cached_property
+    def _silence(self) -> Window:
+        count = self._extractor.sample_rate // 10
+        features = self._extractor(Padded(tf.zeros([1, count]), tf.constant([count])))
+        return self._decoder.encode(features)[0]
+
+    @functools.cached_property
+    def _caption_ids(self) -> list[int]:
+        spellings = enumerate(self._vocabulary.spellings())
+        return [id for id, each in spellings if each.lstrip().startswith(_CAPTION_MARKS)]
+
+
+def _probability(logits: Logits, ids: list[int]) -> float:
+    return float(np.exp(logits[ids] - log_sum(logits)).sum())
