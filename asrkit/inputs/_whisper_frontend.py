@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit._base.errors import UserError
 from asrkit.core import Padded
 from asrkit.hyperparams import Define
 from asrkit.inputs._frontends import Frontend
@@ -25,25 +26,36 @@ class WhisperLogMel(Frontend):
     """
 
     class Params(Frontend.Params):
-        num_bins: int = Define(80, "The number of mel bins.", at_least=1, at_most=4096)
-        window_frames: int = Define(
-            3000, "The frames in the encoder's window. Audio that fits it gets no more.", at_least=2
+        num_bins: int | None = Define(
+            80,
+            "The number of mel bins. None takes that of train.init_from.",
+            at_least=1,
+            at_most=4096,
+            role="inherited",
+        )
+        window_frames: int | None = Define(
+            3000,
+            "The frames in the encoder's window: audio that fits it gets no more. None takes that "
+            "of train.init_from.",
+            at_least=2,
+            role="inherited",
         )
 
-    p: Params
     sample_rate, hop_samples, window_samples = 16000, _HOP, None
     needs_statistics = False
 
     def __init__(self, p: Params, mean: Any = None, stddev: Any = None) -> None:
         super().__init__(p, mean, stddev)
-        self.feature_dim = p.num_bins
+        if p.num_bins is None or p.window_frames is None:
+            raise UserError("a key of input.frontend is None, so it needs train.init_from")
+        self.feature_dim, self._window_frames = p.num_bins, p.window_frames
         self._dft = _windowed_dft()
         self._filters = slaney_filters(self.sample_rate, _FFT_SIZE, p.num_bins).astype(np.float32)
 
     def count_frames(self, num_samples: Any) -> Any:
         ops = tf if tf.is_tensor(num_samples) else np
         overlapping = (num_samples + _FFT_SIZE // 2 + _HOP - 1) // _HOP
-        most = ops.maximum((num_samples + _HOP - 1) // _HOP, self.p.window_frames)
+        most = ops.maximum((num_samples + _HOP - 1) // _HOP, self._window_frames)
         return ops.minimum(overlapping, most) * ops.sign(num_samples)
 
     def compute_features(self, audio: Padded) -> Padded:
@@ -67,7 +79,7 @@ class WhisperLogMel(Frontend):
 
         The audio is followed by silence, and is mirrored at its start and at the window's end.
         """
-        half, end = _FFT_SIZE // 2, self.p.window_frames * _HOP
+        half, end = _FFT_SIZE // 2, self._window_frames * _HOP
         samples = tf.pad(audio.zeroed(), [[0, 0], [0, _FFT_SIZE]])
         places = tf.range(-half, tf.shape(samples)[1])
         mirrored = tf.maximum(tf.minimum(tf.abs(places), 2 * (end - 1) - places), 0)

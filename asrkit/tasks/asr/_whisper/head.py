@@ -124,7 +124,7 @@ class WhisperHead(AttentionHead, MemoryEstimator):
             choice = tf.zeros([batch, 1], tf.int32)
             if not self.language:
                 x, _, state = self._read(memory, state, tokens, None)
-                choice = tf.argmax(self._logits(x, tf.gather(self.output, ids)), 2, tf.int32)
+                choice = tf.argmax(self._logits(x, _rows(self.output, ids)), 2, tf.int32)
                 tokens = tokens[:, :0]
             tokens = tf.concat([tokens, tf.gather(ids, choice)], 1)
         tokens = tf.concat([tokens, tf.tile([rest], [batch, 1])[:, :-1]], 1)
@@ -165,7 +165,7 @@ class WhisperHead(AttentionHead, MemoryEstimator):
 
         `encoded` is [windows, time, input_dim], and each block's cache is [size, 2 * dim].
         """
-        x = tf.gather(self.embedding, step.tokens) + tf.gather(self.positions, step.positions)
+        x = _rows(self.embedding, step.tokens) + _rows(self.positions, step.positions)
         x, keys_values, queries = tf.expand_dims(x, 0), [], []
         for block, own_cache in zip(self.blocks, cache, strict=True):
             x, projected, query = block.step(x, step, encoded, own_cache)
@@ -194,7 +194,7 @@ class WhisperHead(AttentionHead, MemoryEstimator):
         """Returns the last norm's output, and each block's attention weights and next state."""
         places = tf.shape(state[0])[1] + tf.range(tf.shape(tokens)[1])
         places = tf.minimum(places, self.p.max_tokens - 1)  # Only padding and an end lie beyond.
-        x = tf.gather(self.embedding, tokens) + tf.gather(self.positions, places)
+        x = _rows(self.embedding, tokens) + _rows(self.positions, places)
         x = dropout(tf.cast(x, state[0].dtype), self.p.dropout, fold(seed, "input"))
         weights, caches = [], []
         for number, block in enumerate(self.blocks):
@@ -209,9 +209,7 @@ class WhisperHead(AttentionHead, MemoryEstimator):
     def _without_unknown(self, logits: tf.Tensor) -> tf.Tensor:
         if self.tokens.p.has_unknown:
             return logits
-        return logits + tf.one_hot(
-            _UNKNOWN, self.embedding.shape[0], _IMPOSSIBLE, 0, dtype=logits.dtype
-        )
+        return logits + _IMPOSSIBLE * tf.one_hot(_UNKNOWN, self.output.shape[0], dtype=logits.dtype)
 
 
 class _Block(tf.Module):
@@ -249,3 +247,8 @@ class _Block(tf.Module):
         # The weights add up to 1, so the values' bias counts once. A softmax ignores the keys'.
         x += source.output(tf.expand_dims(y + bias[x.shape[2] :], 0))
         return x + self.feed_forward(x), projected, query
+
+
+def _rows(table: tf.Variable, indices: Any) -> tf.Tensor:
+    """Gathers from a variable's value. After a gather from the variable, every read copies it."""
+    return tf.gather(tf.convert_to_tensor(table), indices)

@@ -22,15 +22,23 @@ class WhisperTask(AsrTask):
     """
 
     class Params(AsrTask.Params):
-        encoder: Layer.Params = Define(WhisperEncoder.Params(), "A WhisperEncoder.")
-        heads: dict[str, Head.Params] = Define(
+        encoder: Layer.Params | None = Define(  # type: ignore[assignment]
+            WhisperEncoder.Params(),
+            "A WhisperEncoder. None takes that of train.init_from.",
+            role="inherited",
+        )
+        heads: dict[str, Head.Params] | None = Define(  # type: ignore[assignment]
             {"attention": WhisperHead.Params()},
-            "The heads by name. Their losses are weighted and added, and a WhisperHead decodes.",
+            "The heads by name, of which a WhisperHead decodes. None takes those of "
+            "train.init_from.",
+            role="inherited",
         )
 
     p: Params
 
     def __init__(self, p: Params, input_dim: int, vocab_size: int) -> None:
+        if p.encoder is None or p.heads is None:
+            raise UserError("task.encoder or task.heads is None, so it needs train.init_from")
         super().__init__(p, input_dim, vocab_size)
         self._whisper_parts()
 

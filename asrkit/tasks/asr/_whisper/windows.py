@@ -192,7 +192,7 @@ class WindowDecoder:
     def read(
         self, window: Window, ids: Sequence[int], language: str | None, task: str | None = None
     ) -> Logits:
-        """Returns the logits after <|startoftranscript|>, and then before each id, with no rules."""
+        """Returns the unfiltered logits after <|startoftranscript|>, and then before each id."""
         prompt, (_, logits, _) = self._forced(window, ids[:-1], language, task)
         return np.concatenate([logits[:1], logits[prompt - 1 :]])
 
