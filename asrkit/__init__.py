@@ -31,10 +31,13 @@ def load(model: str | os.PathLike[str] | None = None, **search: Any) -> "Recogni
     `beam_size`, `lm` and `hotwords`, and `model_task_name` for a model with several tasks. See
     docs/decoding.md.
     """
-    tf_import.start_quietly()
-    from asrkit.inference import Recognizer  # Late, because it imports TensorFlow.
+    from asrkit._pretrained.preloading import preloading
 
-    return Recognizer(model, **search)
+    with preloading(model):
+        tf_import.start_quietly()
+        from asrkit.inference import Recognizer  # Late, because it imports TensorFlow.
+
+        return Recognizer(model, **search)
 
 
 if not TYPE_CHECKING:  # Hidden, so that mypy reports a misspelt name.

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import os
 import sys
@@ -19,7 +20,8 @@ def import_quietly() -> Any:
     with _importing:
         if "TF_CPP_MIN_LOG_LEVEL" not in os.environ and "tensorflow" not in sys.modules:
             os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-            with silenced():  # Some notices are printed before TensorFlow reads that setting.
+            # Some notices are printed before TensorFlow reads that setting.
+            with silenced(), _without_collection():
                 import tensorflow as tf
 
                 tf.config.list_physical_devices()
@@ -27,6 +29,18 @@ def import_quietly() -> Any:
         import tensorflow as tf
 
         return tf
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pauses the garbage collector, which would take a tenth of the import to find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def start_quietly() -> None:

@@ -7,12 +7,11 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, absolute, as_path
 from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.importer import open_checkpoint
+from asrkit._pretrained.names import HUB_NAME
 from asrkit._store import bundles
 from asrkit._store.logdir import Logdir
 from asrkit._store.source import BestCheckpoint, OneTask, Source
 
-# Not `runs/...`, where a mistyped logdir would be.
-_HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?")
 _CHECKPOINT = re.compile(r"ckpt-([0-9]{8,18})(\.index|\.data-00000-of-00001)?")
 FOREIGN = {
     ".nemo": "a NeMo archive",
@@ -36,7 +35,7 @@ def _whole_source(name: str) -> Source:
     path = as_path(name)
     if (named := _CHECKPOINT.fullmatch(path.name)) and absolute(path).parent.name == "train":
         return _checkpoint(Logdir(absolute(path).parent.parent), int(named[1]))
-    if not path.exists() and _HUB_NAME.fullmatch(name):
+    if not path.exists() and HUB_NAME.fullmatch(name):
         return open_checkpoint(HubFiles(name, None))
     if not (path / bundles.MANIFEST).exists():
         _refuse_foreign(path)

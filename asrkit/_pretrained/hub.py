@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
 from asrkit._base.hub_errors import explained, status_of
-from asrkit._pretrained import downloads
+from asrkit._pretrained import downloads, preloading
 from asrkit._store.tensor_files import StoredTensor, list_tensors
 from asrkit._text.languages import parse_language
 
@@ -101,6 +101,8 @@ class HubFiles:
                 raise UserError(
                     f"{self.name} has {name} as {tensor.type}, and asrkit loads only floats"
                 )
+            if (preloaded := preloading.take(tensor)) is not None:
+                return preloaded
             values = tensor.mapped().astype(np.float32, copy=False)
             if values.ndim > 1 and not np.isfinite(values.max(initial=0)):
                 raise self._damaged(tensor.path, f"{name} has values that are not finite")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from asrkit._base.errors import UserError
+from asrkit._pretrained import preloading
 from asrkit._pretrained.hub import HubFiles, Tensors
 from asrkit._store.model import Model
 from asrkit._store.restoring import Misfit
@@ -59,6 +60,10 @@ class Importer(Source):
             return super().model(p)
         except Misfit as error:
             raise self._misfit(f"has no {error.name} of shape {error.shape}") from None
+
+    def require_room(self, size: int) -> None:
+        if not preloading.is_running():  # Or the weights would count twice.
+            super().require_room(size)
 
     def _misfit(self, fault: str) -> UserError:
         return UserError(f"{self.name} does not fit its config.json: it {fault}")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._base.parallel import cores, in_parallel
+from asrkit._store.tensor_files import ALIGNMENT, aligned_floats
 
-_ALIGNMENT = 64  # Bytes. TensorFlow's kernels require it.
 _LARGE = 2**16  # Values. A smaller weight is simply assigned.
 _STRIPE = 128  # Rows that are transposed at a time, within the cache.
 
@@ -30,7 +30,10 @@ class Misfit(UserError):
 def restore(
     variables: Mapping[str, tf.Variable], values: Iterable[tuple[str, Any]], origin: str
 ) -> None:
-    """Assigns each variable the value of its name and shape, or raises Misfit."""
+    """Assigns each variable the value of its name and shape, or raises Misfit.
+
+    A variable may take over the memory of its value, which must then be left alone.
+    """
     waiting = dict(variables)
 
     def large() -> Iterator[tuple[tf.Variable, NDArray[Any]]]:
@@ -42,8 +45,9 @@ def restore(
                 else:
                     variable.assign(np.array(value))
 
-    for variable, copy in in_parallel(lambda x: (x[0], _copy(x[1])), large(), min(cores(), 4)):
-        variable.assign(tf.experimental.dlpack.from_dlpack(copy.__dlpack__()))
+    ready = in_parallel(lambda x: (x[0], _for_tensor(x[1])), large(), min(cores(), 4))
+    for variable, value in ready:
+        variable.assign(tf.experimental.dlpack.from_dlpack(value.__dlpack__()))
     for name, variable in waiting.items():
         raise Misfit(origin, name, variable.shape)
 
@@ -56,13 +60,16 @@ def value_of(variable: tf.Variable) -> NDArray[Any]:
         return np.asarray(memoryview(tf.identity(variable)))
 
 
-def _copy(value: NDArray[Any]) -> NDArray[np.float32]:
-    """Returns a float32 copy whose memory a tensor can take over.
-
-    NumPy asks Linux for huge pages, which fill faster than TensorFlow's and are faster to multiply.
-    """
-    room = np.empty(value.size + _ALIGNMENT // 4, np.float32)
-    copy = room[-room.ctypes.data % _ALIGNMENT // 4 :][: value.size].reshape(value.shape)
+def _for_tensor(value: NDArray[Any]) -> NDArray[np.float32]:
+    """Returns the values in memory that a tensor can take over: their own, or else a copy."""
+    if (
+        value.dtype == np.float32
+        and value.flags.c_contiguous
+        and value.flags.writeable
+        and value.ctypes.data % ALIGNMENT == 0
+    ):
+        return value
+    copy = aligned_floats(value.shape)
     if value.ndim != 2 or value.strides[0] >= value.strides[1]:
         copy[...] = value
         return copy

@@ -41,10 +41,14 @@ class Source(abc.ABC):
         """Builds the model and loads it. `p` is `params()`, perhaps with another search."""
         with UndrawnWeights() as undrawn:
             model = Model.of(p, self.assets(), self.name, for_inference=True)
-        require_memory(4 * count_parameters(model.weights), self.name)
+        self.require_room(4 * count_parameters(model.weights))
         undrawn.draw_all_but(model.weights.values())
         restore(model.weights, self.weights(), self.name)
         return model
+
+    def require_room(self, size: int) -> None:
+        """Raises a RunError unless there is memory for weights of this many bytes."""
+        require_memory(size, self.name)
 
 
 class BestCheckpoint(Source):

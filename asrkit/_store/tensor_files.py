@@ -1,19 +1,21 @@
 """Reads safetensors files without holding them in memory."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
-import tensorflow as tf
 from numpy.typing import NDArray
 
-_TYPES = {"BF16": tf.bfloat16.as_numpy_dtype, "BOOL": "?", "C64": "<c8"} | {
-    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
-    for kind in "FIU"
-    for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("F", 8)
+ALIGNMENT = 64
+"""The bytes to which TensorFlow's kernels need a tensor's address to be aligned."""
+
+_WORTH_MAPPING = 2**14  # Values.
+# NumPy knows bfloat16 once TensorFlow has been imported, which this module must not do.
+_TYPES = {"BF16": "bfloat16", "BOOL": "?", "C64": "<c8"} | {
+    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "FIU" for bits in (8, 16, 32, 64)
 }
 
 
@@ -26,14 +28,15 @@ class StoredTensor(NamedTuple):
     offset: int
 
     def mapped(self) -> NDArray[Any]:
-        """Returns the values, read-only. They take memory only once read, and until dropped.
+        """Returns the values. Those of a large tensor take memory only from use until dropped.
 
         The library's own reader keeps all that it has read mapped, which counts as memory in use.
         """
-        if 0 in self.shape:
-            return np.zeros(self.shape, _TYPES[self.type])
-        values = np.memmap(self.path, _TYPES[self.type], "r", self.offset, self.shape or 1)
-        return np.asarray(values).reshape(self.shape)
+        dtype, count = _TYPES[self.type], math.prod(self.shape)
+        with open(self.path, "rb") as file:
+            if count < _WORTH_MAPPING:
+                return np.fromfile(file, dtype, count, offset=self.offset).reshape(self.shape)
+            return np.asarray(np.memmap(file, dtype, "r", self.offset, self.shape))
 
 
 def list_tensors(path: Path) -> dict[str, StoredTensor]:
@@ -45,3 +48,12 @@ def list_tensors(path: Path) -> dict[str, StoredTensor]:
         name: StoredTensor(path, x["dtype"], tuple(x["shape"]), start + x["data_offsets"][0])
         for name, x in entries.items()
     }
+
+
+def aligned_floats(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Returns an array, not initialised, whose memory a tensor can take over.
+
+    NumPy asks Linux for huge pages, which fill faster than TensorFlow's and are faster to multiply.
+    """
+    room = np.empty(math.prod(shape) + ALIGNMENT // 4, np.float32)
+    return room[-room.ctypes.data % ALIGNMENT // 4 :][: math.prod(shape)].reshape(shape)

@@ -20,13 +20,13 @@ _log = logging.getLogger(__name__)
 
 def weight(shape: Sequence[int], fan_in: int | None = None, fill: float = 0.0) -> tf.Variable:
     """Returns a trainable variable: uniform within 1 / sqrt(fan_in), or else all `fill`."""
+    undrawn = _undrawn.get()
     if fan_in is None:
-        return tf.Variable(tf.fill(shape, float(fill)))
+        return tf.Variable((undrawn.filled if undrawn else tf.fill)(tuple(shape), float(fill)))
 
     def draw() -> tf.Tensor:
         return tf.random.uniform(shape, -(fan_in**-0.5), fan_in**-0.5)
 
-    undrawn = _undrawn.get()
     return undrawn.add(tuple(shape), draw) if undrawn else tf.Variable(draw())
 
 
@@ -38,6 +38,7 @@ class UndrawnWeights:
 
     def __init__(self) -> None:
         self._zeros = functools.cache(_untouched_zeros)
+        self.filled = functools.cache(tf.fill)
         self._made: list[tuple[tf.Variable, Callable[[], tf.Tensor]]] = []
 
     def __enter__(self) -> Self:
@@ -47,6 +48,7 @@ class UndrawnWeights:
     def __exit__(self, *_: object) -> None:
         _undrawn.reset(self._token)
         self._zeros.cache_clear()
+        self.filled.cache_clear()
 
     def add(self, shape: tuple[int, ...], draw: Callable[[], tf.Tensor]) -> tf.Variable:
         self._made.append((tf.Variable(self._zeros(shape)), draw))

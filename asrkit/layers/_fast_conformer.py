@@ -11,6 +11,7 @@ from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StagedLayer, fold,
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers._basic import FeedForward, LayerNorm, Linear, dropout, residual, swish
 from asrkit.layers._convolution import FixedBatchNorm
+from asrkit.layers._shared_trace import SharedTrace
 from asrkit.layers._subsampling import Subsampling
 from asrkit.ops import _fused
 from asrkit.ops._packed import Packing
@@ -69,6 +70,7 @@ class FastConformer(StagedLayer, MemoryEstimator):
         sizes = input_dim, layout.subsampling_channels, layout.dim, layout.subsampling_factor
         self.subsampling = Subsampling(*sizes, depthwise=True, norm=False)
         self.blocks = [_Block(layout, p.dropout) for _ in range(layout.num_blocks)]
+        self._shared_trace = SharedTrace()
 
     @property
     def stage_count(self) -> int:
@@ -79,17 +81,21 @@ class FastConformer(StagedLayer, MemoryEstimator):
 
     def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
         frames, _ = self.subsampling(x)
-        packing, dim = Packing(frames), self.output_dim
+        packing, dim = Packing.of(frames), self.output_dim
         y = packing.pack(frames.values) * (dim**0.5 if self._layout.scale_input else 1)
         y = dropout(y, self.p.dropout, fold(seed, "input"))
         speeds = (10000.0 ** -(np.arange(0, dim, 2) / dim)).astype(np.float32)
         turns = tf.expand_dims(angles(0, packing.time, speeds), 0)
         sinusoids = tf.cast(tf.cos(turns), y.dtype), tf.cast(tf.sin(turns), y.dtype)
+        is_untraced = not seed and packing.places is not None and tf.executing_eagerly()
         for number, block in enumerate(self.blocks):
             apply = functools.partial(
                 block, packing=packing, sinusoids=sinusoids, seed=fold(seed, number)
             )
-            y = tf.recompute_grad(apply)(y) if self.p.recompute and seed else apply(y)
+            if is_untraced:
+                y = self._shared_trace(block, y, packing, sinusoids)
+            else:
+                y = tf.recompute_grad(apply)(y) if self.p.recompute and seed else apply(y)
             self.report_stage(packing.unpack(y))
         return packing.unpack(y)
 
@@ -167,7 +173,7 @@ class _Block(tf.Module):
         self.norm = LayerNorm(p.dim)
 
     def __call__(
-        self, x: tf.Tensor, packing: Packing, sinusoids: Sinusoids, seed: Seed | None
+        self, x: tf.Tensor, packing: Packing, sinusoids: Sinusoids, seed: Seed | None = None
     ) -> tf.Tensor:
         rate = self._rate
         x = residual(x, self.feed_forward_in(x), rate, fold(seed, 0), 0.5)

@@ -1,6 +1,6 @@
 """A batch without its padding, and the arithmetic that needs to know where its rows end."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -10,30 +10,35 @@ from asrkit.ops import _plain_layers as plain
 from asrkit.ops._library import kernels, threads
 
 
-class Packing:
+class Packing(NamedTuple):
     """Lays the rows of a batch end to end, as [1, frames, dim], so that padding costs nothing.
 
     That needs the kernels of `fused/`. Where they cannot run, as under XLA with its static shapes,
     a packed tensor is just the padded one, [batch, time, dim], whose padding may hold anything.
     """
 
-    def __init__(self, x: Padded) -> None:
-        self.lengths, self.time = x.lengths, tf.shape(x.values)[1]
-        is_packed = _fused._is_native(x.values)
-        self._places = tf.cast(tf.where(x.mask()), tf.int32) if is_packed else None
+    lengths: tf.Tensor
+    time: tf.Tensor  # The padded length.
+    places: tf.Tensor | None  # Each packed frame's row and time, [frames, 2], if they are packed.
+
+    @classmethod
+    def of(cls, x: Padded) -> "Packing":
+        """Returns the packing of a batch, [batch, time, dim]."""
+        places = tf.cast(tf.where(x.mask()), tf.int32) if _fused._is_native(x.values) else None
+        return cls(x.lengths, tf.shape(x.values)[1], places)
 
     def pack(self, padded: tf.Tensor) -> tf.Tensor:
         """Returns the valid frames of [batch, time, dim]."""
-        if self._places is None:
+        if self.places is None:
             return Padded(padded, self.lengths).zeroed()
-        return tf.expand_dims(tf.gather_nd(padded, self._places), 0)
+        return tf.expand_dims(tf.gather_nd(padded, self.places), 0)
 
     def unpack(self, packed: tf.Tensor) -> Padded:
         """Returns packed frames as [batch, time, dim] again."""
-        if self._places is None:
+        if self.places is None:
             return Padded(packed, self.lengths)
         shape = [tf.size(self.lengths), self.time, packed.shape[2]]
-        return Padded(tf.scatter_nd(self._places, tf.squeeze(packed, 0), shape), self.lengths)
+        return Padded(tf.scatter_nd(self.places, tf.squeeze(packed, 0), shape), self.lengths)
 
     def gated_convolution(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         """Applies a gated linear unit and a centred depthwise convolution to each packed row."""
@@ -41,7 +46,7 @@ class Packing:
 
     def relative_attention(self, *tensors: tf.Tensor) -> tf.Tensor:
         """Returns what `plain_relative_attention` does, for packed queries, keys and values."""
-        if self._places is None:
+        if self.places is None:
             return plain_relative_attention(self.lengths, *tensors)
         return kernels().asrkit_relative_attention(self.lengths, *tensors, threads=threads())
 

@@ -15,6 +15,7 @@ LINK_FLAGS = ["-pthread", "-ldl"]
 
 # Each library's path in the package, and its sources in asrkit/ops.
 LIBRARIES = {
+    "_pretrained/_preload": ["weights/preload.cc"],
     "corpus/_native": ["audio/corpus_module.cc", "audio/audio_file.cc", "audio/record.cc"],
     "ops/_levenshtein": ["search/edit_distance.cc"],
     "ops/_loopback": ["cluster/loopback.cc"],

@@ -44,4 +44,4 @@ def imports_of(tree):
                 yield (f"{module}.{each.name}", None) if is_module else (module, each.name)
 
 
-NATIVE = {"_native", "_levenshtein", "_search"}
+NATIVE = {"_native", "_levenshtein", "_preload", "_search"}

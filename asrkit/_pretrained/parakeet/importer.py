@@ -8,6 +8,7 @@ from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.importer import Importer
 from asrkit._pretrained.parakeet import tensor_names
 from asrkit._store.source import Weights
+from asrkit._text.languages import ANY_LANGUAGE
 from asrkit.core import Assets, SpecialIds
 from asrkit.core._assets import STATISTICS, dump
 from asrkit.core._recipe import RunParams
@@ -133,7 +134,7 @@ class ParakeetImporter(Importer):
     def _languages(self) -> tuple[str, ...]:
         """Returns the languages that the model is said to know. A fine-tune may know others."""
         known = _LANGUAGES.get(self.files.repository.lower())
-        return tuple(known.split()) if known else self.files.card_languages()
+        return tuple(known.split()) if known else self.files.card_languages() or (ANY_LANGUAGE,)
 
     @functools.cached_property
     def _special_ids(self) -> SpecialIds:
