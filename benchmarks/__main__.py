@@ -29,9 +29,7 @@ class Pair(NamedTuple):
     one_core: bool = False
     turns: int = 1  # Of each side. More even out a machine whose speed drifts.
     modules: tuple[str, str] = ("ours", "peers")
-    own_targets: Mapping[
-        str, float
-    ] = {}  # Of the peers that count apart, each in a row of its own.
+    own_targets: Mapping[str, float] = {}  # Of peers that count apart, each in a row of its own.
 
 
 _LOSS = {"loss": within(1e-4), "gradient": within(5e-3)}  # The peers sum in float32.

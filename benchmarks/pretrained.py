@@ -37,9 +37,9 @@ def whisper() -> Measured:
 def _encode(name: str, files: Sequence[Path]) -> Measured:
     """Times the encoder alone, and counts the operations in its matrix products."""
     source = find_source(name)
-    model: Any = source.model(p := source.params())
+    model: Any = source.model(source.params())
     features = model.audio_decoder.features_of(list(map(work.samples, files)), work.RATE)
-    encoder, layout = model.task.encoder, p.Get("task.encoder.layout")
+    encoder = model.task.encoder
     graph = compiled(encoder, features_spec(encoder.input_dim))
     seconds, encoded = timed(lambda: graph(features), at_least=3)
     frames = np.asarray(encoded.lengths, float)
@@ -48,7 +48,7 @@ def _encode(name: str, files: Sequence[Path]) -> Measured:
         for key, each in model.weights.items()
         if key.startswith("encoder.blocks.") and key.endswith("kernel") and each.shape.rank == 2
     )
-    attention = 2 * layout.num_blocks * layout.dim * frames  # For a frame: scores, then values.
+    attention = 2 * encoder.stage_count * encoder.output_dim * frames  # Scores, then values.
     return Measured(seconds, {"flops": 2 * np.sum(frames * (dense + attention))})
 
 

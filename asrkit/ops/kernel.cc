@@ -4,6 +4,8 @@
 #include <cctype>
 #include <cstdio>
 
+#include "block_pool.h"
+
 namespace asrkit {
 namespace {
 
@@ -23,6 +25,16 @@ class Status {
 };
 
 ShapeHandle Own(TF_ShapeHandle* shape) { return {shape, TF_DeleteShapeHandle}; }
+
+TF_Tensor* NewPooledTensor(TF_DataType type, const std::vector<int64_t>& shape, size_t bytes) {
+  static BlockPool& pool = *new BlockPool;  // Outlives every tensor.
+  const BlockPool::Block block = pool.Take(bytes);
+  const auto give_back = [](void* data, size_t, void* block_bytes) {
+    pool.GiveBack({data, reinterpret_cast<size_t>(block_bytes)});
+  };
+  return TF_NewTensor(type, shape.data(), shape.size(), block.data, bytes, give_back,
+                      reinterpret_cast<void*>(block.bytes));
+}
 
 int64_t SizeOf(char axis, const Sizes& sizes) {
   if (std::isdigit(axis)) return axis - '0';
@@ -157,11 +169,14 @@ void* Call::Allocate(const std::string& name) {
     bytes *= shape.back();
   }
   const Status status;
-  TF_Tensor* tensor =
-      TF_AllocateOutput(context_, position, port.type == "float" ? TF_FLOAT : TF_INT32,
-                        shape.data(), shape.size(), bytes, status);
+  const TF_DataType type = port.type == "float" ? TF_FLOAT : TF_INT32;
+  const bool is_pooled = bytes >= BlockPool::kLeastBytes;
+  TF_Tensor* tensor = is_pooled ? NewPooledTensor(type, shape, bytes)
+                                : TF_AllocateOutput(context_, position, type, shape.data(),
+                                                    shape.size(), bytes, status);
+  if (is_pooled) TF_SetOutput(context_, position, tensor, status);
+  if (tensor) tensors_.emplace_back(tensor, TF_DeleteTensor);
   status.Check();
-  tensors_.emplace_back(tensor, TF_DeleteTensor);
   return TF_TensorData(tensor);
 }
 
