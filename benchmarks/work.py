@@ -88,7 +88,7 @@ def parakeet_clips() -> list[Path]:
 
 
 def whisper_clips() -> list[Path]:
-    return list(librispeech())[:160:5]
+    return list(librispeech())[1:160:5]
 
 
 def short_clip() -> Path:
