@@ -10,8 +10,9 @@ import pytest
 import soundfile
 
 from support import hub_models
-from support.corpora import BIN, ROOT, finish, open_corpus, start
+from support.corpora import ROOT, open_corpus
 from support.hub_models import AUDIO, BASE, LAYOUTS
+from support.long_runs import joined, transcribed
 from support.trained import train
 
 LARGE = "facebook/wav2vec2-conformer-rope-large-960h-ft"
@@ -25,20 +26,6 @@ def by_transformers(model, clips, folder):
         [os.environ["TORCH_PYTHON"], script, model, folder / "clips.npz", out], check=True
     )
     return list(np.load(out).values())
-
-
-# A process starts with its parent's peak, so a small one must stand between pytest and the command.
-MEASURE = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
-)
-
-
-def transcribed(model, *arguments):
-    """Runs `asrkit transcribe`, and returns its lines and its peak memory in bytes."""
-    command = [BIN / "asrkit", "transcribe", f"--model={model}", *arguments]
-    *lines, peak = finish(start("python", "-c", MEASURE, *command), timeout=3600)[0].splitlines()
-    return lines, int(peak)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -72,17 +59,9 @@ def test_the_base_model_gives_the_reference_transcripts(real_data, batch_seconds
     assert differ <= 0.001
 
 
-def joined(corpus, path, times=1):
-    """Writes a corpus's clips end to end as one file, this many times over."""
-    with soundfile.SoundFile(path, "w", 16000, 1, "PCM_16") as file:
-        for each in list(corpus.paths) * times:
-            file.write(soundfile.read(each, dtype="int16")[0])
-    return path
-
-
 def test_36_minutes_in_one_file_are_transcribed_as_well_as_their_clips(real_data, tmp_path):
     corpus = open_corpus(real_data("LibriSpeech"))
-    (whole,), peak = transcribed(BASE, joined(corpus, tmp_path / "long.flac"))
+    (whole,), peak = transcribed(BASE, joined(corpus.paths, tmp_path / "long.flac"))
     clips, _ = transcribed(BASE, real_data("LibriSpeech"))
     together, apart = jiwer.wer(" ".join(corpus.texts), whole), jiwer.wer(list(corpus.texts), clips)
     print(f"WER {together:.2%} in {peak / 1e9:.2f} GB, and {apart:.2%} for the clips")
@@ -95,6 +74,8 @@ def test_ten_times_that_length_takes_no_more_memory(real_data, tmp_path):
         train("demo.Conformer", tmp_path / "demo.Conformer"),
         open_corpus(real_data("LibriSpeech")),
     )
-    short, long = (transcribed(model, joined(corpus, tmp_path / "x.wav", n))[1] for n in (1, 10))
+    short, long = (
+        transcribed(model, joined(list(corpus.paths) * n, tmp_path / "x.wav"))[1] for n in (1, 10)
+    )
     print(f"{short / 1e6:.0f} MB, and {long / 1e6:.0f} MB")
     assert long < 1.03 * short

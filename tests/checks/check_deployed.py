@@ -1,0 +1,108 @@
+"""Parakeet and Whisper on real speech, at full size. `make check-deployed` runs them."""
+
+import functools
+import itertools
+
+import jiwer
+import pytest
+import soundfile
+from whisper_normalizer.english import EnglishTextNormalizer
+
+from support import speech
+from support.long_runs import joined, transcribed
+
+TDT, CTC = "nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b"
+TINY, BASE, SMALL, TURBO = (
+    f"openai/whisper-{size}" for size in ("tiny", "base", "small", "large-v3-turbo")
+)
+PLAIN = "--guards=false", "--beam_size=1"
+
+normalized = EnglishTextNormalizer()
+
+
+def wer(references, hypotheses):
+    return jiwer.wer(list(map(normalized, references)), list(map(normalized, hypotheses)))
+
+
+def differences(theirs, ours, process=jiwer.process_words):
+    """Returns the share of the words, as they are written, that differ."""
+    for pair in (pair for pair in zip(theirs, ours, strict=True) if pair[0] != pair[1]):
+        print("transformers: {:.300}\n      asrkit: {:.300}".format(*pair))
+    found = process(theirs, ours)
+    count = found.hits + found.substitutions + found.deletions
+    differ = found.substitutions + found.deletions + found.insertions
+    print(f"{differ} of {count} differ, in {len(ours)} files")
+    return differ / count
+
+
+@pytest.mark.parametrize("model", [TDT, CTC, TINY, BASE, SMALL, TURBO])
+def test_the_words_are_those_of_transformers_at_any_batch_size(model, tmp_path):
+    """A fifth of the files go one at a time, a fifth in the largest batches, and the rest as usual."""
+    texts = speech.english_clips()
+    files = list(texts)[:100:10] + list(texts)[101::10] if model == TURBO else list(texts)
+    parts = {("--batch_seconds=1",): files[::5], ("--batch_seconds=600",): files[1::5]}
+    parts[()] = [file for file in files if file not in files[::5] + files[1::5]]
+    ours = [
+        x for flags, some in parts.items() for x in transcribed(model, *PLAIN, *flags, *some)[0]
+    ]
+    files = list(itertools.chain(*parts.values()))
+    for name, suffix in (("test-ten", ".flac"), ("speechocean762", ".WAV")):
+        pairs = [
+            (texts[f], text) for f, text in zip(files, ours, strict=True) if f.suffix == suffix
+        ]
+        print(f"WER on {len(pairs)} clips of {name}: {wer(*zip(*pairs, strict=True)):.2%}")
+    assert differences(speech.by_transformers(model, files, tmp_path), ours) <= 0.001
+
+
+def test_the_persian_characters_are_those_of_transformers(tmp_path):
+    files = speech.persian_clips(tmp_path)
+    ours, _ = transcribed(BASE, *PLAIN, "--language=fa", *files)
+    theirs = speech.by_transformers(BASE, files, tmp_path, "fa")
+    assert differences(theirs, ours, jiwer.process_characters) <= 0.01
+
+
+@functools.cache
+def clips_of_test_ten(model, count, *flags):
+    return transcribed(model, *flags, *list(speech.librispeech("test-ten"))[:count])[0]
+
+
+@pytest.mark.parametrize(("model", "margin"), [(TDT, 0.005), (BASE, 0.01)])
+def test_an_hour_in_one_file_is_transcribed_as_well_as_its_clips(model, margin, tmp_path):
+    texts = speech.librispeech("test-ten")
+    ends = list(itertools.accumulate(soundfile.info(file).duration for file in texts))
+    some, count = (sum(end < seconds for end in ends) + 1 for seconds in (600, 3600))
+    _, short_peak = transcribed(model, joined(list(texts)[:some], tmp_path / "short.mp3"))
+    (whole,), peak = transcribed(model, joined(list(texts)[:count], tmp_path / "hour.mp3"))
+    references = list(texts.values())[:count]
+    clips = clips_of_test_ten(model, None if model == BASE else count)[:count]
+    # Both are scored as one text, since the normaliser joins numbers across clips.
+    together, apart = (wer([" ".join(references)], [each]) for each in (whole, " ".join(clips)))
+    print(f"WER {together:.2%}, and {apart:.2%} for its {count} clips")
+    print(f"{short_peak / 1e9:.2f} GB for ten minutes, and {peak / 1e9:.2f} GB for an hour")
+    assert together <= apart + margin
+    assert peak < 1.05 * short_peak
+
+
+def test_the_guards_cost_little_on_speech():
+    references = list(speech.librispeech("test-ten").values())
+    guarded, plain = (
+        wer(references, clips_of_test_ten(BASE, None, *flags)) for flags in ([], ["--guards=false"])
+    )
+    print(f"WER {guarded:.2%} with the guards, and {plain:.2%} without")
+    assert guarded <= plain + 0.001
+
+
+def share_with_words(texts):
+    return sum(any(map(str.isalnum, text)) for text in texts) / len(texts)
+
+
+def test_whisper_writes_nothing_over_noise(tmp_path):
+    files = speech.noise_clips(tmp_path)
+    ours, _ = transcribed(BASE, *files)
+    print({file.name: text[:60] for file, text in zip(files, ours, strict=True) if text})
+    print(f"words for {share_with_words(ours):.1%} of {len(files)} clips")
+    theirs = speech.by_transformers(BASE, files, tmp_path)
+    print(f"transformers has words for {share_with_words(theirs):.1%}")
+    assert len(ours) == 403
+    assert not any(ours[400:])
+    assert share_with_words(ours) <= 0.02
