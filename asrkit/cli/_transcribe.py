@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from asrkit._base.errors import Interrupted, UserError
 from asrkit._base.file_io import as_path
 from asrkit._base.pipes import rereadable
+from asrkit._pretrained.preloading import preloading
 from asrkit._text.languages import parse_language
 from asrkit.cli import _process, _streaming
 from asrkit.cli._formats import WITH_WORDS
@@ -87,10 +88,11 @@ def _search_options(flags: argparse.Namespace) -> dict[str, object]:
 
 
 def _load(flags: argparse.Namespace) -> "LoadedModel":
-    search = prepare(flags)
-    from asrkit.inference._loading import load_model
+    with preloading(flags.model):
+        search = prepare(flags)
+        from asrkit.inference._loading import load_model
 
-    model = load_model(flags.model, search, flags.model_task_name, flags.batch_seconds)
+        model = load_model(flags.model, search, flags.model_task_name, flags.batch_seconds)
     if flags.format in ("srt", "vtt", "ctm") and not model.decoder.transcriber.gives_words:
         raise UserError(f"this model gives no word times, which --format={flags.format} needs")
     return model
