@@ -29,7 +29,7 @@ from asrkit.core import (
     named_weights,
 )
 from asrkit.core._features import features_spec
-from asrkit.core._graphs import compiled
+from asrkit.core._graphs import compiled, is_better_untraced
 from asrkit.core._layer import require_streaming, step_frames_of
 from asrkit.core._method_order import is_overridden_without
 from asrkit.core._vocabulary import BLANK
@@ -122,6 +122,9 @@ class AsrTranscriber(Transcriber):
         self._horizon = round(_HORIZON_SECONDS / (stride * extractor.frame_seconds))
         if parts.search.nbest > 1 or parts.search.rescore:
             self._horizon = _NO_HORIZON
+        self._is_untraced = bool(
+            self._frame_head and not parts.override and is_better_untraced(encoder)
+        )
         self._encode = functools.cache(self._compile_encoding)
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
@@ -133,7 +136,7 @@ class AsrTranscriber(Transcriber):
         if (
             self.is_greedy
             and not (with_words and self.gives_words)
-            and not self._prefers_searcher()
+            and not (self._is_untraced or self._prefers_searcher())
         ):
             return self._greedy.transcribe(features, with_words)
         searcher = self._frame_searcher(required=not self.is_greedy)
@@ -298,6 +301,8 @@ class AsrTranscriber(Transcriber):
                 found["ctc"] = Padded(ctc_log_probs(parts.ctc, values), lengths)
             return found
 
+        if self._is_untraced and not with_ids:
+            return encode
         return compiled(encode, features_spec(feature_dim))
 
     def _hypotheses(self, each: _Utterance, searcher: FrameSearcher | None) -> list[Result]:
