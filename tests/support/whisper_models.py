@@ -2,6 +2,8 @@
 
 import functools
 import json
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
@@ -185,7 +187,7 @@ def _tensors(config, stores_output, dtype):
         spread = 5 if "decoder.embed_positions" in name else spread  # Or it would repeat itself.
         tensors[name] = random.normal(name.endswith("norm.weight"), spread, shape).astype(dtype)
     output = tensors.get("proj_out.weight", tensors["model.decoder.embed_tokens.weight"])
-    output[END] += 0.6 * output[126]  # So that some texts end,
+    output[END] = 1.01 * output[ord("c")]  # So that some texts end,
     output[SPECIAL["notimestamps"] :][: 1 + len(_TIMESTAMPS)] *= 0.7  # and not all is timestamps.
     return tensors | ({"proj_out.weight": output.copy()} if stores_output else {})
 
@@ -227,3 +229,10 @@ def _tensor(x):
     import tensorflow as tf
 
     return tf.constant(x)
+
+
+@functools.cache
+def shared():
+    """Returns the first layout, loaded once for all the tests, which must leave it as it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        return Loaded(write(Path(folder) / "model"))

@@ -1,4 +1,4 @@
-"""Prints what transformers makes of the tiny Whisper checkpoints: tests/golden/whisper_outputs.json.
+"""Prints transformers' outputs for the tiny Whisper checkpoints, as tests/golden/ stores them.
 
 It runs where PyTorch is installed: `python whisper_runner.py FOLDER`. FOLDER has a checkpoint for
 each layout, with its clips in clips.npz and the sets of options to try in options.json.
