@@ -92,8 +92,7 @@ def test_a_recipe_takes_its_sizes_from_the_checkpoint_and_trains(trainer, tmp_pa
     utterances = {k: (s, text[:6]) for k, (s, text) in some_utterances([1, 2, 3], 1).items()}
     write_subset(tmp_path / "corpus/train-1", utterances)
     log = trainer(
-        "--import=support.whisper_recipe",
-        "--model=whisper_recipe.Tuned",
+        "--model=support.whisper_recipe.Tuned",
         f"--data_dir={tmp_path}/corpus",
         f"--logdir={tmp_path}/run",
         f"--model_params_override=train.init_from:{folder}",
@@ -178,5 +177,5 @@ def test_what_it_cannot_run_is_refused_by_name(tmp_path, changes, message):
 
 def test_a_folder_without_its_tokenizer_says_where_to_get_one(tmp_path):
     (write(tmp_path / "m") / "tokenizer.json").unlink()
-    with pytest.raises(asrkit.UserError, match="Copy tokenizer.json from the model that it was"):
+    with pytest.raises(asrkit.UserError, match="from the model that it was fine-tuned from"):
         asrkit.load(tmp_path / "m")
