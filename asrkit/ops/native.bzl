@@ -21,6 +21,7 @@ LIBRARIES = {
     "ops/_loopback": ["cluster/loopback.cc"],
     "ops/_search": [
         "search/module.cc",
+        "parallel.cc",
         "search/alignment.cc",
         "search/attention_search.cc",
         "search/ctc_search.cc",

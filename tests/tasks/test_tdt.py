@@ -102,7 +102,7 @@ def test_the_head_keeps_its_contract(durations):
 
 
 @pytest.mark.parametrize("durations", KINDS)
-def test_long_input_streams_as_it_comes_whole_and_its_text_aligns(durations):
+def test_long_input_gives_the_same_whole_in_chunks_and_in_a_batch_and_aligns(durations):
     p = TdtHead.Params(dim=40, num_layers=2, durations=durations, max_tokens_per_frame=2)
     head, _, frames = random_head(p, frames=900, vocab_size=70, deviation=0.3)
     searcher, fusion = head.make_frame_searcher(), Fusion([""] * 70, None, {})
@@ -117,6 +117,10 @@ def test_long_input_streams_as_it_comes_whole_and_its_text_aligns(durations):
         assert stream.results() == whole.results()
         assert len(settled) > 200
         assert settled == tokens[: len(settled)]
+
+    rows = [frames[:50], frames[:0], frames[7:9], frames[100:171], frames[300:340], frames[5:66]]
+    alone = [searched(head, each, 1, fusion)[0] for each in rows]
+    assert searcher.search_greedily(rows) == alone
 
     aligned, _ = searcher.align(frames, [each[0] for each in tokens])
     edges = [frame for token in aligned for frame in token[1:3]]
@@ -180,6 +184,8 @@ def test_forbidden_tokens_give_way_to_others_and_not_to_the_blank(p):
     (decoded,) = rows_of(head.decode(encoded))
     assert set(decoded) == {3}
     assert ids_of(searched(head, frames, 1)[0]) == decoded
+    if isinstance(head, TdtHead):
+        assert ids_of(*head.make_frame_searcher().search_greedily([frames])) == decoded
     assert {id for each in searched(head, frames, 8, HOT) for id in ids_of(each)} <= {1, 3}
     assert head.loss(encoded, labels, None).numpy() == loss
     if not isinstance(head, CtcHead):  # A transcriber aligns that one by its `ctc_logits`.

@@ -1,5 +1,6 @@
 #include "dense.h"
 
+#include "../parallel.h"
 #include "../simd.h"
 
 namespace asrkit {
@@ -30,10 +31,11 @@ inline void AddTile(const float* x, const float* const* kernel, int64_t column, 
   }
 }
 
-// Adds `x` [rows, kDepth] times kDepth rows of a kernel to `out` [rows, stride].
+// Adds `x` [rows, kDepth] times kDepth rows of a kernel to `out` [rows, stride], from column
+// `first` up to `end`.
 ASRKIT_VECTORIZED void AddProduct(const float* x, int64_t rows, const float* const* kernel,
-                                  float* out, int64_t stride) {
-  for (int64_t column = 0; column < stride; column += kWidth) {
+                                  int64_t first, int64_t end, float* out, int64_t stride) {
+  for (int64_t column = first; column < end; column += kWidth) {
     for (int64_t row = 0; row < rows; row += kRows) {
       const float* own = x + row * kDepth;
       float* tile = out + row * stride + column;
@@ -69,24 +71,32 @@ Dense Dense::Only(const std::vector<int32_t>& outputs) const {
   return Dense(kernel.data(), bias.data(), inputs_, outputs.size());
 }
 
-std::vector<float> Dense::operator()(const std::vector<float>& x) const {
-  const int64_t rows = x.size() / inputs_;
-  std::vector<float> out, factors(rows * kDepth);
+std::vector<float> Dense::operator()(const std::vector<float>& x, int threads) const {
+  const int64_t rows = x.size() / inputs_, tiles = stride() / kWidth;
+  std::vector<const float*> kernel;  // Its rows that some input needs.
+  std::vector<float> factors;        // Those inputs, [kernel.size() / kDepth, rows, kDepth].
+  for (int64_t i = 0; i < inputs_; ++i) {
+    bool is_used = false;
+    for (int64_t row = 0; row < rows; ++row) is_used |= x[row * inputs_ + i] != 0;
+    if (!is_used) continue;
+    const int64_t k = kernel.size() % kDepth;
+    if (k == 0) factors.resize(factors.size() + rows * kDepth);
+    float* const group = &factors[factors.size() - rows * kDepth];
+    for (int64_t row = 0; row < rows; ++row) group[row * kDepth + k] = x[row * inputs_ + i];
+    kernel.push_back(&kernel_[i * stride()]);
+  }
+  while (kernel.size() % kDepth) kernel.push_back(kernel.back());  // Their factors are zero.
+
+  std::vector<float> out;
   out.reserve(rows * stride());
   for (int64_t row = 0; row < rows; ++row) out.insert(out.end(), bias_.begin(), bias_.end());
-  for (int64_t i = 0; i < inputs_;) {
-    const float* kernel[kDepth];
-    std::fill_n(kernel, kDepth, bias_.data());  // Those that stay unused are multiplied by zero.
-    std::fill(factors.begin(), factors.end(), 0.f);
-    for (int k = 0; k < kDepth && i < inputs_; ++i) {
-      bool is_used = false;
-      for (int64_t row = 0; row < rows; ++row) {
-        is_used |= (factors[row * kDepth + k] = x[row * inputs_ + i]) != 0;
-      }
-      if (is_used) kernel[k++] = &kernel_[i * stride()];
+  const int64_t parts = std::min<int64_t>(threads, tiles);
+  ParallelFor(parts, kernel.size() * stride(), threads, [&](int64_t part) {
+    const int64_t first = tiles * part / parts * kWidth, end = tiles * (part + 1) / parts * kWidth;
+    for (size_t k = 0; k < kernel.size(); k += kDepth) {
+      AddProduct(&factors[k * rows], rows, &kernel[k], first, end, out.data(), stride());
     }
-    AddProduct(factors.data(), rows, kernel, out.data(), stride());
-  }
+  });
   return out;
 }
 

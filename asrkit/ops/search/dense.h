@@ -15,8 +15,9 @@ class Dense {
   // Returns the layer that has only these of the outputs.
   Dense Only(const std::vector<int32_t>& outputs) const;
 
-  // Maps [rows, inputs()] to [rows, stride()]. No row's result depends on the other rows.
-  std::vector<float> operator()(const std::vector<float>& x) const;
+  // Maps [rows, inputs()] to [rows, stride()]. No row's result depends on the other rows, or on the
+  // threads.
+  std::vector<float> operator()(const std::vector<float>& x, int threads) const;
 
   int64_t inputs() const { return inputs_; }
   int64_t outputs() const { return outputs_; }

@@ -191,6 +191,16 @@ void DefineTdt(py::module_& module) {
         return std::make_shared<TdtSearch>(fusion, BeamOptions{size, horizon}, model,
                                            ForbiddenTokens(forbidden, fusion->vocabulary()));
       }));
+  module.def("search_tdt_greedily", [](const TdtModel& model, const std::vector<Array>& arrays,
+                                       const Ids& forbidden, int threads) {
+    std::vector<Matrix> utterances;
+    for (const Array& each : arrays) {
+      Check(each, 2);
+      utterances.push_back({each.data(), each.shape(0), each.shape(1)});
+    }
+    const py::gil_scoped_release unlocked;
+    return SearchGreedily(model, utterances, {forbidden, model.vocabulary()}, std::max(threads, 1));
+  });
   module.def("align_tdt", [](const TdtModel& model, const Array& frames, const Ids& ids) {
     return WithMatrix(frames, [&](const Matrix& matrix) { return AlignTdt(model, matrix, ids); });
   });

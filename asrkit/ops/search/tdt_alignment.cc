@@ -58,8 +58,9 @@ std::optional<Result> Lattice::Viterbi(const Dense& outputs, const std::vector<i
     band.first = std::max(first, next.first);
     band.last = t + 1 == end ? count : std::clamp(next.last, band.last, count);
     band_starts[t] = band.first;
-    const std::vector<TdtScores> scores = model.Join(
-        frames[t], {states.begin() + band.first, states.begin() + band.last + 1}, outputs);
+    const std::vector<PredictorState*> tried(&states[band.first], &states[band.last] + 1);
+    const std::vector<TdtScores> scores =
+        model.Join(std::vector(tried.size(), frames[t]), tried, outputs);
     for (int64_t u = band.first; u <= band.last; ++u) {
       back_pointers[t].push_back(here[u].back);
       const TdtScores& own = scores[u - band.first];

@@ -38,7 +38,7 @@ void TdtModel::Check() const {
   if (max_tokens_per_frame < 1) throw std::invalid_argument("a frame needs room for a token");
 }
 
-void TdtModel::Predict(const std::vector<PredictorState*>& states) const {
+void TdtModel::Predict(const std::vector<PredictorState*>& states, int threads) const {
   const int64_t dim = this->dim();
   std::vector<PredictorState*> fresh;
   std::vector<const float*> inputs;  // Of the next layer, for each fresh state.
@@ -57,32 +57,33 @@ void TdtModel::Predict(const std::vector<PredictorState*>& states) const {
       x.insert(x.end(), inputs[row], inputs[row] + dim);
       x.insert(x.end(), output_of(row), output_of(row) + dim);
     }
-    const std::vector<float> gates = lstms[layer](x);
+    const std::vector<float> gates = lstms[layer](x, threads);
     for (size_t row = 0; row < fresh.size(); ++row) {
       LstmStep(&gates[row * lstms[layer].stride()], dim, output_of(row), output_of(row) + dim);
       inputs[row] = output_of(row);
     }
   }
   for (const float* each : inputs) x.insert(x.end(), each, each + dim);
-  const std::vector<float> predictions = projection(x);
+  const std::vector<float> predictions = projection(x, threads);
   for (size_t row = 0; row < fresh.size(); ++row) {
     const float* own = &predictions[row * projection.stride()];
     fresh[row]->prediction.assign(own, own + dim);
   }
 }
 
-std::vector<TdtScores> TdtModel::Join(const float* frame,
+std::vector<TdtScores> TdtModel::Join(const std::vector<const float*>& frames,
                                       const std::vector<PredictorState*>& states,
-                                      const Dense& outputs) const {
+                                      const Dense& outputs, int threads) const {
   if (states.empty()) return {};
   std::vector<float> hidden(states.size() * dim());
   for (size_t row = 0; row < states.size(); ++row) {
-    const float* prediction = states[row]->prediction.data();
+    const float *frame = frames[row], *prediction = states[row]->prediction.data();
     for (int64_t i = 0, dim = this->dim(); i < dim; ++i) {
       hidden[row * dim + i] = std::max(frame[i] + prediction[i], 0.f);
     }
   }
-  std::vector<float> logits = outputs(hidden), duration_logits = duration_output(hidden);
+  std::vector<float> logits = outputs(hidden, threads),
+                     duration_logits = duration_output(hidden, 1);
   std::vector<TdtScores> scores(states.size());
   for (size_t row = 0; row < states.size(); ++row) {
     auto& [tokens, blank_durations, token_durations] = scores[row];

@@ -31,15 +31,12 @@ struct TdtModel {
   // Throws unless the weights fit each other.
   void Check() const;
   // Computes those of these states that are not yet. The states before them must be.
-  void Predict(const std::vector<PredictorState*>& states) const;
-  // Returns the scores at one frame [dim()], for each of these computed states.
-  std::vector<TdtScores> Join(const float* frame,
-                              const std::vector<PredictorState*>& states) const {
-    return Join(frame, states, output);
-  }
-  // The same, as if `outputs` were the whole layer of token logits.
-  std::vector<TdtScores> Join(const float* frame, const std::vector<PredictorState*>& states,
-                              const Dense& outputs) const;
+  void Predict(const std::vector<PredictorState*>& states, int threads = 1) const;
+  // Returns the scores of each frame, [dim()], with its computed state. `outputs` gives the tokens'
+  // logits: it is `output`, or some of its columns.
+  std::vector<TdtScores> Join(const std::vector<const float*>& frames,
+                              const std::vector<PredictorState*>& states, const Dense& outputs,
+                              int threads = 1) const;
 
   int64_t dim() const { return projection.outputs(); }
   int64_t vocabulary() const { return output.outputs(); }

@@ -20,6 +20,53 @@ int32_t LastFrame(int32_t first_frame, int32_t duration) {
 
 }  // namespace
 
+void GreedyCursor::Step(const TdtScores& scores, int64_t max_tokens_per_frame, Tokens& tokens,
+                        double& score) {
+  const int32_t best = ArgMax(scores.tokens), duration = ArgMax(scores.token_durations);
+  score += scores.tokens[best] + scores.token_durations[duration];
+  if (best != kBlankToken) {
+    tokens.push_back({best, frame, LastFrame(frame, duration), scores.tokens[best]});
+    predictor = std::make_shared<PredictorState>(PredictorState{predictor, best});
+  }
+  if (duration > 0 || best == kBlankToken || ++tokens_in_frame == max_tokens_per_frame) {
+    frame += std::max(duration, 1), tokens_in_frame = 0;
+  }
+}
+
+std::vector<Result> SearchGreedily(const TdtModel& model, const std::vector<Matrix>& utterances,
+                                   const ForbiddenTokens& forbidden, int threads) {
+  for (const Matrix& each : utterances) {
+    if (each.columns != model.dim()) throw std::invalid_argument("the frames have the wrong size");
+  }
+  std::vector<GreedyCursor> cursors(utterances.size());
+  std::vector<Result> results(utterances.size(), {{}, 0});
+  while (true) {
+    std::vector<size_t> rows;
+    std::vector<const float*> frames;
+    std::vector<PredictorState*> states;
+    for (size_t row = 0; row < utterances.size(); ++row) {
+      if (cursors[row].frame >= utterances[row].rows) continue;
+      rows.push_back(row);
+      frames.push_back(utterances[row][cursors[row].frame]);
+      states.push_back(cursors[row].predictor.get());
+    }
+    if (rows.empty()) break;
+    model.Predict(states, threads);
+    std::vector<TdtScores> scores = model.Join(frames, states, model.output, threads);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      auto& [tokens, score] = results[rows[i]];
+      forbidden.Apply(scores[i].tokens.data());
+      cursors[rows[i]].Step(scores[i], model.max_tokens_per_frame, tokens, score);
+    }
+  }
+  for (size_t row = 0; row < results.size(); ++row) {
+    for (Token& each : results[row].tokens) {
+      each.last_frame = std::min<int32_t>(each.last_frame, utterances[row].rows - 1);
+    }
+  }
+  return results;
+}
+
 // The alignments of a hypothesis that are at the present frame.
 struct TdtSearch::Departure {
   size_t index;  // In the beam.
@@ -104,7 +151,8 @@ std::vector<TdtSearch::Departure> TdtSearch::Depart(const float* frame, ScoresBy
     if (is_new) states.push_back(each.predictor.get()), wanted.push_back(&place->second);
   }
   model_->Predict(states);
-  std::vector<TdtScores> scores = model_->Join(frame, states);
+  std::vector<TdtScores> scores =
+      model_->Join(std::vector(states.size(), frame), states, model_->output);
   for (size_t i = 0; i < scores.size(); ++i) {
     forbidden_.Apply(scores[i].tokens.data());
     *wanted[i] = std::move(scores[i]);
@@ -171,18 +219,12 @@ void TdtSearch::Arrive(Hypothesis& to, const Departure& from, int32_t token) con
 }
 
 void TdtSearch::StepGreedily(const float* frame) {
-  Hypothesis& only = beam_[0];
-  for (int64_t emitted = 1; next_frame_ == time_; ++emitted) {
-    model_->Predict({only.predictor.get()});
-    TdtScores scores = std::move(model_->Join(frame, {only.predictor.get()})[0]);
+  while (greedy_.frame == time_) {
+    const std::vector<PredictorState*> states = {greedy_.predictor.get()};
+    model_->Predict(states);
+    TdtScores scores = std::move(model_->Join({frame}, states, model_->output)[0]);
     forbidden_.Apply(scores.tokens.data());
-    const int32_t best = ArgMax(scores.tokens), duration = ArgMax(scores.token_durations);
-    only.acoustic += scores.tokens[best] + scores.token_durations[duration];
-    const bool may_stay = best != kBlankToken && emitted < model_->max_tokens_per_frame;
-    next_frame_ += std::max<int32_t>(duration, !may_stay);
-    if (best == kBlankToken) continue;
-    only.tokens.push_back({best, time_, LastFrame(time_, duration), scores.tokens[best]});
-    only.predictor = std::make_shared<PredictorState>(PredictorState{only.predictor, best});
+    greedy_.Step(scores, model_->max_tokens_per_frame, beam_[0].tokens, beam_[0].acoustic);
   }
 }
 

@@ -6,6 +6,20 @@
 
 namespace asrkit {
 
+// Where a greedy search stands.
+struct GreedyCursor {
+  // Takes the likeliest token or blank and the likeliest duration, and adds them to a hypothesis.
+  void Step(const TdtScores& scores, int64_t max_tokens_per_frame, Tokens& tokens, double& score);
+
+  int32_t frame = 0, tokens_in_frame = 0;
+  std::shared_ptr<PredictorState> predictor = std::make_shared<PredictorState>();
+};
+
+// Returns what a greedy TdtSearch would for each utterance, [frames, model.dim()]. They take their
+// steps together, so the weights are read once for all.
+std::vector<Result> SearchGreedily(const TdtModel& model, const std::vector<Matrix>& utterances,
+                                   const ForbiddenTokens& forbidden, int threads);
+
 // A step may skip frames, so a hypothesis holds the probability with which its alignments arrive at
 // each of the next few. The beam is thus one of distinct token sequences, each scored by the sum
 // over its alignments. A frame is the encoder's output, as the joint takes it.
@@ -31,7 +45,7 @@ class TdtSearch : public FrameSearch {
 
   const std::shared_ptr<const TdtModel> model_;
   const ForbiddenTokens forbidden_;
-  int32_t next_frame_ = 0;  // Where a greedy search goes on.
+  GreedyCursor greedy_;
 };
 
 }  // namespace asrkit

@@ -8,6 +8,7 @@ from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._logit_filters import LogitFilter, SuppressTokens
 from asrkit.tasks.asr._search import Search
 from asrkit.tasks.asr._searchers import (
+    BatchSearcher,
     CtcSearcher,
     FrameSearch,
     FrameSearcher,
@@ -26,6 +27,7 @@ from asrkit.tasks.asr._whisper.tokens import WhisperTokens
 __all__ = [
     "AsrTask",
     "AttentionHead",
+    "BatchSearcher",
     "Consistency",
     "CtcHead",
     "CtcScorer",

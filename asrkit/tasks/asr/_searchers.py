@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from asrkit._base.parallel import cores
 from asrkit.ops import _search
 from asrkit.ops._found import Result, Token
 
@@ -48,6 +49,14 @@ class FrameSearcher(abc.ABC):
         """Returns the likeliest alignment of these ids, or None if the frames are too few."""
 
 
+class BatchSearcher(FrameSearcher):
+    """A searcher that is faster if it takes a whole batch through its greedy search at once."""
+
+    @abc.abstractmethod
+    def search_greedily(self, utterances: Sequence[Frames]) -> list[Result]:
+        """Returns, for each utterance's frames, what a greedy search from `start` would."""
+
+
 class CtcSearcher(FrameSearcher):
     """The native CTC prefix beam search, whose frames are log probabilities, [time, vocabulary]."""
 
@@ -84,7 +93,7 @@ class TransducerSearcher(FrameSearcher):
         return _search.align_transducer(self._joint, frames, ids)
 
 
-class TdtSearcher(FrameSearcher):
+class TdtSearcher(BatchSearcher):
     """The native search of a transducer with an LSTM predictor, and with or without durations."""
 
     def __init__(
@@ -112,6 +121,9 @@ class TdtSearcher(FrameSearcher):
 
     def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
         return _search.TdtSearch(fusion, beam_size, horizon, self._model, self._forbidden)
+
+    def search_greedily(self, utterances: Sequence[Frames]) -> list[Result]:
+        return _search.search_tdt_greedily(self._model, utterances, self._forbidden, cores())
 
     def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
         return _search.align_tdt(self._model, frames, ids)
