@@ -17,6 +17,7 @@ from asrkit import ops
 from asrkit._base.errors import RunError
 from asrkit._decoding import alignment_cuts, windowing
 from asrkit._decoding.guards import Decode, Guard
+from asrkit._decoding.sentence_seams import with_sentences_joined
 from asrkit._decoding.steady_language import in_steady_language
 from asrkit._decoding.windowing import AudioReader, Recording, Samples, Window, WordJoiner
 from asrkit._text.transcripts import Transcript, Word
@@ -73,6 +74,7 @@ class AudioDecoder:
         )
         self._bounded = transcriber if isinstance(transcriber, BoundedTranscriber) else None
         most = self._bounded.max_seconds if self._bounded else LONGEST_SECONDS
+        self._seeks_sentences = bool(self._bounded or transcriber.is_guarded)  # As places to cut.
         self._window = min(transcriber.window_seconds, most)
         self._longest = min(2 * self._window, most)
 
@@ -131,7 +133,10 @@ class AudioDecoder:
         joiner, texts, had_more = WordJoiner(), [], False
         languages = collections.Counter[str | None]()
         with _bar("Decoding", recording) as bar:
-            for window, found in self._transcribed_windows(recording):
+            windows = self._transcribed_windows(recording)
+            if self._seeks_sentences:
+                windows = with_sentences_joined(windows)
+            for window, found in windows:
                 joiner.add(window, found.words)
                 texts += [found.text] * bool(found.text and not self.transcriber.gives_words)
                 languages[found.language] += len(found.text)
@@ -186,7 +191,7 @@ class AudioDecoder:
         transcriber, rate = self.transcriber, recording.rate
         overlaps, at_pauses = transcriber.gives_words, transcriber.expects_utterances
         at_once = max(int(self._batch_seconds // self._window), 1)
-        if self._bounded or transcriber.is_guarded:
+        if self._seeks_sentences:
             windows = windowing.cut_at_longest_pauses(recording, self._window, overlaps)
         else:
             windows = windowing.cut(recording, self._window, overlaps, at_pauses)

@@ -21,7 +21,7 @@ _CHECKED_SECONDS = 10  # A shorter clip needs word times only if it has too litt
 _LEAST_BYTES_PER_SECOND = 8  # Of voice. Read English has about 18.
 _SKIPPED_SECONDS = 1.2  # Of likely speech between two words.
 _LONGEST_WORD_SECONDS = 1.5  # A longer one has been stretched over something else.
-_LEAST_GAIN = 2  # In words, for a second decoding to replace the first.
+_LEAST_GAIN = 2  # Words, and half of those in the gaps, for a second decoding to count.
 _REACH_SECONDS = 0.6  # How far a cut may move, to a quiet moment.
 _PIECE_SECONDS = 10  # A long window with no words is tried again in pieces of this length.
 _APART_SECONDS, _MOST_APART_WORDS = 1, 10  # A few words that stand apart may be invented.
@@ -107,11 +107,12 @@ class Guard:
         pairs = zip(gaps, self._parts(clip, gaps, language), strict=True)
         if not (parts := {gap: each for gap, each in pairs if len(each.words) >= _LEAST_GAIN}):
             return found
+        least = max(_LEAST_GAIN, sum(len(each.words) for each in parts.values()) / 2)
         spans = list(itertools.pairwise(sorted({0, *itertools.chain(*parts), len(clip)})))
         rest = [span for span in spans if span not in parts]
         parts |= dict(zip(rest, self._parts(clip, rest, language), strict=True))
         again = joined([parts[span] for span in spans])
-        return again if len(again.words) >= len(found.words) + _LEAST_GAIN else found
+        return again if len(again.words) >= len(found.words) + least else found
 
     def _without_inventions(
         self, clip: Samples, voice: VoiceActivity, found: Transcript, language: str | None

@@ -133,9 +133,12 @@ def set_search_options(p: Any, options: Mapping[str, Any], frame_seconds: float)
 
 def demanding_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the options of `asrkit.load`, less those that ask for what any model can do."""
-    plain = [("guards", False), ("task", "transcribe"), ("prompt", "")]
-    plain += [(name, None) for name, _ in plain]
-    return {name: value for name, value in options.items() if (name, value) not in plain}
+    plain = {"guards": False, "task": "transcribe", "prompt": ""}
+
+    def is_plain(name: str, value: Any) -> bool:
+        return value is None or (isinstance(value, type(plain[name])) and value == plain[name])
+
+    return {k: v for k, v in options.items() if not (k in plain and is_plain(k, v))}
 
 
 def transcriber_of(

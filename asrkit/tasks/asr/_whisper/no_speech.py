@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
             return False
         if self.no_speech >= 0.3:  # A single short word often has this much.
             return self.language >= 0.9 or (self.language >= 0.65 and self.gain >= 6)
-        return self.language >= 0.8 or self.gain >= 4.5
+        return self.language >= 0.8 or self.gain >= 6
 
 
 class SpeechJudge:

@@ -58,7 +58,7 @@ def first_copy(repeat: Repeat, count: int) -> list[int]:
 
 
 class StopLoops:
-    """The Rule that ends a text once it has a repeat that its window is too short for."""
+    """The Rule that ends a text once it has a repeat that could not be said in `seconds`."""
 
     def __init__(self, tokens: WhisperTokens, seconds: float) -> None:
         self._tokens, self._seconds = tokens, seconds

@@ -31,7 +31,7 @@ _DIVIDED_SECONDS = 10  # A window this long that repeats itself is decoded again
 _LEAST_DIVIDED_SECONDS = 2  # And any over this that runs out of tokens.
 _PAUSE_FRAMES = 20
 _LANGUAGE_ODDS = 10  # Another language must be this much likelier than the expected one,
-_SHORT_SECONDS, _SURE_IF_SHORT, _SURE = 4, 0.9, 0.5  # and have this probability.
+_SHORT_TOKENS, _SURE_IF_SHORT, _SURE = 10, 0.9, 0.5  # and have this probability.
 
 
 class _Job(NamedTuple):
@@ -97,7 +97,9 @@ class WhisperTranscriber(BoundedTranscriber):
 
     def _request(self, row: Frames) -> Request:
         (window,) = self._decoder.encode(_batch_of(row))
-        rules = [StopLoops(self._decoder.tokens, window.seconds)] * self.is_guarded
+        # A long window's repeat is settled in halves, so there is no need to hear it out.
+        room = window.seconds if window.seconds < _DIVIDED_SECONDS else 0
+        rules = [StopLoops(self._decoder.tokens, room)] * self.is_guarded
         return Request(window, self._language, self._task, self._prompt, rules=rules)
 
     def _decode(self, requests: list[Request], job: _Job) -> list[Decoded]:
@@ -108,7 +110,7 @@ class WhisperTranscriber(BoundedTranscriber):
         others = [at for at, each in enumerate(found) if each.language != job.expected]
         windows, unsure = [requests[at].window for at in others], []
         for at, chances in zip(others, self._decoder.detect_languages(windows), strict=True):
-            least = _SURE if requests[at].window.seconds >= _SHORT_SECONDS else _SURE_IF_SHORT
+            least = _SURE if len(found[at].hypotheses[0].ids) >= _SHORT_TOKENS else _SURE_IF_SHORT
             if max(chances.values()) < max(least, _LANGUAGE_ODDS * chances[job.expected]):
                 unsure.append(at)
         again = [requests[at]._replace(language=job.expected) for at in unsure]
@@ -154,10 +156,8 @@ class WhisperTranscriber(BoundedTranscriber):
         return None
 
     def _in_halves(self, row: Frames, job: _Job) -> Transcript:
-        """Cuts a row at the quietest moment of its middle third, and transcribes each side."""
-        third, level = len(row) // 3, self._extractor.loudness(row)
-        smooth = np.convolve(level, np.ones(min(_PAUSE_FRAMES, third)), "same")
-        cut = third + int(smooth[third : 2 * third].argmin())
+        """Cuts a row at a quiet moment, and transcribes each side."""
+        cut = _quiet_middle(self._extractor.loudness(row))
         halves = self._transcribe([row[:cut], row[cut:]], job._replace(with_words=True))
         offset = cut * self._extractor.frame_seconds
         later = tuple(shifted(word, offset) for word in halves[1].words)
@@ -171,6 +171,14 @@ class WhisperTranscriber(BoundedTranscriber):
         language = code and standard_code(code)
         found = Transcript(decoder.text(best.ids), words, best.score, rest, language)
         return decoder.respelled(found)
+
+
+def _quiet_middle(loudness: NDArray[np.float32]) -> int:
+    """Returns the quietest frame of the quietest stretch in the middle third."""
+    third = len(loudness) // 3
+    middle, span = loudness[third : 2 * third], min(_PAUSE_FRAMES, third)
+    first = int(np.convolve(middle, np.ones(span), "valid").argmin())
+    return third + first + int(middle[first : first + span].argmin())
 
 
 def _without_repeats(ids: list[int]) -> list[int]:
