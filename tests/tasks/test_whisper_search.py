@@ -45,6 +45,12 @@ def test_no_row_depends_on_the_others_or_on_the_size_of_a_step(decoder, monkeypa
     assert [len(x.hypotheses) for x in together] == ([3, 3, 3, 1, 3] if search else [1] * 5)
 
 
+def test_the_cache_for_a_gpu_gives_the_same(decoder, monkeypatch):
+    expected = decoder.decode(requests := mixed_requests(decoder))
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+    assert decoder.decode(requests) == expected
+
+
 def test_the_searches_agree_with_what_training_computes(decoder):
     head, windows = shared().head, shared().windows[:3]
     encoded = Padded(tf.stack([each.encoded for each in windows]), tf.constant([100] * 3))

@@ -13,18 +13,13 @@ _TIMESTAMP = re.compile(r"<\|[\d.]+\|>")
 _TIMESTAMPS = 1501
 _TASKS = ("transcribe", "translate")
 _ENGLISH_ONLY_END = 50256  # GPT-2's, whose vocabulary those models have.
-# The names that transformers takes for a language, and the Unicode CLDR does not.
+# The names that transformers takes for a language, and `choose_language` does not.
 _OTHER_NAMES = {
-    "bengali": "bn",
     "castilian": "es",
-    "flemish": "nl",
     "haitian": "ht",
     "letzeburgesch": "lb",
-    "mandarin": "zh",
     "maori": "mi",
-    "moldavian": "ro",
     "moldovan": "ro",
-    "myanmar": "my",
     "nynorsk": "nn",
     "panjabi": "pa",
     "pushto": "ps",

@@ -59,7 +59,7 @@ class WhisperHead(AttentionHead, MemoryEstimator):
         )
         feed_forward_dim: int = Define(2048, "The feed-forward width.", at_least=1)
         max_tokens: int = Define(
-            448, "The most tokens in a window, with the prompt and the special ones.", at_least=8
+            448, "The most tokens in a window, with the prompt and the special ones.", at_least=10
         )
         tied_output: bool = Define(True, "Whether the embedding also gives the logits.")
         tokens: WhisperTokens.Params = Define(WhisperTokens.Params(), "The special tokens.")

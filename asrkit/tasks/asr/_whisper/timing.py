@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from asrkit.ops._found import Token
 from asrkit.tasks.asr._whisper.rules import Logits, log_sum
+from asrkit.tasks.asr._whisper.tokens import END
 
 _MEDIAN_FRAMES = 7
 _UNSAID = regex.compile(r"[\s\p{P}--[%&#@]]*", regex.V1)
@@ -20,6 +21,8 @@ class TokenTimer:
     def __init__(self, spellings: Sequence[str]) -> None:
         self._spellings = spellings
         self._is_unsaid = np.array([bool(_UNSAID.fullmatch(each)) for each in spellings])
+        self._competes = ~self._is_unsaid
+        self._competes[END] = True
         self._in_any_case = collections.defaultdict(list)
         for id, each in enumerate(spellings):
             self._in_any_case[each.lower()].append(id)
@@ -34,12 +37,28 @@ class TokenTimer:
             last, spelling = max(end - 1, first), self._spellings[id]
             if not self._is_unsaid[id]:
                 log_prob = log_sum(row[self._in_any_case[spelling.lower()]])
-                found.append((id, first, last, log_prob - log_sum(row[~self._is_unsaid])))
+                found.append((id, first, last, log_prob - log_sum(row[self._competes])))
             elif found and not spelling[:1].isspace():  # The pause at a comma is not the word's.
                 found.append((id, found[-1][2], found[-1][2], 0.0))
             else:
                 found.append((id, last, last, 0.0))
         return found
+
+
+def tokens_by_word(
+    words: Sequence[str], tokens: Sequence[Token], token_bytes: Sequence[bytes]
+) -> list[list[Token]]:
+    """Returns the tokens that overlap each word, counted in bytes. One may serve two words."""
+    sizes = [len(b"".join(token_bytes[token[0]].split())) for token in tokens]
+    written = [token for token, size in zip(tokens, sizes, strict=True) if size]
+    edges = np.cumsum([0, *filter(None, sizes)])
+    ends = np.cumsum([len("".join(word.split()).encode()) for word in words], dtype=int)
+    return [
+        written[np.searchsorted(edges, start, "right") - 1 : np.searchsorted(edges, end)]
+        if start < end
+        else []
+        for start, end in zip([0, *ends], ends, strict=False)
+    ]
 
 
 def warp(gains: NDArray[np.floating]) -> NDArray[np.intp]:

@@ -33,7 +33,8 @@ from asrkit.tasks.asr._whisper.searches import (
     TokenSearch,
     run_searches,
 )
-from asrkit.tasks.asr._whisper.timing import TokenTimer
+from asrkit.tasks.asr._whisper.timing import TokenTimer, tokens_by_word
+from asrkit.tasks.asr._whisper.tokens import END
 from asrkit.tasks.asr._words import WordTimer
 
 _USUAL_BEAM = 5
@@ -165,7 +166,11 @@ class WindowDecoder:
             languages[number] = languages[number] or _likeliest(chances)
             tails.append(self._tail(languages[number], task, request.timestamps))
         no_speech = [self._no_speech_probability(row) for row in first_logits]
-        contexts, logits = self._read_tails(decoder, contexts, first_logits, tails)
+        for number, tail in enumerate(tails):
+            if not tail:  # Every row must read something, so this one reads its start token again.
+                contexts[number] = contexts[number]._replace(slots=contexts[number].slots[:-1])
+                tail.append(self.tokens.p.start)
+        contexts, logits, _ = decoder.read(contexts, tails)
 
         def advance(states: list[Context], ids: list[int]) -> tuple[list[Context], Logits]:
             return decoder.read(states, [[id] for id in ids])[:2]
@@ -207,14 +212,20 @@ class WindowDecoder:
         said = [without_tags(given[start:end]).strip() for start, end in spans]
         if in_capitals:  # Whisper would have to spell them out letter by letter.
             said = [lower(word, self._vocabulary.language) for word in said]
+        said = list(map(self._vocabulary.normalize, said))
         # Only the whole text shows which words follow a space, and which tokens they share.
         spaced = (" " * (given[start - 1 : start] == " ") for start, _ in spans)
         ids = self._vocabulary.encode(clean("".join(map(str.__add__, spaced, said))))
         frames = -(-len(window.loudness) // _STRIDE)
         if len(ids) > min(self._head.max_text_tokens, frames):
             return None
-        tokens, score = self._timed(window, ids, language, "transcribe") if ids else ([], 0.0)
-        own = _tokens_by_word(said, tokens, self._token_bytes)
+        # Whisper gives a pause to the punctuation. Without a stop, the last word would take it.
+        stop = self._vocabulary.encode("a.")[-1:] * "".join(said)[-1:].isalnum()
+        stop = stop * (len(ids) < self._head.max_text_tokens)
+        tokens, score = (
+            self._timed(window, ids + stop, language, "transcribe") if ids else ([], 0.0)
+        )
+        own = tokens_by_word(said, tokens, self._token_bytes)
         words = [(given[start:end], each) for (start, end), each in zip(spans, own, strict=True)]
         return Transcript(given, self._word_timer.given_words(words, window.loudness), score)
 
@@ -234,25 +245,6 @@ class WindowDecoder:
         return (
             [self.tokens.languages[language], *rest] if language in self.tokens.languages else rest
         )
-
-    def _read_tails(
-        self,
-        decoder: CachedDecoder,
-        contexts: list[Context],
-        logits: Logits,
-        tails: list[list[int]],
-    ) -> tuple[list[Context], Logits]:
-        """Returns each row's context and logits after its tail."""
-        if not any(tails):
-            return contexts, logits
-        # Every row must read something, so one with no tail reads its start token again.
-        rows = [
-            (context, tail)
-            if tail
-            else (Context(context.window, context.slots[:-1]), [self.tokens.p.start])
-            for context, tail in zip(contexts, tails, strict=True)
-        ]
-        return decoder.read([row[0] for row in rows], [row[1] for row in rows])[:2]
 
     def _forced(
         self, window: Window, ids: Sequence[int], language: str | None, task: str | None
@@ -316,7 +308,7 @@ class WindowDecoder:
         heard = tf.convert_to_tensor(window.encoded)[:frames]
         weights = self._head.alignment_weights(tf.concat(queries, 1)[:, first:], heard)
         tokens = self._token_timer.tokens(ids, logits[first:], map(np.asarray, weights))
-        pairs = zip(logits[first:], [*ids, 0], strict=True)
+        pairs = zip(logits[first:], [*ids, END], strict=True)
         return tokens, float(np.mean([row[id] - log_sum(row) for row, id in pairs]))
 
     @functools.cached_property
@@ -345,19 +337,3 @@ class _HeadFilters:
 
 def _likeliest(probabilities: dict[str, float]) -> str | None:
     return max(probabilities, key=probabilities.__getitem__, default=None)
-
-
-def _tokens_by_word(
-    words: Sequence[str], tokens: Sequence[Token], token_bytes: Sequence[bytes]
-) -> list[list[Token]]:
-    """Returns the tokens that overlap each word, counted in bytes. One may serve two words."""
-    sizes = [len(b"".join(token_bytes[token[0]].split())) for token in tokens]
-    written = [token for token, size in zip(tokens, sizes, strict=True) if size]
-    edges = np.cumsum([0, *filter(None, sizes)])
-    ends = np.cumsum([len("".join(word.split()).encode()) for word in words], dtype=int)
-    return [
-        written[np.searchsorted(edges, start, "right") - 1 : np.searchsorted(edges, end)]
-        if start < end
-        else []
-        for start, end in zip([0, *ends], ends, strict=False)
-    ]
