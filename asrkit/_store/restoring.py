@@ -62,12 +62,8 @@ def value_of(variable: tf.Variable) -> NDArray[Any]:
 
 def _for_tensor(value: NDArray[Any]) -> NDArray[np.float32]:
     """Returns the values in memory that a tensor can take over: their own, or else a copy."""
-    if (
-        value.dtype == np.float32
-        and value.flags.c_contiguous
-        and value.flags.writeable
-        and value.ctypes.data % ALIGNMENT == 0
-    ):
+    is_whole = value.flags.c_contiguous and value.flags.writeable
+    if is_whole and value.dtype == np.float32 and value.ctypes.data % ALIGNMENT == 0:
         return value
     copy = aligned_floats(value.shape)
     if value.ndim != 2 or value.strides[0] >= value.strides[1]:

@@ -12,7 +12,7 @@ from asrkit.hyperparams import Configurable, Define
 from asrkit.layers._basic import FeedForward, LayerNorm, Linear, dropout, residual, swish
 from asrkit.layers._convolution import FixedBatchNorm
 from asrkit.layers._shared_trace import SharedTrace
-from asrkit.layers._subsampling import Subsampling
+from asrkit.layers._subsampling import SeparableSubsampling
 from asrkit.ops import _fused
 from asrkit.ops._packed import Packing
 from asrkit.ops._plain_layers import angles
@@ -68,7 +68,7 @@ class FastConformer(StagedLayer, MemoryEstimator):
         self._layout = layout = _checked(p.layout or FastConformerLayout.Params())
         self.output_dim = layout.dim
         sizes = input_dim, layout.subsampling_channels, layout.dim, layout.subsampling_factor
-        self.subsampling = Subsampling(*sizes, depthwise=True, norm=False)
+        self.subsampling = SeparableSubsampling(*sizes)
         self.blocks = [_Block(layout, p.dropout) for _ in range(layout.num_blocks)]
         self._shared_trace = SharedTrace()
 
@@ -80,7 +80,7 @@ class FastConformer(StagedLayer, MemoryEstimator):
         return self.subsampling.output_lengths(lengths)
 
     def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
-        frames, _ = self.subsampling(x)
+        frames = self.subsampling(x)[0] if seed else self.subsampling.for_inference(x)
         packing, dim = Packing.of(frames), self.output_dim
         y = packing.pack(frames.values) * (dim**0.5 if self._layout.scale_input else 1)
         y = dropout(y, self.p.dropout, fold(seed, "input"))
