@@ -3,15 +3,18 @@
 It prints and does not log, so that a program that calls `asrkit.load` is told too.
 """
 
+import errno
 import sys
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from asrkit._base.errors import UserError
 from asrkit._base.resources import require_disk, size_text
 
 _WORTH_SHOWING = 1e6  # Bytes.
+_MAKE_ROOM = "Make room, or set HF_HOME to another folder."
 
 
 def say(line: str) -> None:
@@ -30,7 +33,7 @@ def announce(repository: str, revision: str | None, names: list[str]) -> None:
         return
     if size:
         cache = Path(hub.constants.HF_HUB_CACHE)
-        require_disk(cache, size, repository, "Make room, or set HF_HOME to another folder.")
+        require_disk(cache, size, repository, _MAKE_ROOM)
         say(f"Downloading {repository} ({size_text(size)}) to {cache}")
 
 
@@ -38,7 +41,27 @@ def fetch(repository: str, revision: str | None, name: str) -> str:
     """Downloads one file, and returns its path in the cache."""
     import huggingface_hub as hub
 
-    return hub.hf_hub_download(repository, name, revision=revision, tqdm_class=_Progress)
+    bars: list[_Progress] = []  # There is one as soon as the file's bytes begin to come.
+
+    class Progress(_Progress):
+        def __init__(self, **settings: Any) -> None:
+            super().__init__(**settings | {"desc": name})
+            bars.append(self)
+
+    try:
+        return hub.hf_hub_download(repository, name, revision=revision, tqdm_class=Progress)
+    except Exception as error:  # Its HTTP library's errors come through too.
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            cache = hub.constants.HF_HUB_CACHE
+            raise UserError(
+                f"not enough disk space in {cache} for {name} of {repository}. {_MAKE_ROOM}"
+            ) from None
+        if not bars or getattr(error, "filename", None):
+            raise
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise UserError(
+            f"the download of {name} from {repository} broke off ({cause}). Try again."
+        ) from None
 
 
 class _Progress(tqdm):  # type: ignore[misc, type-arg, unused-ignore]

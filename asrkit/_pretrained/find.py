@@ -43,7 +43,8 @@ def _whole_source(name: str) -> Source:
         raise UserError(f"{name} is not a logdir, a bundle or a Hugging Face folder")
     if (path / bundles.MANIFEST).exists():
         return bundles.Bundle(path)
-    if (path / "config.json").exists() and not Logdir(path).params_file.exists():
+    is_theirs = any((path / each).exists() for each in ("config.json", "model.safetensors"))
+    if is_theirs and not Logdir(path).params_file.exists():
         return open_checkpoint(HubFiles(name, path))
     return BestCheckpoint(Logdir(path))
 

@@ -12,14 +12,15 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         hub = self.server
         revision, _, name = self.path.partition("/resolve/")[2].partition("/")
         commit = list(hub.commits)[-1] if revision == "main" else revision
-        content = hub.commits[commit].get(name)
+        content = hub.commits.get(commit, {}).get(name)
+        refusal = hub.refusal or (commit not in hub.commits and (404, "RevisionNotFound"))
         hub.requests.append(name)
-        status, code = hub.refusal or ((404, "EntryNotFound") if content is None else (200, None))
+        status, code = refusal or ((404, "EntryNotFound") if content is None else (200, None))
         body = content if status == 200 else b""
         self.send_response(status)
         headers = {
             "X-Error-Code": code,
-            "X-Repo-Commit": not hub.refusal and commit,
+            "X-Repo-Commit": not refusal and commit,
             "ETag": hashlib.sha256(body).hexdigest(),
             "Content-Length": str(len(body)),
         }
@@ -27,7 +28,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(header, headers[header])
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            self.wfile.write(body[: len(body) // 2] if name == hub.cut_off else body)
 
     do_HEAD = do_GET
 
@@ -36,11 +37,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class StandInHub(http.server.HTTPServer):
-    """`refusal` is a status and an error code to answer everything with."""
+    """`refusal` is a status and an error code to answer everything with.
+
+    `cut_off` names a file of which only half is sent.
+    """
 
     def __init__(self, monkeypatch, cache):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.commits, self.requests, self.refusal = {}, [], None
+        self.commits, self.requests, self.refusal, self.cut_off = {}, [], None, None
         self.url = f"http://127.0.0.1:{self.server_port}"
         settings = {
             "ENDPOINT": self.url,
