@@ -107,7 +107,7 @@ class WhisperImporter(Importer):
             yield from tensor_names.decoder(tensors, config["decoder_layers"])
             yield from tensor_names.vocabulary(tensors, self._generation.end, is_tied)
 
-    def _sizes(self, part: str) -> dict[str, int]:
+    def _sizes(self, part: str) -> dict[str, Any]:
         return {
             "dim": self.config["d_model"],
             "num_blocks": self.config[f"{part}_layers"],

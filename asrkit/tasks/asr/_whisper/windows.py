@@ -132,7 +132,7 @@ class WindowDecoder:
         for row, length in zip(*map(np.asarray, features), strict=True):
             if length > self._window_frames:
                 raise ValueError(f"{length} frames do not fit a window of {self._window_frames}")
-            encoded = self._encode(Padded(row[np.newaxis, :length], np.int32([length])))
+            encoded = self._encode(Padded(row[np.newaxis, :length], np.array([length], np.int32)))
             seconds = round(int(length) * self._extractor.frame_seconds, 6)
             windows.append(Window(encoded, self._extractor.loudness(row[:length]), seconds))
         return windows
@@ -178,7 +178,9 @@ class WindowDecoder:
         searches = list(map(self._new_search, requests, contexts))
         run_searches(searches, list(map(self._rules_for, requests)), contexts, logits, advance)
         return [
-            Decoded(self._distinct(search.results()), language, chances.get(language, 1.0), silence)
+            Decoded(
+                self._distinct(search.results()), language, chances.get(language or "", 1), silence
+            )
             for search, language, chances, silence in zip(
                 searches, languages, probabilities, no_speech, strict=True
             )
