@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -127,6 +128,18 @@ def test_long_input_gives_the_same_whole_in_chunks_and_in_a_batch_and_aligns(dur
     assert edges == sorted(edges)
     assert edges[-1] < len(frames)
     assert [each[0] for each in aligned] == [each[0] for each in tokens]
+
+
+def test_a_hypothesis_that_is_pruned_and_made_again_within_a_frame_can_go_on():
+    head, _, frames = random_head(TdtHead.Params(dim=8), frames=3000, deviation=0.6)
+    head.duration_output.bias.assign([3, 0, 0, 0, 0])
+    head.output.bias.assign([-1, 2, 0, 0])
+    searcher = head.make_frame_searcher()
+    for size, fusion in itertools.product([2, 3, 5, 8], [PLAIN, HOT]):
+        search = searcher.start(fusion, size, 20)
+        search.advance(frames)
+        texts = [tuple(ids_of(each)) for each in search.results()]
+        assert 0 < len(texts) == len(set(texts)) <= size
 
 
 def test_a_token_that_never_moves_on_stops_at_the_limit():
