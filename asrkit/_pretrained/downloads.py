@@ -45,7 +45,8 @@ def fetch(repository: str, revision: str | None, name: str) -> str:
 
     class Progress(_Progress):
         def __init__(self, **settings: Any) -> None:
-            super().__init__(**settings | {"desc": name})
+            settings["desc"] = name
+            super().__init__(**settings)
             bars.append(self)
 
     try:

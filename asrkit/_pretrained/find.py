@@ -13,9 +13,11 @@ from asrkit._store.logdir import Logdir
 from asrkit._store.source import BestCheckpoint, OneTask, Source
 
 _CHECKPOINT = re.compile(r"ckpt-([0-9]{8,18})(\.index|\.data-00000-of-00001)?")
+_OF_HUGGING_FACE = ("config.json", "model.safetensors", "adapter_config.json")
 FOREIGN = {
     ".nemo": "a NeMo archive",
     ".pt": "a PyTorch pickle",
+    ".bin": "a GGML, CTranslate2 or PyTorch file",
     ".gguf": "a GGUF file",
     ".safetensors": "a file of weights alone",
 }
@@ -43,7 +45,7 @@ def _whole_source(name: str) -> Source:
         raise UserError(f"{name} is not a logdir, a bundle or a Hugging Face folder")
     if (path / bundles.MANIFEST).exists():
         return bundles.Bundle(path)
-    is_theirs = any((path / each).exists() for each in ("config.json", "model.safetensors"))
+    is_theirs = any((path / each).exists() for each in _OF_HUGGING_FACE)
     if is_theirs and not Logdir(path).params_file.exists():
         return open_checkpoint(HubFiles(name, path))
     return BestCheckpoint(Logdir(path))

@@ -104,10 +104,8 @@ class HubFiles:
             if (preloaded := preloading.take(tensor)) is not None:
                 return preloaded
             values = tensor.mapped().astype(np.float32, copy=False)
-            if (
-                values.ndim > 1
-                and not np.isfinite([values.min(initial=0), values.max(initial=0)]).all()
-            ):
+            extremes = [values.min(initial=0), values.max(initial=0)]
+            if values.ndim > 1 and not np.isfinite(extremes).all():
                 raise self._damaged(tensor.path, f"{name} has values that are not finite")
             return values
 

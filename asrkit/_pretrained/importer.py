@@ -73,10 +73,17 @@ def open_checkpoint(files: HubFiles) -> Source:
     """Returns the importer for a checkpoint's `model_type`, or raises a UserError."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{module.name}")
-    if not (config := files.json("config.json")):
+    if "model_type" not in (config := files.json("config.json")):
+        if files.path("adapter_config.json"):
+            raise UserError(
+                f"{files.name} is a PEFT adapter, and not a whole model. Merge it into its base "
+                "with peft's merge_and_unload, and save that with save_pretrained."
+            )
+        is_converted = config.keys() & {"suppress_ids", "lang_ids"}
+        other = "this conversion for faster-whisper" if is_converted else "a .nemo or GGML file"
         raise UserError(
             f"{files.name} has no config.json that says what kind of model it is. asrkit loads "
-            "checkpoints in the layout of transformers, and not, say, a .nemo file."
+            f"checkpoints in the layout of transformers, and not {other}."
         )
     if (model_type := str(config.get("model_type"))) not in _IMPORTERS:
         architectures = str(config.get("architectures") or "").strip("[]").replace("'", "")

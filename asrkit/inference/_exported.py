@@ -25,10 +25,15 @@ def find_graph(name: str) -> Path | None:
     """Returns the SavedModel, TFLite or ONNX export at a path, or alone in that folder, or None."""
     if not isinstance(path := as_path(name), Path):
         return None
-    if (path.is_file() and path.suffix not in FOREIGN) or (path / "saved_model.pb").exists():
+    if (path.is_file() and not _is_foreign(path)) or (path / "saved_model.pb").exists():
         return path
     held = list(itertools.islice(path.iterdir(), 2)) if path.is_dir() else []
     return held[0] if len(held) == 1 and held[0].name in FILE_NAMES.values() else None
+
+
+def _is_foreign(file: Path) -> bool:
+    """Returns whether a file is named as another toolkit's. A graph may well be a .bin too."""
+    return file.name.startswith("ggml") if file.suffix == ".bin" else file.suffix in FOREIGN
 
 
 def decoder_of(path: Path, search: Mapping[str, Any]) -> AudioDecoder:

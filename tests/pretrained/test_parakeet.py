@@ -116,6 +116,19 @@ def test_a_damaged_or_missing_file_is_named(folders, tmp_path, name, change, mes
         asrkit.load(file.parent)
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("adapter_config.json", '{"r": 8}', "is a PEFT adapter"),
+        ("config.json", '{"lang_ids": []}', "conversion for faster-whisper"),
+    ],
+)
+def test_a_folder_for_another_tool_is_refused_by_name(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match=message):
+        asrkit.load(tmp_path)
+
+
 def test_a_nemo_file_is_refused_by_name(tmp_path):
     (file := tmp_path / "parakeet.nemo").write_bytes(b"anything")
     for path in (file, tmp_path):
@@ -163,7 +176,7 @@ def test_a_run_starts_from_its_encoder(folders, trainer, tmp_path):
         f"--data_dir={tmp_path}/corpus",
         f"--logdir={tmp_path}/run",
         f"--model_params_override={settings};train.init_from:{folders['ctc']}",
-        "--model_params_override=task.intermediate_blocks:();input.batch_seconds:4",
+        "--model_params_override=input.batch_seconds:4",
         "--job=trainer",
     ).err
     assert "Loaded: encoder.*" in log
