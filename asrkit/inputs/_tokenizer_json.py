@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import tokenizers
@@ -47,6 +47,12 @@ class HuggingFaceTokenizer(Tokenizer):
     def __init__(self, p: Params, assets: Assets) -> None:
         super().__init__(p, assets)
         self.special_ids = SpecialIds(p.blank_id, p.unknown_id, p.start_id, p.end_id)
+        if TOKENIZER_JSON not in assets:
+            raise UserError(
+                f"{TOKENIZER_JSON} is missing. A {type(self).__name__} learns no tokens: a new run "
+                "needs train.keep_tokens, and a train.init_from whose tokens spell its texts. To "
+                "learn some, set input.tokenizer:SentencePieces."
+            )
         try:
             self._file = assets[TOKENIZER_JSON]
             self.vocabulary, self._bytes = _read_tokens(json.loads(self._file), p.vocab_size)
@@ -55,13 +61,6 @@ class HuggingFaceTokenizer(Tokenizer):
         for id in self.special_ids:
             if id is not None and id < len(self._bytes):
                 self._bytes[id] = b""
-
-    @classmethod
-    def fit_assets(cls, p: Params, texts: Iterable[str]) -> Assets:
-        raise UserError(
-            f"{cls.__name__} learns no tokens: it takes them from a pretrained model. To learn "
-            "some, set input.tokenizer:SentencePieces."
-        )
 
     def encode(self, text: str) -> list[int]:
         spaced = " " + text if text and self.p.leading_space else text

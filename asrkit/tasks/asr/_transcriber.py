@@ -1,5 +1,6 @@
 """An AsrTask's transcriber: it encodes a batch, and then searches each utterance alone."""
 
+from asrkit.tasks.asr._searchers import BatchSearcher
 import contextlib
 import dataclasses
 import functools
@@ -73,6 +74,7 @@ class _Utterance(NamedTuple):
     frames: Frames | None = None  # The `search_frames` of a FrameHead.
     ctc: Frames | None = None  # CTC log probabilities.
     ids: NDArray[np.int32] | None = None  # From `decode`, where that takes a search's place.
+    greedy: Result | None = None  # From a search of the whole batch.
 
 
 class AsrTranscriber(Transcriber):
@@ -158,7 +160,8 @@ class AsrTranscriber(Transcriber):
                 found.append(Transcript(text, words, score))
             return dataclasses.replace(found[0], alternatives=tuple(found[1:]))
 
-        return self._for_each(features, by_decode, transcript)
+        greedy = None if by_decode or self._search_beyond_greedy() else searcher
+        return self._for_each(features, by_decode, transcript, greedy)
 
     def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
         self.require_words()
@@ -264,7 +267,7 @@ class AsrTranscriber(Transcriber):
         return searcher.start(self._search.fusion, self._search.beam_width, self._horizon)
 
     def _for_each(
-        self, features: Padded, with_ids: bool, work: Callable[[int, _Utterance], _Answer]
+        self, features: Padded, with_ids: bool, work: Callable[[int, _Utterance], _Answer], greedy: FrameSearcher | None = None,
     ) -> list[_Answer]:
         """Encodes a batch, and returns `work`'s answer for each row, from several threads."""
 
@@ -280,6 +283,9 @@ class AsrTranscriber(Transcriber):
             for row in range(len(own))
         ]
         with _refusing_nan():
+            if isinstance(greedy, BatchSearcher):
+                pairs = zip(utterances, greedy.search_greedily(usable["frames"]), strict=True)
+                utterances = [each._replace(greedy=result) for each, result in pairs]
             return list(in_parallel(lambda row: work(*row), enumerate(utterances)))
 
     def _compile_encoding(self, with_ids: bool) -> Any:
@@ -307,6 +313,8 @@ class AsrTranscriber(Transcriber):
 
     def _hypotheses(self, each: _Utterance, searcher: FrameSearcher | None) -> list[Result]:
         """Searches one utterance, and returns its hypotheses, best first."""
+        if each.greedy:
+            return [each.greedy]
         assert each.encoded is not None
         if self._attention and not self._search.p.rescore:
             return self._attention.search(self._search, each.encoded, each.ctc)
