@@ -3,7 +3,8 @@
 namespace asrkit {
 namespace {
 
-constexpr double kNarrowing = 10;  // Nats, off the fusion's margin.
+constexpr double kNarrowing = 10;     // Nats, off the fusion's margin.
+constexpr double kTokenReward = 0.2;  // Nats: about what Whisper pays for a token of clear speech.
 
 struct Extension {
   double Score() const { return score; }
@@ -59,7 +60,20 @@ double AttentionSearch::Mix(double decoder, double ctc) const {
 }
 
 double AttentionSearch::Rank(double score, size_t tokens) const {
+  if (IsRankedBySum()) return score + kTokenReward * (tokens + 1);
   return options_.per_token ? score / (tokens + 1) : score;
+}
+
+bool AttentionSearch::IsRankedBySum() const {
+  return options_.per_token && options_.results == 1 && !fusion_->is_empty();
+}
+
+std::vector<Result> AttentionSearch::Results() const {
+  std::vector<Result> results = finished_;
+  for (Result& each : results) {
+    if (IsRankedBySum()) each.score = each.score / (each.tokens.size() + 1) - kTokenReward;
+  }
+  return results;
 }
 
 AttentionSearch::Continuation AttentionSearch::Step(const Matrix& log_probs) {

@@ -28,7 +28,7 @@ class AttentionSearch {
   // one hypothesis at first. The result is empty when the search is over.
   Continuation Step(const Matrix& log_probs);
   // Returns the finished hypotheses, best first. Their tokens have no frame numbers.
-  std::vector<Result> Results() const { return finished_; }
+  std::vector<Result> Results() const;
 
  private:
   struct Hypothesis {
@@ -42,6 +42,9 @@ class AttentionSearch {
 
   // Returns the number by which a hypothesis of so many tokens is ranked among finished ones.
   double Rank(double score, size_t tokens) const;
+  // Returns whether the one result is chosen by its sum, with a reward for each token, though its
+  // score is the mean. Bonuses can lift a mean above 0, where it would favour the shortest text.
+  bool IsRankedBySum() const;
   // Returns the weighted mean of the two scores.
   double Mix(double decoder, double ctc) const;
   const float* CtcOf(int32_t token) const { return &ctc_[token * frames_]; }

@@ -1,6 +1,5 @@
 """An AsrTask's transcriber: it encodes a batch, and then searches each utterance alone."""
 
-from asrkit.tasks.asr._searchers import BatchSearcher
 import contextlib
 import dataclasses
 import functools
@@ -45,7 +44,13 @@ from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._overrides import DecodeOverride
 from asrkit.tasks.asr._search import Search, respelled
-from asrkit.tasks.asr._searchers import CtcSearcher, Frames, FrameSearch, FrameSearcher
+from asrkit.tasks.asr._searchers import (
+    BatchSearcher,
+    CtcSearcher,
+    Frames,
+    FrameSearch,
+    FrameSearcher,
+)
 from asrkit.tasks.asr._streaming import StreamingModel, StreamingTranscript
 from asrkit.tasks.asr._words import WordTimer
 
@@ -267,7 +272,11 @@ class AsrTranscriber(Transcriber):
         return searcher.start(self._search.fusion, self._search.beam_width, self._horizon)
 
     def _for_each(
-        self, features: Padded, with_ids: bool, work: Callable[[int, _Utterance], _Answer], greedy: FrameSearcher | None = None,
+        self,
+        features: Padded,
+        with_ids: bool,
+        work: Callable[[int, _Utterance], _Answer],
+        greedy: FrameSearcher | None = None,
     ) -> list[_Answer]:
         """Encodes a batch, and returns `work`'s answer for each row, from several threads."""
 
