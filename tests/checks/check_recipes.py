@@ -37,6 +37,7 @@ def test_librispeech_takes_twenty_steps_in_under_8_gb(real_data, tmp_path):
     [
         ("demo.Conformer", 0.05),
         ("demo.ConformerStreaming", 0.05),
+        ("demo.ConformerTdt", 0.05),
         ("demo.Las", 0.05),
         ("an4.ConformerTransducer", 0.074),
         ("an4.ConformerAttention", 0.074),

@@ -140,7 +140,7 @@ void TdtSearch::Step(const float* frame) {
 
 std::vector<TdtSearch::Departure> TdtSearch::Depart(const float* frame, ScoresByHash& known) {
   std::vector<Departure> departures;
-  std::vector<PredictorState*> states;
+  std::vector<PredictorState*> departing, states;
   std::vector<TdtScores*> wanted;
   for (size_t i = 0; i < beam_.size(); ++i) {
     Hypothesis& each = beam_[i];
@@ -148,9 +148,11 @@ std::vector<TdtSearch::Departure> TdtSearch::Depart(const float* frame, ScoresBy
     if (here.sum <= std::max(each.acoustic - kNegligible, kLogZero / 2)) continue;
     const auto [place, is_new] = known.try_emplace(each.prefix.hash);
     departures.push_back({i, std::move(here), &place->second});
+    // Known scores may be those of a pruned twin, so they do not mean a computed state.
+    departing.push_back(each.predictor.get());
     if (is_new) states.push_back(each.predictor.get()), wanted.push_back(&place->second);
   }
-  model_->Predict(states);
+  model_->Predict(departing);
   std::vector<TdtScores> scores =
       model_->Join(std::vector(states.size(), frame), states, model_->output);
   for (size_t i = 0; i < scores.size(); ++i) {
