@@ -197,7 +197,7 @@ class AudioDecoder:
             windows = windowing.cut(recording, self._window, overlaps, at_pauses)
         of_clips: Decode = functools.partial(self._decode, rate)
         if transcriber.is_guarded:
-            of_clips = Guard(of_clips, rate).transcribe
+            of_clips = self._guard(rate).transcribe
 
         def decode(some: Sequence[Window], language: str | None) -> list[Transcript]:
             return of_clips([each.samples for each in some], True, language)
@@ -212,8 +212,11 @@ class AudioDecoder:
         self, clips: Sequence[Samples], rate: int, with_words: bool
     ) -> list[Transcript]:
         if self.transcriber.is_guarded:
-            return Guard(functools.partial(self._decode, rate), rate).transcribe(clips, with_words)
+            return self._guard(rate).transcribe(clips, with_words)
         return self.transcriber.transcribe(self.features_of(clips, rate), with_words)
+
+    def _guard(self, rate: int) -> Guard:
+        return Guard(functools.partial(self._decode, rate), rate, bool(self._bounded))
 
     def _decode(
         self, rate: int, clips: Sequence[Samples], with_words: bool, language: str | None

@@ -26,6 +26,7 @@ _REACH_SECONDS = 0.6  # How far a cut may move, to a quiet moment.
 _PIECE_SECONDS = 10  # A long window with no words is tried again in pieces of this length.
 _APART_SECONDS, _MOST_APART_WORDS = 1, 10  # A few words that stand apart may be invented.
 _LEAST_CONFIDENCE = 0.5
+_MOST_STRAY_WORDS, _STRAY_WORD_SECONDS, _LEAST_STRAY_CONFIDENCE = 4, 0.8, 0.2
 
 
 class Decode(Protocol):
@@ -39,8 +40,9 @@ class Decode(Protocol):
 class Guard:
     """Transcribes clips at one sample rate, and mends what the detector casts doubt on."""
 
-    def __init__(self, decode: Decode, rate: int) -> None:
-        self._decode, self._rate = decode, rate
+    def __init__(self, decode: Decode, rate: int, knows_noise: bool = True) -> None:
+        """Unless the model `knows_noise`, its confidence must tell a word from a bark."""
+        self._decode, self._rate = decode if knows_noise else _without_strays(decode, rate), rate
 
     def transcribe(
         self, clips: Sequence[Samples], with_words: bool, language: str | None = None
@@ -181,6 +183,20 @@ def _is_doubtful(words: Sequence[Word], voice: VoiceActivity) -> bool:
         return True
     confidence = statistics.fmean(each.confidence for each in words)
     return len(words) <= _MOST_APART_WORDS and confidence < _LEAST_CONFIDENCE
+
+
+def _without_strays(decode: Decode, rate: int) -> Decode:
+    """Returns `decode`, less the few doubtful words that it may give for a cry or a sneeze."""
+
+    def checked(clip: Samples, found: Transcript) -> Transcript:
+        if not 0 < len(words := found.words) <= _MOST_STRAY_WORDS:
+            return found
+        confidence, voice = statistics.fmean(x.confidence for x in words), VoiceActivity(clip, rate)
+        has_more_sound = voice.likely_seconds(0, voice.seconds) > len(words) * _STRAY_WORD_SECONDS
+        least = _LEAST_CONFIDENCE if has_more_sound else _LEAST_STRAY_CONFIDENCE
+        return found if confidence >= least else Transcript("")
+
+    return lambda clips, _, language: list(map(checked, clips, decode(clips, True, language)))
 
 
 def joined(parts: Sequence[Transcript]) -> Transcript:

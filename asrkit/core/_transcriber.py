@@ -62,7 +62,8 @@ class Transcriber(abc.ABC):
 class BoundedTranscriber(Transcriber):
     """A transcriber whose model hears only so much at once, as Whisper does.
 
-    Longer audio always comes as windows, each with the language of those before it.
+    Longer audio always comes as windows, each with the language of those before it. With
+    `is_guarded`, it is trusted to give no text for noise.
     """
 
     max_seconds: float

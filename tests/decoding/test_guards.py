@@ -137,6 +137,22 @@ class TestGuard:
         clip = said(*range(1, 21), 0, 0, 0, 0, 21)
         assert len(Guard(Script(doubt), RATE).transcribe([clip], True)[0].words) == 21
 
+    @pytest.mark.parametrize(
+        ("levels", "confidence", "stays"),
+        [
+            ([1], 0.3, True),
+            ([1], 0.1, False),
+            ([1, *[MUSIC] * 3], 0.3, False),
+            ([1] * 5, 0.1, True),
+        ],
+    )
+    def test_confidence_judges_a_few_words_of_a_model_that_knows_no_noise(
+        self, levels, confidence, stays
+    ):
+        script = Script(lambda words, _: [Word(x.word, x.start, x.end, confidence) for x in words])
+        (found,) = Guard(script, RATE, knows_noise=False).transcribe([said(*levels)], False)
+        assert (bool(found.text), found.words) == (stays, ())
+
     def test_windows_end_in_their_longest_late_pause_and_the_last_is_no_scrap(self):
         samples = said(*[1] * 10, 0, 0, 0, *[1] * 14, 0, *[1] * 3, 0, 0, *[1] * 30, 0, *[1] * 10)
         recording = Recording(lambda: [samples], len(samples), RATE)
