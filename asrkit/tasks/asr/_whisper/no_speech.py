@@ -59,12 +59,12 @@ class SpeechJudge:
             self._decoder.read(window, ids, language, request.task)
             for window in (request.window, self._silence)
         )
-        start, language = heard[0], _NO_LANGUAGES
+        start, likeliest = heard[0], _NO_LANGUAGES
         if len(languages := start[list(tokens.languages.values())]):
-            language = _probability(languages, [int(languages.argmax())])
+            likeliest = _probability(languages, [int(languages.argmax())])
         return Evidence(
             no_speech=_probability(start, [tokens.p.no_speech] if tokens.p.no_speech else []),
-            language=language,
+            language=likeliest,
             caption=_probability(heard[1], self._caption_ids),
             gain=self._log_prob(heard[1:], ids) - self._log_prob(silent[1:], ids),
         )
