@@ -14,6 +14,7 @@ from asrkit._base.errors import RunError, UserError
 from asrkit._decoding.windowing import Recording
 from asrkit._scoring.rates import error_rates
 from asrkit._store.model import Model
+from asrkit._text.transcripts import Transcript
 from asrkit.core import GreedyTranscriber
 from asrkit.core._graphs import compiled
 from asrkit.core._input import batch_spec
@@ -59,12 +60,19 @@ def clips(corpora: Sequence[Index], rate: int) -> list[Clip]:
     return found
 
 
-def of_bundle(model: Model, loaded: Model, clips: Sequence[Clip]) -> str:
-    """Returns a verdict, or raises RunError unless both models give the same transcripts."""
-    for clip in _with_progress(clips):
-        rate = model.input.sample_rate
-        recording = Recording(lambda clip=clip: [clip.samples], len(clip.samples), rate)  # type: ignore[misc]
-        ours, theirs = (each.audio_decoder.transcribe(recording, True) for each in (model, loaded))
+def transcripts(model: Model, clips: Sequence[Clip]) -> list[Transcript]:
+    """Returns what a model makes of each clip, with word times."""
+
+    def transcript(clip: Clip) -> Transcript:
+        recording = Recording(lambda: [clip.samples], len(clip.samples), model.input.sample_rate)
+        return model.audio_decoder.transcribe(recording, True)
+
+    return list(map(transcript, _with_progress(clips)))
+
+
+def of_bundle(expected: Sequence[Transcript], loaded: Model, clips: Sequence[Clip]) -> str:
+    """Returns a verdict, or raises RunError unless the model gives the expected transcripts."""
+    for clip, ours, theirs in zip(clips, expected, transcripts(loaded, clips), strict=True):
         if ours != theirs:
             raise _difference(f"for {clip.name} it gives {theirs}, and not {ours}")
     return f"It gives the checkpoint's results on {len(clips)} clips."

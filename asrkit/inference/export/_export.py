@@ -1,5 +1,6 @@
 """Writes a trained model in another format, and keeps the result only if it passes its check."""
 
+import gc
 import logging
 import re
 from pathlib import Path
@@ -36,11 +37,13 @@ def export(
     with staging.staged(out) as partial:
         model = source.model(p)
         _log.info("Exporting %s", source.name)
-        clips = _check.clips(corpora, model.input.sample_rate)
+        clips = _check.clips(corpora, rate := model.input.sample_rate)
         if format == "bundle":
             bundles.write(partial, p, source.assets(), model)
-            bundle = bundles.Bundle(partial)
-            verdict = _check.of_bundle(model, bundle.model(bundle.params()), clips)
+            expected, bundle = _check.transcripts(model, clips), bundles.Bundle(partial)
+            del model  # There may not be memory for two. Its graphs refer to it in circles.
+            gc.collect()
+            verdict = _check.of_bundle(expected, bundle.model(bundle.params()), clips)
         else:
             graph = _traced(model, format, int8)
             try:
@@ -49,7 +52,7 @@ def export(
             except RunError as error:
                 raise RunError(f"{error}{_advice(graph, format, str(error))}") from None
         size = sum(each.stat().st_size for each in [partial, *partial.rglob("*")] if each.is_file())
-    return f"{out}: {size / 1e6:,.1f} MB, for audio at {model.input.sample_rate} Hz. {verdict}"
+    return f"{out}: {size / 1e6:,.1f} MB, for audio at {rate} Hz. {verdict}"
 
 
 def _traced(model: Model, format: str, int8: bool) -> Graph:
