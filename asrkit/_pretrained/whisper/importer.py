@@ -86,6 +86,8 @@ class WhisperImporter(Importer):
         except UserError as error:
             raise UserError(f"in the configuration of {self.name}: {error}") from None
         task = WhisperTask.Params(encoder=encoder, heads={"attention": head})
+        # Its decoder is a language model already. These were chosen on dev-clean.
+        task.search.Set(hotword_bonus=2.0, lm_weight=0.1, word_bonus=0.5)
         return RunParams(model=self.name, task=task, input=input)
 
     def assets(self) -> Assets:
