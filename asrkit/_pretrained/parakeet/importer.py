@@ -97,6 +97,7 @@ class ParakeetImporter(Importer):
         input.known_languages = languages
         task = AsrTask.Params(encoder=FastConformer.Params(layout=layout), heads=heads)
         task.search.Set(window_seconds=30, guards=True)
+        task.search.Set(hotword_bonus=1.5, lm_weight=0.1, word_bonus=0.5)
         return RunParams(model=self.name, task=task, input=input)
 
     def assets(self) -> Assets:
