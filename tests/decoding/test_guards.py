@@ -142,7 +142,7 @@ class TestGuard:
         [
             ([1], 0.3, True),
             ([1], 0.1, False),
-            ([1, 127, 127], 0.3, False),
+            ([1, MUSIC, MUSIC], 0.3, False),
             ([1] * 5, 0.1, True),
         ],
     )

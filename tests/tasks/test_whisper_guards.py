@@ -10,16 +10,19 @@ import soundfile
 
 import asrkit
 from asrkit._text.normalization import normalize
-from asrkit._text.transcripts import Word
+from asrkit._text.transcripts import Transcript, Word
 from asrkit.core import Padded
+from asrkit.core._task import set_search_options
 from asrkit.ops import edit_distance
-from asrkit.tasks.asr import Search
+from asrkit.tasks.asr import AsrTask, Search
 from asrkit.tasks.asr._whisper import transcriber
 from asrkit.tasks.asr._whisper.no_speech import Evidence
 from asrkit.tasks.asr._whisper.repetition import longest_repeat
 from asrkit.tasks.asr._whisper.searches import Hypothesis
+from asrkit.tasks.asr._whisper.stretched_words import without_stretched_words
 from asrkit.tasks.asr._whisper.tokens import WhisperTokens
 from asrkit.tasks.asr._whisper.windows import Decoded, Window
+from asrkit.tasks.classify import ClassifierTask
 from support import whisper_models
 
 LIMIT = 200  # Tokens.
@@ -179,9 +182,29 @@ def test_a_window_leaves_the_expected_language_only_if_it_is_sure(
     assert model.transcribe_windows(spoken(range(1, words)), False, "en")[0].language == language
 
 
+def test_a_word_that_was_stretched_over_music_keeps_the_end_that_is_near_its_clause():
+    spans = [("We", 0, 17), ("left", 17, 18), ("it", 18, 25), ("there.", 25, 26), ("So", 26, 30)]
+    found = Transcript("We left it there. So", tuple(Word(*each, 1) for each in spans))
+    times = [(each.start, each.end) for each in without_stretched_words(found).words]
+    assert times == [(16.68, 17), (17, 18), (18, 18.32), (25, 26), (29.68, 30)]
+
+
 def test_strong_evidence_outweighs_every_doubt():
     assert Evidence(no_speech=0.9, language=0.2, caption=0.9, gain=40).is_speech()
     assert not Evidence(no_speech=0, language=1, caption=0.9, gain=10).is_speech()
+
+
+@pytest.mark.parametrize("option", [{"guards": 0}, {"guards": "false"}, {"task": "translation"}])
+def test_a_mistyped_option_is_refused(option):
+    with pytest.raises(asrkit.UserError, match=min(option)):
+        set_search_options(AsrTask.Params(), option, 0.01)
+
+
+def test_a_task_with_no_search_takes_what_asks_for_nothing():
+    p = ClassifierTask.Params()
+    set_search_options(p, {"guards": False, "task": "transcribe", "prompt": None}, 0.01)
+    with pytest.raises(asrkit.UserError, match="task means nothing"):
+        set_search_options(p, {"task": "translate"}, 0.01)
 
 
 def test_a_long_recording_is_windowed_alike_in_any_batch(tmp_path, cli):

@@ -19,6 +19,7 @@ from asrkit.tasks.asr._search import Search
 from asrkit.tasks.asr._whisper.no_speech import SpeechJudge
 from asrkit.tasks.asr._whisper.repetition import StopLoops, first_copy, longest_repeat
 from asrkit.tasks.asr._whisper.searches import Hypothesis
+from asrkit.tasks.asr._whisper.stretched_words import without_stretched_words
 from asrkit.tasks.asr._whisper.windows import Decoded, Request, WindowDecoder
 
 _log = logging.getLogger(__name__)
@@ -81,7 +82,8 @@ class WhisperTranscriber(BoundedTranscriber):
             if len(row) > self._max_frames:
                 raise UserError(f"Whisper aligns at most {self.max_seconds:g} s of stored features")
             (window,) = self._decoder.encode(_batch_of(row))
-            found.append(self._decoder.align(window, text, self._language))
+            aligned = self._decoder.align(window, text, self._language)
+            found.append(aligned and without_stretched_words(aligned))
         return found
 
     def _transcribe(self, rows: Sequence[Frames], job: _Job) -> list[Transcript]:
@@ -170,7 +172,7 @@ class WhisperTranscriber(BoundedTranscriber):
         rest = tuple(Transcript(decoder.text(each.ids), (), each.score) for each in others)
         language = code and standard_code(code)
         found = Transcript(decoder.text(best.ids), words, best.score, rest, language)
-        return decoder.respelled(found)
+        return decoder.respelled(without_stretched_words(found))
 
 
 def _quiet_middle(loudness: NDArray[np.float32]) -> int:
