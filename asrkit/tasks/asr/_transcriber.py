@@ -189,7 +189,8 @@ class AsrTranscriber(Transcriber):
                 return None
             words = [(text, self._rescaled(each, tokens)) for text, tokens in found[0]]
             loudness = self._extractor.loudness(each.features)
-            return Transcript(given, self._timer.given_words(words, loudness), found[1])
+            timed = self._timer.given_words(words, loudness)
+            return Transcript(given, timed, found[1], language=self._vocabulary.language)
 
         return self._for_each(features, bool(self._parts.override), transcript)
 
