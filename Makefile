@@ -6,7 +6,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: install demo test test-processes bench lint format reference clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install
-.PHONY: check-formats check-stores
+.PHONY: check-formats check-stores check-deployed
 
 install: .venv/.installed .venv/.extra-export
 
@@ -25,7 +25,7 @@ test: install .venv/.extra-test
 test-processes: install .venv/.extra-test
 	$(BIN)/pytest -n 2 tests/processes
 
-# asrkit beside its peers, on an idle machine. About 25 minutes; ONLY='fbank ctc_loss' picks some.
+# asrkit beside its peers, on an idle machine. About 40 minutes; ONLY='fbank ctc_loss' picks some.
 TORCH_PYTHON ?= .venv-torch/bin/python
 bench: .venv/.installed $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) ASRKIT_DATA=$(or $(ASRKIT_DATA),$(wildcard ../shared/data)) \
@@ -83,6 +83,12 @@ check-decoding: .venv/.installed .venv/.extra-test
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/checks/check_pretrained.py
+
+# Holds Parakeet and Whisper to transformers, and measures long recordings, the guards and hotwords.
+# It needs the corpora in $ASRKIT_SPEECH, and takes two hours. CHECKS='-k hour' picks some.
+check-deployed: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) $(addprefix tests/checks/check_, \
+	  tdt_loss.py parakeet_outputs.py whisper_outputs.py deployed.py hotwords.py)
 
 # Runs exports of four trained models, each in a new environment with only its runtime, and of
 # an E-Branchformer and the example encoder.

@@ -2,12 +2,17 @@
 
 import functools
 import itertools
+import os
+import subprocess
 
 import jiwer
+import numpy as np
 import pytest
 import soundfile
+import tensorflow as tf
 from whisper_normalizer.english import EnglishTextNormalizer
 
+from asrkit._pretrained.find import find_source
 from support import speech
 from support.long_runs import joined, transcribed
 
@@ -37,21 +42,45 @@ def differences(theirs, ours, process=jiwer.process_words):
 
 @pytest.mark.parametrize("model", [TDT, CTC, TINY, BASE, SMALL, TURBO])
 def test_the_words_are_those_of_transformers_at_any_batch_size(model, tmp_path):
-    """A fifth of the files go one at a time, a fifth in the largest batches, and the rest as usual."""
-    texts = speech.english_clips()
+    """A fifth of the files go one at a time, a fifth in huge batches, and the rest as usual."""
+    texts, found = speech.english_clips(), {}
     files = list(texts)[:100:10] + list(texts)[101::10] if model == TURBO else list(texts)
-    parts = {("--batch_seconds=1",): files[::5], ("--batch_seconds=600",): files[1::5]}
-    parts[()] = [file for file in files if file not in files[::5] + files[1::5]]
-    ours = [
-        x for flags, some in parts.items() for x in transcribed(model, *PLAIN, *flags, *some)[0]
-    ]
-    files = list(itertools.chain(*parts.values()))
+    for flags in (["--batch_seconds=1"], ["--batch_seconds=600"], []):
+        some = [file for file in files if file not in found]
+        some = some[: len(files) // 5] if flags else some
+        found.update(zip(some, transcribed(model, *PLAIN, *flags, *some)[0], strict=True))
     for name, suffix in (("test-ten", ".flac"), ("speechocean762", ".WAV")):
-        pairs = [
-            (texts[f], text) for f, text in zip(files, ours, strict=True) if f.suffix == suffix
-        ]
+        pairs = [(texts[file], text) for file, text in found.items() if file.suffix == suffix]
         print(f"WER on {len(pairs)} clips of {name}: {wer(*zip(*pairs, strict=True)):.2%}")
+    ours = [found[file] for file in files]
     assert differences(speech.by_transformers(model, files, tmp_path), ours) <= 0.001
+
+
+def logits_of(name, clip, text):
+    """Returns what `support/transformers_logits.py` does, in asrkit's order of the tokens."""
+    source = find_source(name)
+    model = source.model(source.params())
+    features = model.audio_decoder.features_of([soundfile.read(clip, dtype="f4")[0]], speech.RATE)
+    if "whisper" in name:
+        decoder = model.audio_decoder.transcriber._decoder
+        return decoder.read(*decoder.encode(features), model.vocabulary.encode(text), "en")[1:]
+    frames, (head,) = model.task.encoder(features).values[0], model.task.heads.values()
+    if name == CTC:
+        return head.ctc_logits(frames)
+    prediction, _ = head.predictor.step(tf.constant([0]), tf.zeros([1, head.predictor.state_size]))
+    return head.output(tf.nn.relu(head.from_frames(frames) + prediction))
+
+
+@pytest.mark.parametrize("model", [TDT, CTC, TINY, BASE, SMALL, TURBO])
+def test_the_logits_are_those_of_transformers(model, tmp_path):
+    clip, text = next(iter(speech.english_clips().items()))
+    script, text = speech.ROOT / "tests/support/transformers_logits.py", text.capitalize()
+    command = [os.environ["TORCH_PYTHON"], script, model, clip, text, tmp_path / "theirs.npy"]
+    subprocess.run(command, check=True)
+    ours = np.sort(logits_of(model, clip, text))[:, -1000:]
+    theirs = np.sort(np.load(tmp_path / "theirs.npy"))[: len(ours), -1000:]
+    print(f"off by at most {np.abs(ours - theirs).max():.1e}, at {len(ours)} places")
+    np.testing.assert_allclose(ours, theirs, atol=0.01)
 
 
 def test_the_persian_characters_are_those_of_transformers(tmp_path):
