@@ -11,7 +11,8 @@ from asrkit.layers._conformer import Conformer
 from asrkit.layers._convolution import ConvolutionModule, DepthwiseConvolution
 from asrkit.layers._e_branchformer import EBranchformer
 from asrkit.layers._fast_conformer import FastConformer, FastConformerLayout
-from asrkit.layers._lstm import BiLstm, lstm_step
+from asrkit.layers._lstm import BiLstm
+from asrkit.layers._lstm_cell import lstm_outputs, lstm_step
 from asrkit.layers._streaming import Chunks, attention_span, prepend_past
 from asrkit.layers._subsampling import Subsampling
 from asrkit.layers._wav2vec2 import Wav2Vec2
@@ -43,6 +44,7 @@ __all__ = [
     "attention_span",
     "dropout",
     "gelu",
+    "lstm_outputs",
     "lstm_step",
     "prepend_past",
     "residual",

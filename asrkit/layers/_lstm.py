@@ -1,6 +1,5 @@
-"""The LSTM, and the encoder of Listen, Attend and Spell (Chan et al. 2016)."""
+"""The encoder of Listen, Attend and Spell (Chan et al. 2016)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -8,95 +7,8 @@ import tensorflow as tf
 from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StagedLayer, fold, weight
 from asrkit.hyperparams import Define
 from asrkit.layers._basic import LayerNorm, Linear, residual
+from asrkit.layers._lstm_cell import lstm_outputs
 from asrkit.layers._subsampling import Subsampling
-from asrkit.ops._library import needs_plain_forms, under_xla
-from asrkit.ops._loops import counted_scan
-
-
-def lstm_step(
-    gates: tf.Tensor, cell: tf.Tensor, forget_bias: float = 1
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns an LSTM's output and next cell, [..., dim] each, for one step.
-
-    `gates` is [..., 4 * dim], before any activation: input, forget, candidate and output. The
-    forget gate gets `forget_bias`, so that a new LSTM leans towards remembering.
-    """
-    writes, keeps, candidate, reads = _activated(gates, forget_bias)
-    cell = keeps * cell + writes * candidate
-    return reads * tf.tanh(cell), cell
-
-
-def lstm_outputs(gates: tf.Tensor, kernel: tf.Tensor, forget_bias: float) -> tf.Tensor:
-    """Runs an LSTM from a state of zeros, and returns its outputs, [time, ..., batch, dim].
-
-    `gates` is the inputs' part of them, [time, ..., batch, 4 * dim], and `kernel`,
-    [..., dim, 4 * dim], gives the part of the last output.
-    """
-    shape = tf.concat([tf.shape(gates)[1:-1], [kernel.shape[-2]]], 0)
-    zeros = tf.zeros(shape, gates.dtype)
-    zeros.set_shape([*gates.shape[1:-1], kernel.shape[-2]])
-
-    def forward(gates: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return counted_scan(
-            lambda state, now: lstm_step(now + tf.matmul(state[0], kernel), state[1], forget_bias),
-            gates,
-            (zeros, zeros),
-        )
-
-    @tf.custom_gradient
-    def run(gates: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
-        outputs, cells = forward(gates, kernel)
-        return outputs, lambda up: _lstm_gradients(up, gates, kernel, outputs, cells, forget_bias)
-
-    kernel = tf.cast(tf.convert_to_tensor(kernel), gates.dtype)
-    is_export = needs_plain_forms() and not under_xla()
-    return forward(gates, kernel)[0] if is_export else run(gates, kernel)
-
-
-def _activated(gates: tf.Tensor, forget_bias: float) -> tuple[tf.Tensor, ...]:
-    """Returns the input gate, the forget gate, the candidate and the output gate."""
-    writes, keeps, candidate, reads = tf.split(gates, 4, -1)
-    keeps = keeps + forget_bias if forget_bias else keeps
-    return tf.sigmoid(writes), tf.sigmoid(keeps), tf.tanh(candidate), tf.sigmoid(reads)
-
-
-def _lstm_gradients(
-    upstream: tf.Tensor,
-    gates: tf.Tensor,
-    kernel: tf.Tensor,
-    outputs: tf.Tensor,
-    cells: tf.Tensor,
-    forget_bias: float,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the gradients of `lstm_outputs` by `gates` and `kernel`.
-
-    Whatever does not depend on a later step is computed for all steps at once, outside the loop.
-    """
-    padding = [[1, 0]] + [[0, 0]] * (gates.shape.rank - 1)
-    last_outputs, last_cells = (tf.pad(each, padding)[:-1] for each in (outputs, cells))
-    gates += tf.einsum("t...bd,...dg->t...bg", last_outputs, kernel)
-    writes, keeps, candidate, reads = _activated(gates, forget_bias)
-    squashed = tf.tanh(cells)
-    slopes = [  # Of the cell by the first three gates, and of the output by the fourth.
-        candidate * writes * (1 - writes),
-        last_cells * keeps * (1 - keeps),
-        writes * (1 - candidate**2),
-        squashed * reads * (1 - reads),
-    ]
-
-    def step(later: Any, now: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        (by_gates, by_cell), (by_output, output_by_cell, slopes, keeps) = later, now
-        by_output += tf.matmul(by_gates, kernel, transpose_b=True)
-        by_cell += by_output * output_by_cell
-        return tf.concat([by_cell, by_cell, by_cell, by_output], -1) * slopes, by_cell * keeps
-
-    by_gates, _ = counted_scan(
-        step,
-        (tf.convert_to_tensor(upstream), reads * (1 - squashed**2), tf.concat(slopes, -1), keeps),
-        tuple(tf.zeros_like(tf.reduce_sum(each[:0], 0)) for each in (gates, cells)),
-        reverse=True,
-    )
-    return by_gates, tf.einsum("t...bd,t...bg->...dg", last_outputs, by_gates)
 
 
 class BiLstm(StagedLayer, MemoryEstimator):
@@ -158,6 +70,6 @@ class _Block(tf.Module):
         # Both directions share one loop, as [T, 2, B, ...]. The padding comes last in each.
         forward, backward = tf.split(self.from_input(x.values), 2, -1)
         gates = tf.transpose(tf.stack([forward, reverse(backward)]), [2, 0, 1, 3])
-        outputs = lstm_outputs(gates, self.recurrent, forget_bias=1)
+        outputs = lstm_outputs(gates, self.recurrent)
         forward, backward = tf.unstack(tf.transpose(outputs, [1, 2, 0, 3]), 2)
         return self.output(tf.concat([forward, reverse(backward)], -1))

@@ -11,8 +11,7 @@ import tensorflow as tf
 from asrkit import testing
 from asrkit._base.errors import UserError
 from asrkit.core import Padded
-from asrkit.layers import lstm_step
-from asrkit.layers._lstm import lstm_outputs
+from asrkit.layers import lstm_outputs, lstm_step
 from asrkit.ops._found import ids_of
 from asrkit.ops._search import Fusion
 from asrkit.tasks.asr import CtcHead, TdtHead, TransducerHead

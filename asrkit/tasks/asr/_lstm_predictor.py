@@ -3,8 +3,7 @@
 import tensorflow as tf
 
 from asrkit.core import Seed, fold, weight
-from asrkit.layers import Linear, dropout, lstm_step
-from asrkit.layers._lstm import lstm_outputs
+from asrkit.layers import Linear, dropout, lstm_outputs, lstm_step
 
 
 class LstmPredictor(tf.Module):
