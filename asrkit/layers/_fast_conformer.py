@@ -9,7 +9,7 @@ import tensorflow as tf
 from asrkit._base.errors import UserError
 from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StagedLayer, fold, weight
 from asrkit.hyperparams import Configurable, Define
-from asrkit.layers._basic import FeedForward, LayerNorm, Linear, dropout, residual, swish
+from asrkit.layers._basic import FeedForward, LayerNorm, Linear, dropout, residual
 from asrkit.layers._convolution import FixedBatchNorm
 from asrkit.layers._shared_trace import SharedTrace
 from asrkit.layers._subsampling import SeparableSubsampling
@@ -156,8 +156,8 @@ class _Convolution(tf.Module):
         self.output = Linear(dim, dim)
 
     def __call__(self, x: tf.Tensor, packing: Packing) -> tf.Tensor:
-        y = packing.gated_convolution(self.gate(self.norm(x)), self.kernel)
-        return self.output(swish(self.inner_norm(y)))
+        gates, norm = self.gate(self.norm(x)), self.inner_norm
+        return self.output(packing.convolution(gates, self.kernel, norm.scale, norm.bias))
 
 
 class _Block(tf.Module):

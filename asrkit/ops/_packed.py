@@ -40,9 +40,18 @@ class Packing(NamedTuple):
         shape = [tf.size(self.lengths), self.time, packed.shape[2]]
         return Padded(tf.scatter_nd(self.places, tf.squeeze(packed, 0), shape), self.lengths)
 
-    def gated_convolution(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        """Applies a gated linear unit and a centred depthwise convolution to each packed row."""
-        return self.pack(_fused.gated_convolution(self.unpack(x), kernel, kernel.shape[1] // 2))
+    def convolution(self, *tensors: tf.Tensor) -> tf.Tensor:
+        """Returns what `unfused_convolution` does. Its gradient computes that again."""
+        if self.places is None:
+            return self.unfused_convolution(*tensors)
+        return kernels().asrkit_packed_convolution(self.lengths, *tensors, threads=threads())
+
+    def unfused_convolution(
+        self, x: tf.Tensor, kernel: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor
+    ) -> tf.Tensor:
+        """Applies a gated linear unit, a centred depthwise convolution, scale, bias and swish."""
+        y = self.pack(_fused.gated_convolution(self.unpack(x), kernel, kernel.shape[1] // 2))
+        return _fused.swish(y * tf.cast(scale, y.dtype) + tf.cast(bias, y.dtype))
 
     def relative_attention(self, *tensors: tf.Tensor) -> tf.Tensor:
         """Returns what `plain_relative_attention` does, for packed queries, keys and values."""
@@ -94,3 +103,13 @@ def _by_key(scores: tf.Tensor, num_heads: int) -> tf.Tensor:
 def _relative_attention_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
     gradient = kernels().asrkit_relative_attention_gradient
     return None, *gradient(*op.inputs, upstream, threads=op.get_attr("threads"))
+
+
+@tf.RegisterGradient("AsrkitPackedConvolution")
+def _convolution_gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
+    lengths, *tensors = op.inputs
+    mask = tf.sequence_mask(lengths, time := tf.maximum(tf.reduce_max(lengths), 1))
+    with tf.GradientTape() as tape:
+        tape.watch(tensors)
+        y = Packing(lengths, time, tf.cast(tf.where(mask), tf.int32)).unfused_convolution(*tensors)
+    return None, *tape.gradient(y, tensors, upstream)

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from asrkit import testing
-from asrkit.core import Padded
+from asrkit.core import Padded, Seed
 from asrkit.inputs import ParakeetLogMel
 from asrkit.layers import FastConformer, FastConformerLayout
 from asrkit.ops._packed import Packing, plain_relative_attention
@@ -54,6 +54,12 @@ def test_packed_attention_is_the_plain_one():
     assert_same_with_gradients(native, plain, inputs)
 
 
+def test_the_fused_convolution_is_the_unfused_one():
+    packing = Packing.of(Padded(tf.zeros([5, 12, 1]), tf.constant([12, 0, 1, 3, 7])))
+    inputs = noise([1, 23, 520], [1, 5, 260, 1], [260], [260])
+    assert_same_with_gradients(packing.convolution, packing.unfused_convolution, inputs)
+
+
 @pytest.mark.parametrize("bins", [1, 13, 16])
 def test_the_fused_subsampling_is_the_plain_one(bins):
     lengths = tf.constant([201, 0, 1, 96, 97, 98, 99, 101, 7])
@@ -72,3 +78,15 @@ def test_a_block_that_was_changed_does_not_run_as_the_others():
     after = layer(x).values
     assert np.abs(after - before).max() > 1e-3
     np.testing.assert_allclose(after, tf.function(layer)(x).values, atol=1e-5)
+
+
+def test_recomputing_changes_no_gradient():
+    layer, x = encoder(1), Padded(noise([2, 40, 10])[0], tf.constant([40, 17]))
+    found = []
+    for recompute in (False, True):
+        layer.p = layer.p.Copy().Set(recompute=recompute)
+        with tf.GradientTape() as tape:
+            y = layer(x, Seed(tf.constant([1, 2]))).values
+        found.append(tape.gradient(y, layer.trainable_variables, noise(y.shape)[0]))
+    for kept, recomputed in zip(*found, strict=True):
+        np.testing.assert_allclose(kept, recomputed, atol=1e-5)
