@@ -7,7 +7,7 @@ import tensorflow as tf
 from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StagedLayer, fold, weight
 from asrkit.hyperparams import Define
 from asrkit.layers._basic import LayerNorm, Linear, residual
-from asrkit.layers._lstm_cell import lstm_outputs
+from asrkit.layers._recurrence import lstm_outputs
 from asrkit.layers._subsampling import Subsampling
 
 

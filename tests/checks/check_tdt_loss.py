@@ -31,8 +31,11 @@ def test_the_loss_and_its_gradient_in_both_forms(tmp_path, name):
 
     for xla in (False, True):
         loss, gradient = traced(durations, sigma, xla)(*random_case(*CASES[name][:4]))
-        error = np.abs(gradient - peer["gradient"]).max()
-        print(f"{name}, XLA {xla}: gradient within {error:.1e}")
+        # Without the duration 0, some nodes cannot be reached, and transformers' gradient has NaN.
+        is_known = np.isfinite(peer["gradient"]) | (0 in durations)
+        error = np.abs(gradient - peer["gradient"])[is_known].max()
+        assert np.isfinite(gradient).all()
+        print(f"{name}, XLA {xla}: gradient within {error:.1e} at {is_known.mean():.0%}")
         np.testing.assert_allclose(loss, peer["loss"], rtol=1e-5)
         assert error < 1e-4
 
