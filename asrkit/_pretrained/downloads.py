@@ -84,3 +84,8 @@ class _Progress(tqdm):  # type: ignore[misc, type-arg, unused-ignore]
             super().update(n)
         elif self._size and 10 * self._done // self._size > 10 * before // self._size:
             say(f"{self._name}: {self._done / self._size:.0%} of {size_text(self._size)}")
+
+    def update_transfer(self, *_: Any, **__: Any) -> None:
+        """Ignores the bytes on the network, for which a Xet download would open a second bar."""
+
+    set_transfer_postfix_str = update_transfer

@@ -66,7 +66,8 @@ class ParakeetLogMel(Frontend):
         return _standardized(Padded(tf.math.log(energy + 1), self.count_frames(audio.lengths)))
 
     def frame_loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        return super().frame_loudness(features * np.float32(_USUAL_STDDEV))
+        # In a bin that is nearly empty, as in telephone speech, any click is many deviations.
+        return super().frame_loudness(np.minimum(features, 1.5) * np.float32(_USUAL_STDDEV))
 
 
 def _convolve(x: tf.Tensor, kernel: NDArray[np.float32], stride: int) -> tf.Tensor:
