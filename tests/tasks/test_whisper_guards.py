@@ -189,9 +189,11 @@ def test_a_word_that_was_stretched_over_music_keeps_the_end_that_is_near_its_cla
     assert times == [(16.68, 17), (17, 18), (18, 18.32), (25, 26), (29.68, 30)]
 
 
-def test_strong_evidence_outweighs_every_doubt():
-    assert Evidence(no_speech=0.9, language=0.2, caption=0.9, gain=40).is_speech()
-    assert not Evidence(no_speech=0, language=1, caption=0.9, gain=10).is_speech()
+def test_the_evidence_that_real_models_gave_is_judged_rightly():
+    """The rows are close to what whisper-base gave, but for the last, which is turbo's."""
+    speech = [(0.45, 0.39, 0.1, 49), (0.6, 0.95, 0.15, 7), (0.2, 0.56, 0.03, 10)]
+    noise = [(0.29, 0.7, 0.25, 6), (0.54, 0.63, 0.01, 12), (0.1, 0.56, 0.18, 3), (0, 0.73, 0.12, 1)]
+    assert [Evidence(*each).is_speech() for each in speech + noise] == [True] * 3 + [False] * 4
 
 
 @pytest.mark.parametrize("option", [{"guards": 0}, {"guards": "false"}, {"task": "translation"}])

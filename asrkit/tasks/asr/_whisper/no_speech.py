@@ -12,7 +12,6 @@ from asrkit.tasks.asr._whisper.rules import Logits, log_sum
 from asrkit.tasks.asr._whisper.windows import Decoded, Request, Window, WindowDecoder
 
 _MOST_TOKENS = 48  # That are read again.
-_NO_LANGUAGES = 0.8  # In place of that probability, in a .en model: no sign either way.
 _CAPTION_MARKS = ("[", "(", "*", "\N{EIGHTH NOTE}", "\N{BEAMED EIGHTH NOTES}")
 
 
@@ -29,9 +28,9 @@ class Evidence(NamedTuple):
             return True
         if self.caption >= 0.2:
             return False
-        if self.no_speech >= 0.3:  # A single short word often has this much.
-            return self.language >= 0.9 or (self.language >= 0.65 and self.gain >= 6)
-        return self.language >= 0.8 or self.gain >= 6
+        if self.language >= 0.9:  # Even with much `no_speech`, as a single short word often has.
+            return True
+        return self.gain >= 6 and (self.no_speech < 0.3 or self.language >= 0.65)
 
 
 class SpeechJudge:
@@ -59,11 +58,13 @@ class SpeechJudge:
             self._decoder.read(window, ids, language, request.task)
             for window in (request.window, self._silence)
         )
-        start, likeliest = heard[0], _NO_LANGUAGES
+        start = heard[0]
+        no_speech = _probability(start, [tokens.p.no_speech] if tokens.p.no_speech else [])
+        likeliest = 1 - no_speech / 2  # A .en model has no languages. This is about what they give.
         if len(languages := start[list(tokens.languages.values())]):
             likeliest = _probability(languages, [int(languages.argmax())])
         return Evidence(
-            no_speech=_probability(start, [tokens.p.no_speech] if tokens.p.no_speech else []),
+            no_speech=no_speech,
             language=likeliest,
             caption=_probability(heard[1], self._caption_ids),
             gain=self._log_prob(heard[1:], ids) - self._log_prob(silent[1:], ids),
