@@ -80,8 +80,8 @@ def _start(name: str) -> _Preloading | None:
 
 
 def _folder_of(name: str) -> Path | None:
-    if os.path.exists(name):
-        return Path(name)
+    if os.path.exists(path := os.path.expanduser(name)):
+        return Path(path)
     if not HUB_NAME.fullmatch(name):
         return None
     import huggingface_hub as hub  # Late, because most runs have no use for it.

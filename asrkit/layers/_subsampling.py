@@ -18,7 +18,7 @@ class Subsampling(tf.Module):
     """3x3 convolutions with stride 2 over time and frequency, until `factor` frames make one.
 
     With `depthwise`, those after the first are depthwise separable. Then come `residual` more
-    with stride 1, each added to its input, a dense layer and a layer norm.
+    with stride 1, each added to its input, a dense layer and, with `norm`, a layer norm.
     """
 
     def __init__(
@@ -29,6 +29,7 @@ class Subsampling(tf.Module):
         factor: int,
         depthwise: bool = False,
         residual: int = 0,
+        norm: bool = True,
     ) -> None:
         super().__init__()
         if factor < 2 or factor.bit_count() != 1:
@@ -46,7 +47,7 @@ class Subsampling(tf.Module):
         self._flat_dim = -(-num_bins // factor) * channels
         self.output = Linear(self._flat_dim, output_dim)
         # Without it the signal starts out far weaker than what the blocks add to it.
-        self.norm = LayerNorm(output_dim)
+        self.norm = LayerNorm(output_dim) if norm else tf.identity
 
     def output_lengths(self, lengths: Any) -> Any:
         """Returns the lengths divided by `factor`, rounded up."""
@@ -104,8 +105,7 @@ class SeparableSubsampling(Subsampling):
     """FastConformer's subsampling: depthwise separable, and with no norm."""
 
     def __init__(self, num_bins: int, channels: int, output_dim: int, factor: int) -> None:
-        super().__init__(num_bins, channels, output_dim, factor, depthwise=True)
-        self.norm = tf.identity  # type: ignore[assignment, unused-ignore]
+        super().__init__(num_bins, channels, output_dim, factor, depthwise=True, norm=False)
 
     def for_inference(self, x: Padded) -> Padded:
         """Returns what a call does, in less time and memory, unless a gradient is then taken."""
