@@ -110,7 +110,7 @@ class TdtHead(FrameHead, MemoryEstimator, TokenForbidder):
             kernels, biases = zip(dense(layer.from_input), dense(layer.from_state), strict=True)
             return np.concatenate(kernels), np.add(*biases)
 
-        output = self.output
+        output: Callable[[tf.Tensor], tf.Tensor] = self.output
         if is_overridden(self, "logits_for_search", FrameHead):
             output = functools.partial(_search_logits, self)
         no_durations = np.zeros([p.dim, 0]), np.zeros(0)
