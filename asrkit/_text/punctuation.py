@@ -40,7 +40,9 @@ def most_different(texts: Sequence[str], count: int) -> list[str]:
     Those differ only in case and punctuation, and are taken only if there are too few others.
     """
     firsts: dict[tuple[str, ...], int] = {}
-    for rank, text in enumerate(texts):
+    # To a model of one case, a hyphen is spelling and not style.
+    has_style = any(text not in (text.lower(), text.upper()) for text in texts)
+    for rank, text in enumerate(text.replace("-", " ") if has_style else text for text in texts):
         words = (text[start:end] for start, end in untagged_word_spans(text))
         said = (
             word[slice(*said_span(word))].casefold() for word in words if not is_lone_mark(word)

@@ -178,8 +178,8 @@ def test_a_word_that_was_not_the_models_choice_is_sought_in_its_style():
 
 
 def test_an_n_best_list_prefers_other_words_to_other_punctuation():
-    slots = [{"Hello": 0.9, "Hallo": 0.1}, {".": 0.6, ",": 0.4}]
-    for count, texts in {2: ["Hello.", "Hallo."], 3: ["Hello.", "Hello,", "Hallo."]}.items():
+    slots = [{"Hello": 0.9, "Hallo": 0.1}, {" a": 0.6, "-a,": 0.4}]
+    for count, texts in {2: ["Hello a", "Hallo a"], 3: ["Hello a", "Hello-a,", "Hallo a"]}.items():
         transcriber, features = saying(slots, f"search.nbest:{count}\nsearch.beam_size:4")
         (found,) = transcriber.transcribe(features, False)
         assert [x.text for x in (found, *found.alternatives)] == texts
