@@ -45,10 +45,10 @@ def encoder_share(_: Earlier) -> str:
 
 def first_word(_: Earlier) -> str:
     def ours() -> tuple[float, float]:
-        command = [Path(sys.executable).with_name("asrkit"), "transcribe", work.short_clip()]
-        start, model = time.time(), f"--model={work.PARAKEET}"
+        program, start = Path(sys.executable).with_name("asrkit"), time.time()
+        command = [str(program), "transcribe", f"--model={work.PARAKEET}", str(work.short_clip())]
         with subprocess.Popen(
-            [*command, model], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as process:
             assert process.stdout
             if not process.stdout.readline().strip():
