@@ -85,9 +85,11 @@ void Multiply(const Product& whole, int threads) {
     kernel = kernels.few_rows_transposed;
   }
   const int64_t done = kernel ? whole.columns / kWholeColumns * kWholeColumns : 0;
+  // One panel to a block, so that a thread that falls behind leaves the rest to the others.
+  const Partition columns = has_few_rows ? Partition{done, kWholeColumns, Blocks(done, 2048)}
+                                         : Partition{done, 16, Blocks(done, 256)};
   InBlocks(kernel, Block(whole, 0, whole.rows, 0, done), {whole.rows, 24, Blocks(whole.rows, 2048)},
-           {done, has_few_rows ? kWholeColumns : 64, Blocks(done, has_few_rows ? 2048 : 768)},
-           threads);
+           columns, threads);
   // A block's share of b and of out stays in the second-level cache.
   const Product rest = Block(whole, 0, whole.rows, done, whole.columns);
   InBlocks(kernels.tiles, rest, {rest.rows, 8, Blocks(rest.rows, 512)},

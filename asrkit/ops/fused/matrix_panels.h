@@ -17,7 +17,7 @@ class Panels {
   using Tile = Sums<kLanes, kRows, kVectors>;
 
  public:
-  static constexpr int64_t kWidth = Tile::kWidth, kDepth = 256, kColumns = 192;
+  static constexpr int64_t kWidth = Tile::kWidth, kDepth = 256, kColumns = 256;
 
   // `p.columns` must be a multiple of kWidth, and `p.inner` above 0.
   static void Multiply(const Product& p) {
