@@ -28,7 +28,8 @@ ASRKIT_VECTORIZED void Convolve(const Part& p) {
     if (t < 0) continue;
     std::fill_n(sums, kChannels, 0.f);
     for (int64_t at = std::max<int64_t>(t - reach, 0); at <= t + reach && at < p.length; ++at) {
-      const float *slot = &gated[at % p.taps * kChannels], *tap = p.kernel + (at - t + reach) * p.dim;
+      const float *slot = &gated[at % p.taps * kChannels],
+                  *tap = p.kernel + (at - t + reach) * p.dim;
 #pragma omp simd
       for (int64_t i = 0; i < p.channels; ++i) sums[i] += slot[i] * tap[i];
     }

@@ -172,8 +172,8 @@ class Head {
       }
       for (int64_t first = 0; first < length; first += kBlock) {
         const int64_t size = std::min(kBlock, length - first);
-        const Block block{
-            at + first * in_.dim, size, at, length, in_.longest - first - size, length + size - 1};
+        const Block block{at + first * in_.dim, size, at, length, in_.longest - first - size,
+                          length + size - 1};
         Weigh(block);
         use(block);
       }

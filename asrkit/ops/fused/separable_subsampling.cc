@@ -68,7 +68,8 @@ ASRKIT_VECTORIZED void Relu(const float* x, int64_t count, float* out) {
 struct Inputs {
   explicit Inputs(const Call& call)
       : channels(call.Size('C')),
-        bins{call.Size('F'), (call.Size('F') + 1) / 2, (call.Size('F') + 3) / 4, (call.Size('F') + 7) / 8},
+        bins{call.Size('F'), (call.Size('F') + 1) / 2, (call.Size('F') + 3) / 4,
+             (call.Size('F') + 7) / 8},
         kernels(call.Input<float>("kernels")),
         biases(call.Input<float>("biases")),
         pointwise_kernels(call.Input<float>("pointwise_kernels")),
@@ -81,7 +82,8 @@ struct Inputs {
   void Pointwise(int stage, const float* x, int64_t frames, float* out) const {
     const Matrix kernel{pointwise_kernels + (stage - 2) * channels * channels, channels};
     const Matrix bias{pointwise_biases + (stage - 2) * channels, 0};
-    Multiply({frames * bins[stage], channels, channels, {x, channels}, kernel, out, channels, bias});
+    Multiply(
+        {frames * bins[stage], channels, channels, {x, channels}, kernel, out, channels, bias});
   }
 
   const int64_t channels, bins[4];

@@ -24,7 +24,8 @@ class Folding {
     bool after_apostrophe = false;  // It is part of the word only if a letter follows.
   };
 
-  // `kinds` is by code point, and later ones are letters. `changes` has each kChangedLetter's UTF-8.
+  // `kinds` is by code point, and later ones are letters. `changes` has each kChangedLetter's
+  // UTF-8.
   Folding(std::string kinds, std::unordered_map<uint32_t, std::string> changes)
       : kinds_(std::move(kinds)), changes_(std::move(changes)) {}
 

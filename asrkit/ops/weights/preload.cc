@@ -102,7 +102,8 @@ class Preloader {
           (type != "F32" && type != "F16" && type != "BF16")) {
         throw py::value_error("a job needs a type of float, and a contiguous float32 matrix");
       }
-      jobs_.push_back({path, type, offset, out.shape[1], out.shape[0], static_cast<float*>(out.ptr)});
+      jobs_.push_back(
+          {path, type, offset, out.shape[1], out.shape[0], static_cast<float*>(out.ptr)});
     }
     thread_ = std::thread([this] {
       std::unique_lock lock(mutex_);
