@@ -25,7 +25,7 @@ test: install .venv/.extra-test
 test-processes: install .venv/.extra-test
 	$(BIN)/pytest -n 2 tests/processes
 
-# asrkit beside its peers, on an idle machine. About 40 minutes; ONLY='fbank ctc_loss' picks some.
+# asrkit beside its peers, on an idle machine. About 50 minutes; ONLY='fbank ctc_loss' picks some.
 TORCH_PYTHON ?= .venv-torch/bin/python
 bench: .venv/.installed $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) ASRKIT_DATA=$(or $(ASRKIT_DATA),$(wildcard ../shared/data)) \
