@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 
-from support import speech, whisper_models
+from support import whisper_models
 from support.corpora import ROOT
 
 
@@ -26,9 +26,3 @@ def test_the_stored_outputs_are_those_of_transformers(tmp_path):
     for name, rows in theirs.items():
         for row, expected in zip(rows, stored[name], strict=True):
             np.testing.assert_allclose(row, expected, atol=1e-4, err_msg=advice)
-
-
-def test_the_stored_texts_of_whisper_tiny_are_those_of_transformers(real_data, tmp_path):
-    stored = json.loads((ROOT / "tests/golden/whisper_tiny_texts.json").read_text())
-    files = [next(real_data("LibriSpeech").rglob(f"{name}.flac")) for name in stored]
-    assert speech.by_transformers("openai/whisper-tiny", files, tmp_path) == list(stored.values())

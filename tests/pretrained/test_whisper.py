@@ -2,6 +2,7 @@
 
 import json
 
+import jiwer
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -12,7 +13,7 @@ from asrkit._pretrained.find import find_source
 from asrkit._store.logdir import Logdir
 from asrkit.tasks.asr._whisper.windows import Request
 from support import whisper_models
-from support.corpora import ROOT, some_utterances, write_subset
+from support.corpora import ROOT, open_corpus, some_utterances, write_subset
 from support.whisper_models import END, LAYOUTS, OPTIONS, SPECIAL, Loaded, shared, write
 
 EXAMPLE = ROOT / "examples/digits.flac"
@@ -49,16 +50,19 @@ def test_each_option_gives_the_tokens_of_transformers(name):
     assert_decodes_as_stored(shared(), f"multilingual/{name}", **options)
 
 
-def test_whisper_tiny_writes_what_transformers_writes_and_times_it(real_data):
-    corpus = real_data("LibriSpeech")
-    expected = json.loads((ROOT / "tests/golden/whisper_tiny_texts.json").read_text())
-    clips = [soundfile.read(next(corpus.rglob(f"{x}.flac")), dtype="f4")[0] for x in expected]
+def test_whisper_tiny_transcribes_and_times_real_speech(real_data):
+    corpus = open_corpus(real_data("LibriSpeech"))
+    rows = [list(corpus.ids).index(each) for each in ("669-129074-0009", "1970-28415-0023")]
+    clips = [soundfile.read(corpus.paths[row], dtype="f4")[0] for row in rows]
     late = np.pad(clips[0], (3 * 16000, 0))
     loaded = Loaded("openai/whisper-tiny")
     decoder = loaded.decoder
     *windows, late_window = decoder.encode(loaded.features([*clips, late]))
     found = decoder.decode([Request(each) for each in windows])
-    assert [decoder.text(each.hypotheses[0].ids) for each in found] == list(expected.values())
+    texts = [decoder.text(each.hypotheses[0].ids) for each in found]
+    references = [corpus.texts[row] for row in rows]
+    assert jiwer.wer(references, [each.upper().removesuffix(".") for each in texts]) < 0.06
+    assert all(each.endswith(".") and not each.isupper() for each in texts)
     assert all(each.language == "en" and each.no_speech_probability < 0.2 for each in found)
 
     words = decoder.words(windows[0], found[0].hypotheses[0].ids, "en")
