@@ -36,10 +36,9 @@ lint: .venv/.installed .venv/.extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
-	for file in $(filter %.cc,$(NATIVE)); do \
-	  $(CXX) -std=c++17 -O2 -fopenmp-simd $(WARNINGS) -Iasrkit/ops -c -o /dev/null $$file \
-	    $$($(BIN)/python -m pybind11 --includes | sed 's/-I\//-isystem \//g') || exit 1; \
-	done
+	printf '%s\n' $(filter %.cc,$(NATIVE)) | xargs -n 1 -P $$(nproc) \
+	  $(CXX) -std=c++17 -O2 -fopenmp-simd $(WARNINGS) -Iasrkit/ops -c -o /dev/null \
+	  $$($(BIN)/python -m pybind11 --includes | sed 's/-I\//-isystem \//g')
 
 format: .venv/.extra-lint
 	$(BIN)/clang-format -i $(NATIVE)

@@ -44,6 +44,14 @@ BUILT_IN = [
     wav2vec2().Set(time_mask_share=0),
     wav2vec2(blocks="norm_before", convolution_norm="layer", num_blocks=2),
     wav2vec2(blocks="conformer", convolution_norm="layer", activation="swish"),
+    layers.FastConformer.Params(
+        layout=layers.FastConformerLayout.Params(
+            dim=8, num_blocks=1, num_heads=2, feed_forward_dim=12, subsampling_channels=4
+        )
+    ),
+    layers.WhisperEncoder.Params(
+        dim=8, num_blocks=1, num_heads=2, feed_forward_dim=12, window_frames=48
+    ),
 ]
 
 

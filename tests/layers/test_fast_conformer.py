@@ -34,8 +34,7 @@ def assert_same_with_gradients(native, plain, inputs):
         np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max())
 
 
-def test_the_layer_and_the_front_end_keep_their_contracts():
-    testing.check_layer(encoder(1))
+def test_the_front_end_keeps_its_contract():
     testing.check_frontend(ParakeetLogMel.Params())
 
 
@@ -82,11 +81,14 @@ def test_a_block_that_was_changed_does_not_run_as_the_others():
 
 def test_recomputing_changes_no_gradient():
     layer, x = encoder(1), Padded(noise([2, 40, 10])[0], tf.constant([40, 17]))
-    found = []
-    for recompute in (False, True):
+    upstream = noise(layer(x).values.shape)[0]
+
+    def gradients(recompute):
         layer.p = layer.p.Copy().Set(recompute=recompute)
         with tf.GradientTape() as tape:
             y = layer(x, Seed(tf.constant([1, 2]))).values
-        found.append(tape.gradient(y, layer.trainable_variables, noise(y.shape)[0]))
+        return tape.gradient(y, layer.trainable_variables, upstream)
+
+    found = map(tf.function(gradients, autograph=False), (False, True))
     for kept, recomputed in zip(*found, strict=True):
         np.testing.assert_allclose(kept, recomputed, atol=1e-5)
