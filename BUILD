@@ -72,6 +72,7 @@ py_binary(
     data = glob(["tests/**/*.py"]) + [
         "examples/digits.flac",
         "pyproject.toml",
+        "tests/golden/tdt_loss.json",
         "tests/ops/sanitized_flac.cc",
         ":asrkit_cli",
         ":trainer",
