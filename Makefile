@@ -87,7 +87,7 @@ check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 # It needs the corpora in $ASRKIT_SPEECH, and takes two hours. CHECKS='-k hour' picks some.
 check-deployed: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) $(addprefix tests/checks/check_, \
-	  tdt_loss.py parakeet_outputs.py whisper_outputs.py deployed.py hotwords.py)
+	  tdt_loss.py parakeet_outputs.py whisper_outputs.py hotwords.py deployed.py)
 
 # Runs exports of four trained models, each in a new environment with only its runtime, and of
 # an E-Branchformer and the example encoder.

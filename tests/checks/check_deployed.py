@@ -1,6 +1,5 @@
 """Parakeet and Whisper on real speech, at full size. `make check-deployed` runs them."""
 
-import functools
 import itertools
 import os
 import subprocess
@@ -14,7 +13,7 @@ from whisper_normalizer.english import EnglishTextNormalizer
 
 from asrkit._pretrained.find import find_source
 from support import speech
-from support.long_runs import joined, transcribed
+from support.long_runs import clips_of_test_ten, joined, transcribed, write_down
 
 TDT, CTC = "nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b"
 TINY, BASE, SMALL, TURBO = (
@@ -90,11 +89,6 @@ def test_the_persian_characters_are_those_of_transformers(tmp_path):
     assert differences(theirs, ours, jiwer.process_characters) <= 0.01
 
 
-@functools.cache
-def clips_of_test_ten(model, count, *flags):
-    return transcribed(model, *flags, *list(speech.librispeech("test-ten"))[:count])[0]
-
-
 @pytest.mark.parametrize(("model", "margin"), [(TDT, 0.005), (BASE, 0.01)])
 def test_an_hour_in_one_file_is_transcribed_as_well_as_its_clips(model, margin, tmp_path):
     texts = speech.librispeech("test-ten")
@@ -103,7 +97,8 @@ def test_an_hour_in_one_file_is_transcribed_as_well_as_its_clips(model, margin, 
     _, short_peak = transcribed(model, joined(list(texts)[:some], tmp_path / "short.mp3"))
     (whole,), peak = transcribed(model, joined(list(texts)[:count], tmp_path / "hour.mp3"))
     references = list(texts.values())[:count]
-    clips = clips_of_test_ten(model, None if model == BASE else count)[:count]
+    clips = clips_of_test_ten(model)[:count]
+    write_down(f"{model}.hour", whole)
     # Both are scored as one text, since the normaliser joins numbers across clips.
     together, apart = (wer([" ".join(references)], [each]) for each in (whole, " ".join(clips)))
     print(f"WER {together:.2%}, and {apart:.2%} for its {count} clips")
@@ -113,10 +108,10 @@ def test_an_hour_in_one_file_is_transcribed_as_well_as_its_clips(model, margin, 
 
 
 def test_the_guards_cost_little_on_speech():
-    references = list(speech.librispeech("test-ten").values())
-    guarded, plain = (
-        wer(references, clips_of_test_ten(BASE, None, *flags)) for flags in ([], ["--guards=false"])
-    )
+    texts = speech.librispeech("test-ten")
+    unguarded, _ = transcribed(BASE, "--guards=false", *texts)
+    write_down(f"{BASE}.unguarded", unguarded)
+    guarded, plain = (wer(texts.values(), each) for each in (clips_of_test_ten(BASE), unguarded))
     print(f"WER {guarded:.2%} with the guards, and {plain:.2%} without")
     assert guarded <= plain + 0.001
 

@@ -11,6 +11,7 @@ import pytest
 import asrkit
 from asrkit._pretrained.find import find_source
 from support import biasing, speech
+from support.long_runs import keep_test_ten, write_down
 
 
 def remembering(encode, memory):
@@ -53,6 +54,9 @@ def test_hotwords_cut_the_errors_on_rare_words_by_a_third(name, tmp_path):
             set_hotwords(path)
             texts[clip.stem] = recognizer.transcribe(clip)
         memory.clear()
+    write_down(f"{name}.hotwords", {"without": plain, "with": biased})
+    if len(plain) == len(clips):
+        keep_test_ten(name, plain.values())
 
     rates = {}
     for rules, normalizer in biasing.NORMALIZERS.items():

@@ -1,7 +1,11 @@
 """Runs `asrkit transcribe` in a process of its own, and makes long recordings for it."""
 
+import json
+import tempfile
+
 import soundfile
 
+from support import speech
 from support.corpora import BIN, finish, start
 
 # A process starts with its parent's peak, so a small one must stand between pytest and the command.
@@ -16,6 +20,27 @@ def transcribed(model, *arguments):
     command = [BIN / "asrkit", "transcribe", f"--model={model}", *arguments]
     *lines, peak = finish(start("python", "-c", MEASURE, *command), timeout=3600)[0].splitlines()
     return lines, int(peak)
+
+
+_by_default = {}
+
+
+def keep_test_ten(model, texts):
+    """Notes a model's transcripts of test-ten with its defaults, which several checks need."""
+    _by_default[model] = list(texts)
+
+
+def clips_of_test_ten(model):
+    """Returns those transcripts, and makes them unless an earlier check of this process has."""
+    if model not in _by_default:
+        keep_test_ten(model, transcribed(model, *speech.librispeech("test-ten"))[0])
+    return _by_default[model]
+
+
+def write_down(name, texts):
+    """Leaves transcripts in $ASRKIT_RUNS, for whoever has to explain a figure."""
+    folder = speech.kept_folder("transcripts", tempfile.gettempdir())
+    (folder / f"{name.replace('/', '--')}.json").write_text(json.dumps(texts, indent=0))
 
 
 def joined(files, path):
