@@ -16,6 +16,7 @@ from asrkit.core._transcriber import (
     BoundedTranscriber,
     GreedyTranscriber,
     OpenTranscript,
+    ScoringTranscriber,
     Transcriber,
 )
 from asrkit.core._vocabulary import SpecialIds, Vocabulary
@@ -43,6 +44,7 @@ __all__ = [
     "Prediction",
     "Recipe",
     "RunParams",
+    "ScoringTranscriber",
     "Seed",
     "SharedEncoder",
     "SpecialIds",

@@ -16,6 +16,12 @@ from asrkit.corpus._index import LONGEST_SECONDS
 
 _NO_TIMES = "this model gives no word times"
 
+TextScorer = Callable[[str], float]
+"""Returns a text's log likelihood for one utterance, in nats, whatever its case and punctuation.
+
+It is minus infinity if the audio is too short for the text.
+"""
+
 
 class OpenTranscript(abc.ABC):
     """The transcript of a stream whose features are still arriving."""
@@ -73,6 +79,14 @@ class BoundedTranscriber(Transcriber):
         self, features: Padded, with_words: bool, language: str | None
     ) -> list[Transcript]:
         """Transcribes parts of a recording, in `language` unless they are clearly in another."""
+
+
+class ScoringTranscriber(Transcriber):
+    """A transcriber that can tell how well other texts fit the audio that it has just encoded."""
+
+    @abc.abstractmethod
+    def transcribe_and_score(self, features: Padded) -> list[tuple[Transcript, TextScorer | None]]:
+        """Returns each row's transcript with its words, and its scorer if it can have one."""
 
 
 class GreedyTranscriber(Transcriber):

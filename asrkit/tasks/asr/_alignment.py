@@ -89,6 +89,23 @@ class TextAligner:
         `heard` is the model's own transcript. If it `has_style`, the words are sought in that one's
         case and punctuation, since the model finds any other unlikely, however clear the speech.
         """
+        if not (found := self._best_readings(text, align_ids, heard)):
+            return None
+        chosen, tokens, score = found
+        return [
+            AlignedWord(text[start:end], [self._judged(token, reading, ctc) for token in own])
+            for (start, end), reading, own in zip(word_spans(text), chosen, tokens, strict=True)
+        ], score
+
+    def score(self, text: str, align_ids: AlignIds, heard: str | None = None) -> float:
+        """Returns the score that `align` would, less a price for each number that was guessed."""
+        found = self._best_readings(text, align_ids, heard)
+        return found[2] - sum(each.handicap for each in found[0]) if found else -math.inf
+
+    def _best_readings(
+        self, text: str, align_ids: AlignIds, heard: str | None
+    ) -> tuple[list[_Reading], list[list[Token]], float] | None:
+        """Returns each word's reading and its tokens, and their score."""
         spans = word_spans(text)
         words = [text[start:end] for start, end in spans]
         spaced = [text[end : end + 1] == " " for _, end in spans]
@@ -111,12 +128,7 @@ class TextAligner:
             if found and any(len(each) > 1 for each in some):
                 self._choose(chosen, some, spaced, found[0], align_ids)
                 found = self._aligned(chosen, spaced, align_ids, slice(None))
-        if not found:
-            return None
-        return [
-            AlignedWord(word, [self._judged(token, reading, ctc) for token in tokens])
-            for word, reading, tokens in zip(words, chosen, found[0], strict=True)
-        ], found[1]
+        return (chosen, *found) if found else None
 
     def _find_readings(self, word: str, in_capitals: bool) -> list[_Reading]:
         """Returns the readings of a word that the model can spell, or else its nearest one."""
@@ -213,6 +225,15 @@ class TextAligner:
             return token
         fitting = ~self._unsaid if reading.has_symbol else [UNKNOWN]
         return id, first, last, float(ctc[first : last + 1][:, fitting].max(initial=-np.inf))
+
+
+def in_style_of(heard: str, text: str, language: str | None) -> str:
+    """Returns a clean text without its tags, in the case and punctuation of `heard`."""
+    text = without_tags(text)
+    spans = word_spans(text)
+    styled = _in_style([text[start:end] for start, end in spans], heard, language)
+    spaces = (" " * (text[end : end + 1] == " ") for _, end in spans)
+    return "".join(word + space for (word, _), space in zip(styled, spaces, strict=True))
 
 
 def _in_style(words: list[str], heard: str, language: str | None) -> list[tuple[str, bool]]:
