@@ -5,7 +5,7 @@ A step reads a flat list of tokens, from any rows. These ops are for searches, a
 
 import tensorflow as tf
 
-from asrkit.ops._library import kernels, needs_plain_forms, threads
+from asrkit.ops._library import is_native, kernels, threads
 
 
 def cached_attention(
@@ -17,7 +17,7 @@ def cached_attention(
     its `slots`, [tokens, longest], in which `size + n` stands for token n of `projected`.
     """
     dim = projected.shape[1] // 3
-    if _is_native():
+    if is_native(projected):
         y = kernels().asrkit_cached_attention(
             projected, cache, slots, counts, heads=num_heads, threads=threads()
         )
@@ -41,7 +41,7 @@ def source_attention(
     applied to the query, and its second to the weighted sum of frames.
     """
     dim = kernel.shape[1] // 2
-    if _is_native():
+    if is_native(query):
         y = kernels().asrkit_source_attention(
             query, kernel, sources, rows, heads=num_heads, threads=threads()
         )
@@ -55,10 +55,6 @@ def source_attention(
 
 def row_products(x: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
     """Returns the product of each row of [tokens, dim] with each row of [count, dim]."""
-    if _is_native():
+    if is_native(x):
         return kernels().asrkit_row_products(x, table, threads=threads())
     return tf.matmul(x, table, transpose_b=True)
-
-
-def _is_native() -> bool:
-    return not (needs_plain_forms() or tf.config.get_visible_devices("GPU"))

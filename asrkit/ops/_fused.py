@@ -10,31 +10,31 @@ import tensorflow as tf
 
 from asrkit.core._padded import Padded, one_row
 from asrkit.ops import _plain_layers as plain
-from asrkit.ops._library import hides_kernels, kernels, needs_plain_forms, threads
+from asrkit.ops._library import hides_kernels, is_native, kernels, threads
 
 
 def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    if not _is_native(x):
+    if not is_native(x):
         return plain.linear(x, kernel, bias)
     return _at_any_rank(kernels().asrkit_linear, x, kernel, bias)
 
 
 def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    if not _is_native(x):
+    if not is_native(x):
         return plain.layer_norm(x, scale, bias)
     return _at_any_rank(kernels().asrkit_layer_norm, x, scale, bias)
 
 
 def swish(x: tf.Tensor) -> tf.Tensor:
-    return _at_any_rank(kernels().asrkit_swish, x) if _is_native(x) else plain.swish(x)
+    return _at_any_rank(kernels().asrkit_swish, x) if is_native(x) else plain.swish(x)
 
 
 def gelu(x: tf.Tensor) -> tf.Tensor:
-    return _at_any_rank(kernels().asrkit_gelu, x) if _is_native(x) else plain.gelu(x)
+    return _at_any_rank(kernels().asrkit_gelu, x) if is_native(x) else plain.gelu(x)
 
 
 def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tensor:
-    if not _is_native(x):
+    if not is_native(x):
         return plain.dropout(x, seed, least, scale)
     return _at_any_rank(kernels().asrkit_dropout, x, seed, least=least, scale=scale)
 
@@ -43,19 +43,19 @@ def add_dropped(
     x: tf.Tensor, seed: tf.Tensor, onto: tf.Tensor, least: int, scale: float
 ) -> tf.Tensor:
     """Returns onto + dropout(x), for [B, T, D] only."""
-    if not _is_native(x):
+    if not is_native(x):
         return plain.add_dropped(x, seed, onto, least, scale)
     return kernels().asrkit_add_dropped(x, seed, onto, least=least, scale=scale, threads=threads())
 
 
 def gated_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tensor:
-    if not _is_native(x.values):
+    if not is_native(x.values):
         return plain.gated_convolution(x, kernel, before)
     return kernels().asrkit_gated_convolution(*x, kernel, before=before, threads=threads())
 
 
 def depthwise_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tensor:
-    if not _is_native(x.values):
+    if not is_native(x.values):
         return plain.depthwise_convolution(x, kernel, before)
     open_gate = tf.fill(tf.shape(x.values), 30.0)  # Its sigmoid is 1 in float32.
     y = gated_convolution(Padded(tf.concat([x.values, open_gate], 2), x.lengths), kernel, before)
@@ -64,7 +64,7 @@ def depthwise_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tenso
 
 
 def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: plain.Window) -> tf.Tensor:
-    if not _is_native(x.values):
+    if not is_native(x.values):
         return plain.convolution(x, kernel, bias, window)
     y = kernels().asrkit_convolution(*x, kernel, bias, **window._asdict(), threads=threads())
     y.set_shape([None, None, -(-x.values.shape[2] // window.stride), None])
@@ -72,7 +72,7 @@ def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: plain.Win
 
 
 def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride: int) -> tf.Tensor:
-    if not _is_native(x):
+    if not is_native(x):
         kernel = plain.hidden(kernel, x) if hides_kernels() else kernel
         return plain.strided_convolution(x, kernel, bias, stride)
     return kernels().asrkit_strided_convolution(x, kernel, bias, stride=stride, threads=threads())
@@ -83,7 +83,7 @@ def row_by_row(work: Callable[[Padded], tf.Tensor], x: Padded, dim: int) -> tf.T
 
     Each row comes without its padding, so the result's padding may be shorter, and is zeros.
     """
-    if not _is_native(x.values):
+    if not is_native(x.values):
         return work(x)
 
     def one(row: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
@@ -103,7 +103,7 @@ def self_attention(
     past_lengths: tf.Tensor | None = None,
 ) -> tf.Tensor:
     # The kernel takes one length of the past for the whole batch.
-    if not _is_native(x.values) or (past_lengths is not None and x.values.shape[0] != 1):
+    if not is_native(x.values) or (past_lengths is not None and x.values.shape[0] != 1):
         return plain.self_attention(x, num_heads, past, span, rotary, past_lengths)
     if past_lengths is not None:
         unused, past = past - past_lengths[0], past_lengths[0]
@@ -117,13 +117,6 @@ def self_attention(
     )
     y.set_shape([None, None, dim])
     return y
-
-
-def _is_native(x: Any) -> bool:
-    """Returns whether a kernel should compute on `x`. Beside a GPU, it would copy every tensor."""
-    if not tf.is_tensor(x) or x.dtype != tf.float32 or not x.shape.rank or needs_plain_forms():
-        return False
-    return not tf.config.get_visible_devices("GPU")
 
 
 def _at_any_rank(op: Callable[..., tf.Tensor], x: tf.Tensor, *rest: Any, **attrs: Any) -> tf.Tensor:

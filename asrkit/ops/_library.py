@@ -99,6 +99,13 @@ def needs_plain_forms() -> bool:
     return _export.get() is not None or under_xla()
 
 
+def is_native(x: Any) -> bool:
+    """Returns whether a kernel should compute on `x`. Beside a GPU, it would copy every tensor."""
+    if not tf.is_tensor(x) or x.dtype != tf.float32 or not x.shape.rank or needs_plain_forms():
+        return False
+    return not tf.config.get_visible_devices("GPU")
+
+
 def hides_kernels() -> bool:
     """Returns the argument of the enclosing `plain_forms`, or False outside one."""
     return bool(_export.get())

@@ -7,7 +7,7 @@ import tensorflow as tf
 from asrkit.core._padded import Padded
 from asrkit.ops import _fused
 from asrkit.ops import _plain_layers as plain
-from asrkit.ops._library import kernels, threads
+from asrkit.ops._library import is_native, kernels, threads
 
 
 class Packing(NamedTuple):
@@ -24,7 +24,7 @@ class Packing(NamedTuple):
     @classmethod
     def of(cls, x: Padded) -> "Packing":
         """Returns the packing of a batch, [batch, time, dim]."""
-        places = tf.cast(tf.where(x.mask()), tf.int32) if _fused._is_native(x.values) else None
+        places = tf.cast(tf.where(x.mask()), tf.int32) if is_native(x.values) else None
         return cls(x.lengths, tf.shape(x.values)[1], places)
 
     def pack(self, padded: tf.Tensor) -> tf.Tensor:

@@ -5,16 +5,15 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.core._padded import Padded
-from asrkit.ops import _fused
 from asrkit.ops import _plain_layers as plain
-from asrkit.ops._library import kernels, threads
+from asrkit.ops._library import is_native, kernels, threads
 
 _WINDOW = plain.Window(stride=2, before=1, after=1)
 
 
 def has_kernel(values: tf.Tensor) -> bool:
     """Returns whether `separable_subsampling` can run on these features."""
-    return _fused._is_native(values)
+    return is_native(values)
 
 
 def separable_subsampling(x: Padded, *weights: tf.Tensor) -> tf.Tensor:

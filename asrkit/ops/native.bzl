@@ -22,6 +22,7 @@ LIBRARIES = {
     "ops/_search": [
         "search/module.cc",
         "parallel.cc",
+        "probabilities.cc",
         "search/alignment.cc",
         "search/attention_search.cc",
         "search/ctc_search.cc",

@@ -77,30 +77,10 @@ ASRKIT_VECTORIZED void Rotate(const Inputs& in, Span frames, float direction, fl
 }
 
 // Replaces the `visible` part of a row of scores with its softmax, and the rest with zeros.
-ASRKIT_VECTORIZED void Softmax(float* row, int64_t size, Span visible) {
-  float *scores = row + visible.begin, top = scores[0], sum = 0;
-  const int64_t count = visible.size();
-#pragma omp simd reduction(max : top)
-  for (int64_t i = 0; i < count; ++i) top = scores[i] > top ? scores[i] : top;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += scores[i] = Exp(scores[i] - top);
-  const float scale = 1 / sum;
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) scores[i] *= scale;
-  std::fill(row, scores, 0.f);
-  std::fill(scores + count, row + size, 0.f);
-}
-
-// Turns `grad` [rows, size] from the gradient of the attention weights into that of the scores.
-ASRKIT_VECTORIZED void SoftmaxBackward(const float* weights, int64_t rows, int64_t size,
-                                       float* grad) {
-  for (int64_t row = 0; row < rows; ++row, weights += size, grad += size) {
-    float mean = 0;
-#pragma omp simd reduction(+ : mean)
-    for (int64_t i = 0; i < size; ++i) mean += weights[i] * grad[i];
-#pragma omp simd
-    for (int64_t i = 0; i < size; ++i) grad[i] = weights[i] * (grad[i] - mean);
-  }
+void MaskedSoftmax(float* row, int64_t size, Span visible) {
+  Softmax(row + visible.begin, visible.size());
+  std::fill_n(row, visible.begin, 0.f);
+  std::fill(row + visible.end, row + size, 0.f);
 }
 
 // One head of one utterance.
@@ -163,7 +143,9 @@ class Head {
                 {grad_value, row_stride}});
       Multiply({rows, size_, columns, up, Part(2).From(keys.begin, 0).Transposed(),
                 grad_scores.data(), columns});
-      SoftmaxBackward(weights.data, rows, columns, grad_scores.data());
+      for (int64_t at = 0; at < rows * columns; at += columns) {
+        SoftmaxBackward(weights.data + at, columns, &grad_scores[at]);
+      }
       Multiply({rows, columns, size_, grad, From(keys_, keys), grad_query, size_});
       Multiply({columns,
                 rows,
@@ -191,8 +173,8 @@ class Head {
                 From(keys_, keys).Transposed(), weights.data(), keys.size()});
       for (int64_t query = first; query < queries.end; ++query) {
         const Span row_span = in_.Visible(query, length_);
-        Softmax(&weights[(query - first) * keys.size()], keys.size(),
-                {row_span.begin - keys.begin, row_span.end - keys.begin});
+        MaskedSoftmax(&weights[(query - first) * keys.size()], keys.size(),
+                      {row_span.begin - keys.begin, row_span.end - keys.begin});
       }
       use(queries, keys, {weights.data(), keys.size()});
     }

@@ -6,20 +6,6 @@
 namespace asrkit {
 namespace {
 
-// Replaces each score with e^(score - top), and returns their sum.
-inline float Exponentiate(float* scores, int64_t count, float top) {
-  float sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += scores[i] = Exp(scores[i] - top);
-  return sum;
-}
-
-inline float Largest(const float* scores, int64_t count, float top) {
-#pragma omp simd reduction(max : top)
-  for (int64_t i = 0; i < count; ++i) top = scores[i] > top ? scores[i] : top;
-  return top;
-}
-
 class WithHeads : protected Threaded {
  public:
   explicit WithHeads(const Attrs& attrs) : Threaded(attrs), heads_(attrs.Int("heads")) {}
@@ -43,10 +29,7 @@ ASRKIT_VECTORIZED void AttendToSlots(const float* query, const std::vector<const
       weights[head * count + slot] = sum * scale;
     }
   }
-  for (float* row = weights.data(); row < weights.data() + heads * count; row += count) {
-    const float share = 1 / Exponentiate(row, count, Largest(row, count, row[0]));
-    for (int64_t slot = 0; slot < count; ++slot) row[slot] *= share;
-  }
+  for (int64_t head = 0; head < heads; ++head) Softmax(&weights[head * count], count);
   std::fill_n(out, dim, 0.f);
   for (int64_t slot = 0; slot < count; ++slot) {
     for (int64_t head = 0; head < heads; ++head) {
@@ -286,7 +269,7 @@ struct SourceAttention : WithHeads {
   static void Join(const PartialSums& parts, int64_t stride, int64_t width, float* mean) {
     float shares[kParts], total = 0;
     for (int64_t part = 0; part < kParts; ++part) shares[part] = parts.tops[part * stride];
-    Exponentiate(shares, kParts, Largest(shares, kParts, shares[0]));
+    Exponentiate(shares, kParts);
     for (int64_t part = 0; part < kParts; ++part)
       total += shares[part] * parts.totals[part * stride];
     std::fill_n(mean, width, 0.f);

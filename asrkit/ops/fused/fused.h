@@ -6,7 +6,7 @@
 
 #include "../kernel.h"
 #include "../parallel.h"
-#include "../simd.h"
+#include "../probabilities.h"
 #include "matrix.h"
 
 namespace asrkit {
@@ -19,8 +19,6 @@ class Threaded {
  protected:
   const int threads_;
 };
-
-inline float Sigmoid(float x) { return 1 / (1 + Exp(x < -80 ? 80 : -x)); }
 
 // Returns the signature of an op's gradient, whose inputs are the op's, `more`, and `upstream`.
 inline Signature GradientOf(Signature op, const std::string& name, std::vector<Port> outputs,

@@ -51,26 +51,9 @@ struct Gradients {
 
 // Replaces `scores` with the softmax of their sum with `more`.
 ASRKIT_VECTORIZED void SoftmaxOfSum(float* scores, const float* more, int64_t count) {
-  float top = scores[0] + more[0], sum = 0;
-#pragma omp simd reduction(max : top)
-  for (int64_t i = 0; i < count; ++i) {
-    scores[i] += more[i];
-    top = scores[i] > top ? scores[i] : top;
-  }
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += scores[i] = Exp(scores[i] - top);
-  const float scale = 1 / sum;
 #pragma omp simd
-  for (int64_t i = 0; i < count; ++i) scores[i] *= scale;
-}
-
-// Turns `grad` from the gradient of a softmax's `weights` into that of its scores.
-ASRKIT_VECTORIZED void SoftmaxBackward(const float* weights, int64_t count, float* grad) {
-  float mean = 0;
-#pragma omp simd reduction(+ : mean)
-  for (int64_t i = 0; i < count; ++i) mean += weights[i] * grad[i];
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) grad[i] = weights[i] * (grad[i] - mean);
+  for (int64_t i = 0; i < count; ++i) scores[i] += more[i];
+  Softmax(scores, count);
 }
 
 // Some queries of one row, with what they are scored against.

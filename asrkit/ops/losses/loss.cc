@@ -6,15 +6,6 @@
 
 namespace asrkit {
 
-ASRKIT_VECTORIZED float LogNormalizer(const float* logits, int64_t size) {
-  float top = logits[0], sum = 0;
-#pragma omp simd reduction(max : top)
-  for (int64_t i = 0; i < size; ++i) top = logits[i] > top ? logits[i] : top;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < size; ++i) sum += Exp(logits[i] - top);
-  return top + std::log(sum);
-}
-
 ASRKIT_VECTORIZED void ScaledSoftmax(const float* logits, int64_t size, float log_normalizer,
                                      float scale, float* out) {
 #pragma omp simd

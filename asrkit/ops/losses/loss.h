@@ -3,6 +3,7 @@
 
 #include "../kernel.h"
 #include "../parallel.h"
+#include "../probabilities.h"
 
 namespace asrkit {
 
@@ -10,9 +11,6 @@ constexpr int32_t kBlank = 0;
 
 // Stands for the log of 0. Being finite, it can be subtracted from itself.
 constexpr double kImpossible = -1e30;
-
-// Returns the log of the sum of the exponentials of `size` logits.
-float LogNormalizer(const float* logits, int64_t size);
 
 // out = scale * softmax(logits).
 void ScaledSoftmax(const float* logits, int64_t size, float log_normalizer, float scale,

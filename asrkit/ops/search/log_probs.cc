@@ -3,26 +3,17 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "../simd.h"
+#include "../probabilities.h"
 
 namespace asrkit {
 namespace {
 
 constexpr float kForbidden = -1e4;  // As LOWEST_LOGIT in tasks/asr/_head.py.
 
-ASRKIT_VECTORIZED float LogSumExp(const float* values, int64_t size) {
-  float top = values[0], sum = 0;
-#pragma omp simd reduction(max : top)
-  for (int64_t i = 0; i < size; ++i) top = values[i] > top ? values[i] : top;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < size; ++i) sum += Exp(values[i] - top);
-  return top + std::log(sum);
-}
-
 }  // namespace
 
 void LogSoftmax(float* logits, int64_t size) {
-  const float normalizer = LogSumExp(logits, size);
+  const float normalizer = LogNormalizer(logits, size);
   if (!std::isfinite(normalizer)) throw std::overflow_error("the model gives NaN or infinity");
   for (int64_t i = 0; i < size; ++i) logits[i] -= normalizer;
 }
@@ -39,9 +30,9 @@ ForbiddenTokens::ForbiddenTokens(std::vector<int32_t> ids, int64_t vocabulary)
 void ForbiddenTokens::Apply(float* log_probs) const {
   if (ids_.empty()) return;
   float* const tokens = log_probs + 1;
-  const float before = LogSumExp(tokens, vocabulary_ - 1);
+  const float before = LogNormalizer(tokens, vocabulary_ - 1);
   for (const int32_t id : ids_) log_probs[id] = kForbidden;
-  const float gain = before - LogSumExp(tokens, vocabulary_ - 1);
+  const float gain = before - LogNormalizer(tokens, vocabulary_ - 1);
   for (int64_t i = 0; i < vocabulary_ - 1; ++i) tokens[i] += gain;
   for (const int32_t id : ids_) log_probs[id] = kForbidden;
 }

@@ -1,13 +1,12 @@
 #include "tdt_model.h"
 
-#include "../simd.h"
+#include "../probabilities.h"
 #include "beam.h"
 #include "log_probs.h"
 
 namespace asrkit {
 namespace {
 
-inline float Sigmoid(float x) { return 1 / (1 + Exp(x > -80 ? -x : 80)); }
 inline float Tanh(float x) { return 2 * Sigmoid(2 * x) - 1; }
 
 // Takes an LSTM's `gates` [4, dim], and updates its `cell` and `output`, [dim] each.

@@ -13,6 +13,7 @@
 #include <tuple>
 #include <vector>
 
+#include "../fused/transpose.h"
 #include "../simd.h"
 
 namespace asrkit {
@@ -21,8 +22,6 @@ namespace {
 namespace py = pybind11;
 
 constexpr int64_t kStripe = 32;  // Rows that are read at a time.
-
-using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
 
 float FromHalf(uint16_t bits) {
   // With its bits in a float's places it is 2^112 times too small, unless it is infinite or NaN.
@@ -49,13 +48,7 @@ void Transpose(const float* from, int64_t rows, int64_t columns, float* to, int6
   const int64_t whole = rows % 4 ? 0 : columns / 4 * 4;
   for (int64_t j = 0; j < whole; j += 4) {
     for (int64_t i = 0; i < rows; i += 4) {
-      const auto row = [&](int k) {
-        return *reinterpret_cast<const Four*>(from + (i + k) * columns + j);
-      };
-      const Four a = row(0), b = row(1), c = row(2), d = row(3);
-      for (int k = 0; k < 4; ++k) {
-        *reinterpret_cast<Four*>(to + (j + k) * to_stride + i) = Four{a[k], b[k], c[k], d[k]};
-      }
+      Transpose4x4(from + i * columns + j, columns, to + j * to_stride + i, to_stride);
     }
   }
   for (int64_t j = whole; j < columns; ++j) {
