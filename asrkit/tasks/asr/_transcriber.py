@@ -1,17 +1,15 @@
 """An AsrTask's transcriber: it encodes a batch, and then searches each utterance alone."""
 
-import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._base.errors import RunError, UserError
+from asrkit._base.errors import UserError
 from asrkit._base.parallel import in_parallel
 from asrkit._text.languages import is_multilingual
 from asrkit._text.punctuation import most_different
@@ -26,14 +24,12 @@ from asrkit.core import (
     Padded,
     Transcriber,
     Vocabulary,
-    named_weights,
 )
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled, is_better_untraced
 from asrkit.core._layer import require_streaming, step_frames_of
 from asrkit.core._method_order import is_overridden_without
 from asrkit.core._vocabulary import BLANK
-from asrkit.hyperparams._params import gives_way
 from asrkit.ops._found import Result, Token, ids_of
 from asrkit.tasks._capture import decode_and_capture
 from asrkit.tasks.asr._alignment import TextAligner
@@ -44,6 +40,8 @@ from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._overrides import DecodeOverride
 from asrkit.tasks.asr._search import Search, respelled
+from asrkit.tasks.asr._search_settings import beyond_greedy, own_setting, refuse_whisper_settings
+from asrkit.tasks.asr._searcher_cache import SearcherCache, refusing_nan
 from asrkit.tasks.asr._searchers import (
     BatchSearcher,
     CtcSearcher,
@@ -101,10 +99,10 @@ class AsrTranscriber(Transcriber):
         language, known = vocabulary.language, vocabulary.known_languages
         if isinstance(head, TokenForbidder) and is_multilingual(known):
             head.forbid_tokens(foreign_tokens(vocabulary.spellings(), language, known))
-        self.is_guarded = bool(_setting(parts.search, "guards"))
+        self.is_guarded = bool(own_setting(parts.search, "guards"))
         self._greedy = GreedyTranscriber(parts.decode, vocabulary, extractor.feature_dim)
         self._frame_head = head if isinstance(head, FrameHead) else None
-        self._last_searcher: tuple[FrameSearcher | None, list[Any]] = None, []
+        self._searchers = SearcherCache(head) if isinstance(head, FrameHead) else None
         self._attention = None
         if isinstance(head, AttentionHead):
             self._attention = AttentionSearcher(head, encoder.output_dim)
@@ -112,7 +110,7 @@ class AsrTranscriber(Transcriber):
         self._search: Search = parts.search.Instantiate(vocabulary, has_beam)
         is_ctc = head is parts.ctc
         self.gives_words = bool(self._attention or self._frame_head or is_ctc)
-        self.is_greedy = not (has_beam or self._search_beyond_greedy())
+        self.is_greedy = not (has_beam or beyond_greedy(self._search))
         self._refuse_impossible_search()
         if self._frame_head and not parts.override:
             self.is_greedy &= not is_overridden_without(head, "make_frame_searcher", "decode")
@@ -165,7 +163,7 @@ class AsrTranscriber(Transcriber):
                 found.append(Transcript(text, words, score))
             return dataclasses.replace(found[0], alternatives=tuple(found[1:]))
 
-        greedy = None if by_decode or self._search_beyond_greedy() else searcher
+        greedy = None if by_decode or beyond_greedy(self._search) else searcher
         return self._for_each(features, by_decode, transcript, greedy)
 
     def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
@@ -207,33 +205,12 @@ class AsrTranscriber(Transcriber):
             return False
         return self._frame_searcher(required=False) is not None
 
-    def _search_beyond_greedy(self) -> str | None:
-        """Returns the name of a setting in use that greedy search cannot serve, if there is one."""
-        p = self._search.p
-        settings = {
-            "a language model (lm)": p.lm and p.lm_weight,
-            "hotwords": not self._search.fusion.is_empty,
-            "an n-best list (nbest)": p.nbest > 1,
-            "rescoring (rescore)": p.rescore,
-            "a beam search (a beam_size above 1)": self._search.beam_width > 1,
-        }
-        return next((name for name, is_used in settings.items() if is_used), None)
-
     def _refuse_impossible_search(self) -> None:
-        parts, setting = self._parts, self._search_beyond_greedy()
-        if _setting(parts.search, "task") == "translate":
-            raise UserError(
-                "this model cannot translate. A multilingual Whisper can, such as "
-                "openai/whisper-small."
-            )
-        if _setting(parts.search, "prompt"):
-            raise UserError(
-                "this model takes no prompt, as Whisper does. To favour names and terms, use "
-                "hotwords."
-            )
+        parts = self._parts
+        refuse_whisper_settings(parts.search)
         if parts.search.rescore and not (self._attention and parts.ctc):
             raise UserError("rescore needs a CTC head, and an attention head to decode with")
-        if not setting:
+        if not (setting := beyond_greedy(self._search)):
             return
         if not (self._attention or self._frame_head):
             raise UserError(
@@ -245,29 +222,7 @@ class AsrTranscriber(Transcriber):
         self._frame_searcher(required=True)
 
     def _frame_searcher(self, required: bool) -> FrameSearcher | None:
-        """Returns the searcher of a FrameHead, which is made again when its weights have changed.
-
-        Unless it is required, the head may decline to make one.
-        """
-        if not self._frame_head:
-            return None
-        # Views, not copies. While one is held, a change to its variable goes to new memory.
-        tensors = map(tf.convert_to_tensor, named_weights(self._frame_head).values())
-        weights = [
-            np.asarray(each if _is_elsewhere(each) else memoryview(each)) for each in tensors
-        ]
-        searcher, made_for = self._last_searcher
-        if searcher and all(map(_is_same, weights, made_for)):
-            return searcher
-        try:
-            with _refusing_nan():
-                searcher = self._frame_head.make_frame_searcher()
-        except UserError:
-            if required:
-                raise
-            return None
-        self._last_searcher = searcher, weights
-        return searcher
+        return self._searchers.current(required) if self._searchers else None
 
     def _start(self, searcher: FrameSearcher) -> FrameSearch:
         return searcher.start(self._search.fusion, self._search.beam_width, self._horizon)
@@ -292,7 +247,7 @@ class AsrTranscriber(Transcriber):
             _Utterance(own[row], **{name: each[row] for name, each in usable.items()})
             for row in range(len(own))
         ]
-        with _refusing_nan():
+        with refusing_nan():
             if isinstance(greedy, BatchSearcher):
                 pairs = zip(utterances, greedy.search_greedily(usable["frames"]), strict=True)
                 utterances = [each._replace(greedy=result) for each, result in pairs]
@@ -406,26 +361,3 @@ class AsrTranscriber(Transcriber):
         if self._parts.override:
             self._parts.override.refuse("a stream")
         return StreamingModel(encoder, head, self._vocabulary, self._extractor, self._timer)
-
-
-def _setting(p: Search.Params, key: str) -> Any:
-    """Returns the value of a key, or None if a user's subclass has its own of that name."""
-    return getattr(p, key) if gives_way(p, key) else None
-
-
-def _is_elsewhere(tensor: tf.Tensor) -> bool:
-    """Returns whether a tensor's memory is a device's, or of a type that Python cannot view."""
-    return "CPU" not in tensor.backing_device or tensor.dtype != tf.float32
-
-
-def _is_same(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    return a.ctypes.data == b.ctypes.data or np.array_equal(a, b)
-
-
-@contextlib.contextmanager
-def _refusing_nan() -> Iterator[None]:
-    """Turns a native search's complaint about NaN or infinity into a RunError."""
-    try:
-        yield
-    except OverflowError as fault:
-        raise RunError(f"cannot search: {fault}") from None
