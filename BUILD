@@ -83,14 +83,13 @@ py_binary(
     "commands": ["tests/checks/check_bazel.py"],
     "corpus": [
         "tests/corpus/test_{}.py".format(each)
-        for each in ["audio_files", "index", "lingvo", "own_datasets", "pack", "shards"]
-    ],
-    "models": [
-        "tests/inputs/test_inputs.py",
-        "tests/layers/test_models.py",
+        for each in ["audio_files", "index", "lingvo", "pack"]
     ],
     "ops": glob(
         ["tests/ops/test_*.py"],
-        exclude = ["tests/ops/test_sanitizers.py"],  # It compiles the sources anew.
+        exclude = [
+            "tests/ops/test_plain_losses.py",  # It is mostly XLA's time.
+            "tests/ops/test_sanitizers.py",  # It compiles the sources anew.
+        ],
     ),
 }.items()]

@@ -23,7 +23,7 @@ test: install .venv/.extra-test
 
 # The tests that start several processes each: clusters, kills, and a package that is built anew.
 test-processes: install .venv/.extra-test
-	$(BIN)/pytest -n 2 tests/processes
+	$(BIN)/pytest -n 2 $(CHECKS) tests/processes
 
 # asrkit beside its peers, on an idle machine. About 50 minutes; ONLY='fbank ctc_loss' picks some.
 TORCH_PYTHON ?= .venv-torch/bin/python

@@ -5,6 +5,7 @@ import resource
 import signal
 
 import numpy as np
+import pytest
 
 from asrkit._store.logdir import Logdir
 from support.clusters import (
@@ -29,6 +30,7 @@ SETTINGS = (
 )
 
 
+@pytest.mark.slow
 def test_workers_with_a_users_rule_end_the_same_after_kills_signals_and_a_freeze(launch, tmp_path):
     launch.model, unbroken, logdir = "own_rules.Ctc", tmp_path / "unbroken", tmp_path / "broken"
     for worker in launch.workers(unbroken, SETTINGS, "--job=worker"):
@@ -160,6 +162,7 @@ def test_a_second_trainer_is_refused_where_there_are_no_locks(launch, train_here
     assert not (tmp_path / "train/.lease").exists()
 
 
+@pytest.mark.slow
 def test_the_evaler_outlasts_deleted_checkpoints_and_gives_up_on_a_dead_trainer(launch, tmp_path):
     settings = f"{ENDLESS};train.save_interval_steps:3;train.keep_checkpoints:1"
     trainer = launch(tmp_path, f"{settings};train.wait_seconds:3", "--job=trainer")

@@ -9,7 +9,14 @@ from support.corpora import finish, metrics, start
 
 @pytest.mark.parametrize(
     ("both", "replicas_only"),
-    [("", ""), ("train.freeze_steps:0;train.xla:True", "task.encoder.recompute:True")],
+    [
+        ("", ""),
+        pytest.param(
+            "train.freeze_steps:0;train.xla:True",
+            "task.encoder.recompute:True",
+            marks=pytest.mark.slow,
+        ),
+    ],
 )
 def test_replicas_and_xla_give_the_same_losses(trainer, tmp_path, both, replicas_only):
     folder = hub_models.write(tmp_path / "m", num_hidden_layers=1)

@@ -65,6 +65,7 @@ def test_replicas_and_workers_give_the_losses_of_one_and_a_run_resumes_on_more(
     assert update_counts(cpus) == {30}
 
 
+@pytest.mark.slow
 def test_fewer_utterances_than_replicas_under_slurm_tf_config_and_xla(launch, train_here, tmp_path):
     write_subset(tmp_path / "data/train-a", some_utterances([1], each=1))
     write_subset(tmp_path / "data/dev-a", some_utterances([2], each=1))
@@ -106,6 +107,7 @@ def test_workers_that_differ_are_refused(launch, tmp_path, flag, what):
         assert f"do not have the same {what}" in failure(worker, 2)
 
 
+@pytest.mark.slow
 def test_several_tasks_train_alike_alone_on_two_workers_and_with_a_server(
     launch, train_here, tmp_path
 ):
@@ -126,6 +128,7 @@ def test_several_tasks_train_alike_alone_on_two_workers_and_with_a_server(
         assert losses(logdir) == [pytest.approx(line, rel=1e-3) for line in losses(one)]
 
 
+@pytest.mark.slow
 def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(
     launch, train_here, tmp_path
 ):
