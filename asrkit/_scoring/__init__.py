@@ -1,1 +1,1 @@
-"""Error rates, their confidence intervals, and the commonest errors."""
+"""Error rates, their confidence intervals, paired tests, and the commonest errors."""

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asrkit._scoring.rates import Rate, pairs_of, units_of, word_figures
+from asrkit._scoring.rates import RATES, Rate, pairs_of, units_of, word_figures
 from asrkit._text.writing_systems import without_optional_spaces
 from asrkit.ops._edit_distance import align, edit_distance
 
 _RESAMPLES = 10_000
 _DRAWS_AT_ONCE = 5_000_000
-_RATES: tuple[Rate, ...] = ("wer", "mer", "cer")
 
 
 class Errors:
@@ -29,9 +28,9 @@ class Errors:
         self._confusions: collections.Counter[tuple[str, str]] = collections.Counter()
         self._word_edits = np.zeros([len(refs), 4], np.int64)  # The counts of =, S, D and I.
         # Each utterance's errors and length, by rate.
-        self._totals = {rate: np.zeros([len(refs), 2], np.int64) for rate in _RATES}
+        self._totals = {rate: np.zeros([len(refs), 2], np.int64) for rate in RATES}
         for row, texts in enumerate(zip(refs, hyps, strict=True)):
-            for rate in _RATES:
+            for rate in RATES:
                 is_tight = rate == "cer" and ignore_optional_spaces
                 ref, hyp = (
                     units_of(without_optional_spaces(text) if is_tight else text, rate)

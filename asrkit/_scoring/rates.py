@@ -4,10 +4,16 @@ import collections
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from asrkit._text.writing_systems import part_words
+from asrkit._text.writing_systems import is_code_switched, is_unspaced, part_words
 from asrkit.ops._edit_distance import align, edit_distance
 
 Rate = Literal["wer", "cer", "mer"]
+RATES: tuple[Rate, ...] = ("wer", "mer", "cer")
+
+
+def leading_rate(references: Sequence[str]) -> Rate:
+    """Returns the rate that suits the script of these texts."""
+    return "mer" if is_code_switched(references) else "cer" if is_unspaced(references) else "wer"
 
 
 def units_of(text: str, rate: Rate) -> Sequence[str]:

@@ -3,8 +3,6 @@
 import functools
 import logging
 import re
-from collections.abc import Mapping
-from typing import Self
 
 from asrkit import registry
 from asrkit._base import file_io, text_files
@@ -13,6 +11,8 @@ from asrkit._base.file_io import AnyPath, matches
 from asrkit._base.versions import require_known_version
 from asrkit._store.checkpoints import STEP, Checkpoints
 from asrkit._store.locks import LOCK, has_writer
+from asrkit._store.scores import HYPOTHESES_FILE, SCORE_FILE, Scores, read_values
+from asrkit._store.scores import record_digest as record_digest
 from asrkit.core import Assets, RunParams, TrainParams
 from asrkit.hyperparams._params import UnknownClass
 from asrkit.hyperparams._stored import load_stored_text
@@ -26,13 +26,12 @@ _TRAINING_ONLY = re.compile(
     re.MULTILINE,
 )
 _VERSION_LINE = re.compile(r"^version : (\d+)\r?$", re.MULTILINE)
-_JOB_FOLDER = re.compile(r"(eval|decoder)_(train|dev|test)(_[^-.]+)?(-[0-9a-f]{8})?")
-_SCORE_FILE, _HYPOTHESES_FILE = rf"score-{STEP}\.txt", rf"hyps-{STEP}\.txt"
+_JOB_FOLDER = re.compile(r"(eval|decoder)_(train|dev|test|guard)(_[^-.]+)?(-[0-9a-f]{8})?")
 # What a job may overwrite, move or delete, in `control`, `train` or a scoring job's folder.
 _OWN_NAME = re.compile(
-    rf"ckpt-{STEP}\.(index|data-.*)|{_SCORE_FILE}|{_HYPOTHESES_FILE}|metrics(-\d+)?\.jsonl"
+    rf"ckpt-{STEP}\.(index|data-.*)|{SCORE_FILE}|{HYPOTHESES_FILE}|metrics(-\d+)?\.jsonl"
     r"|(params|best|stop|corpus|model_analysis|refs|scoring|search|kept|skipped.*)\.txt"
-    r"|assets|facts\.json|utterances.*\.index|example-(before|after)\.png|\.partial\..*"
+    r"|assets|(facts|about)\.json|utterances.*\.index|example-(before|after)\.png|\.partial\..*"
 )
 
 
@@ -46,6 +45,8 @@ class Logdir:
         self.params_file = self.control / "params.txt"
         self.assets_folder = self.control / "assets"
         self.facts_file = self.control / "facts.json"
+        self.about_file = self.control / "about.json"
+        self.analysis_file = self.control / "model_analysis.txt"
         self.best_file = self.control / "best.txt"
         self.stop_file = self.control / "stop.txt"
         self.metrics_file = self.train / "metrics.jsonl"
@@ -79,7 +80,7 @@ class Logdir:
 
     def score_files(self) -> list[AnyPath]:
         """Returns the score files of every job and step."""
-        return [file for each in self.all_scores() for file in each.files(_SCORE_FILE)]
+        return [file for each in self.all_scores() for file in each.files(SCORE_FILE)]
 
     def set_aside(self, step: int) -> None:
         """Moves a damaged checkpoint away with its scores, since that step will be taken again."""
@@ -143,49 +144,6 @@ class Logdir:
         return read_values(self.stop_file).get("early_stop_steps", -1) == early_stop_steps
 
 
-class Scores:
-    """The folder in which an evaler or a decoder writes its scores of one dataset."""
-
-    def __init__(self, folder: AnyPath) -> None:
-        self.folder = folder
-        self.claim_file = folder / "scoring.txt"  # The trainer keeps the checkpoint named here.
-        self.references_file = folder / "refs.txt"
-
-    def file(self, step: int) -> AnyPath:
-        return self.folder / f"score-{step:08d}.txt"
-
-    def hypotheses_file(self, step: int) -> AnyPath:
-        return self.folder / f"hyps-{step:08d}.txt"
-
-    def files(self, pattern: str) -> list[AnyPath]:
-        """Returns the files here whose names match a regular expression."""
-        return [self.folder / x for x in file_io.names_in(self.folder) if re.fullmatch(pattern, x)]
-
-    def of_corpus(self, digest: str) -> Self:
-        """Sets aside any scores of other utterances, so that they are not reused or compared."""
-        digest_file = self.folder / "corpus.txt"
-        if (earlier := _read_digest(digest_file)) and earlier != digest:
-            aside = self.folder / f"earlier-{earlier[:8]}"
-            aside.mkdir(exist_ok=True)
-            for file in self.files(rf"{_SCORE_FILE}|{_HYPOTHESES_FILE}|refs\.txt"):
-                file.replace(str(aside / file.name))
-            _log.warning("this dataset has changed, so its scores until now are moved to %s", aside)
-        record_digest(digest_file, digest)  # Last, so that moves that fail are made next time.
-        return self
-
-    def history(self, name: str) -> dict[int, float]:
-        """Returns one measure by step, in order."""
-        return {step: values[name] for step, values in self.by_step().items() if name in values}
-
-    def by_step(self) -> dict[int, dict[str, float]]:
-        """Returns all the measures of each step that has been scored, in order."""
-        scores = {
-            int(name.removeprefix("score-").removesuffix(".txt")): _values(self.folder / name, text)
-            for name, text in file_io.read_small_files(self.folder, _SCORE_FILE).items()
-        }
-        return dict(sorted(scores.items()))
-
-
 def read_params(file: AnyPath, for_inference: bool = False) -> RunParams:
     """Loads a stored `params.txt`. A class of the user's must be imported already.
 
@@ -215,38 +173,3 @@ def _log_added_keys(file: str, keys: str) -> None:
 
 def read_assets(folder: AnyPath) -> Assets:
     return {file.name: file.read_bytes() for file in matches(folder, "*")}
-
-
-def _read_digest(path: AnyPath) -> str | None:
-    content = file_io.read_if_present(path)
-    return None if content is None else content.decode("utf-8-sig", "replace").strip()
-
-
-def record_digest(path: AnyPath, digest: str) -> str | None:
-    """Writes a corpus's digest, and returns the one that was there if it was another."""
-    earlier = _read_digest(path)
-    if earlier == digest:
-        return None
-    file_io.write_text(path, digest + "\n")
-    return earlier
-
-
-def write_values(path: AnyPath, values: Mapping[str, float]) -> None:
-    file_io.write_text(path, "".join(f"{name}: {value}\n" for name, value in values.items()))
-
-
-def read_values(path: AnyPath) -> dict[str, float]:
-    """Returns the `name: value` lines of a file, or nothing if it is absent."""
-    return _values(path, file_io.read_if_present(path) or b"")
-
-
-def _values(path: AnyPath, content: bytes) -> dict[str, float]:
-    values = {}
-    for number, line in enumerate(content.decode("utf-8-sig", "replace").split("\n"), 1):
-        name, _, value = line.strip().rpartition(": ")
-        try:
-            if value:
-                values[name] = int(value) if value.isdigit() else float(value)
-        except ValueError:
-            raise UserError(f"{path}:{number}: expected `name: number`. Delete the file.") from None
-    return values

@@ -12,11 +12,11 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._scoring.analysis import Errors
 from asrkit._scoring.comparable import ScoringRules
-from asrkit._scoring.rates import Rate, error_rate
+from asrkit._scoring.rates import Rate, error_rate, leading_rate
 from asrkit._text.languages import parse_language
 from asrkit._text.normalization import language_hint, normalize
 from asrkit._text.tags import NOT_SCORED, TAG, is_not_scored
-from asrkit._text.writing_systems import has_han_or_kana, is_code_switched, is_unspaced
+from asrkit._text.writing_systems import has_han_or_kana
 from asrkit.cli import _process, _transcript_files
 from asrkit.cli._transcript_files import read_transcripts
 from asrkit.corpus._detect import open_corpus
@@ -79,7 +79,7 @@ def run(flags: argparse.Namespace) -> None:
     ):
         _log.info("Tags such as %s are not scored. --tags=keep would count them.", tag[0])
     refs = list(map(rules.apply, written))
-    lead: Rate = "mer" if is_code_switched(refs) else "cer" if is_unspaced(refs) else "wer"
+    lead = leading_rate(refs)
     rows_of = collections.defaultdict(list)
     for row, id in enumerate(references):
         rows_of[speakers.get(id, "")].append(row)
@@ -122,11 +122,10 @@ def _rules(flags: argparse.Namespace) -> ScoringRules:
     language = None if flags.language is None else parse_language(flags.language)
     if language and not flags.normalize:
         _log.warning("--language has no effect without --normalize")
-    rules = ScoringRules(flags.normalize, language)
+    rules = ScoringRules.of(flags.normalize, language)
     if rules.follows_whisper and flags.tags == "keep":
         raise UserError("Whisper's rules for English drop tags. To keep them, omit --language.")
-    by_default = flags.normalize and not rules.follows_whisper
-    return dataclasses.replace(rules, drops_tags=flags.tags == "drop" if flags.tags else by_default)
+    return dataclasses.replace(rules, drops_tags=flags.tags == "drop") if flags.tags else rules
 
 
 def _read_references(flags: argparse.Namespace) -> tuple[dict[str, str], dict[str, str]]:

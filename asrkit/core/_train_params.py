@@ -5,6 +5,7 @@ from typing import Literal
 from asrkit.core._optimization import Schedule, UpdateRule, WeightGroup
 from asrkit.corpus import Dataset
 from asrkit.hyperparams import Define, Params
+from asrkit.hyperparams._params import giving_way
 
 
 class TrainParams(Params):
@@ -138,6 +139,61 @@ class TrainParams(Params):
         at_least=1,
         role="runtime",
     )
+
+    score_start: bool = giving_way(
+        Define(
+            False,
+            "Save and score the starting model as step 0. It is the best checkpoint until a later "
+            "one beats it on Dev beyond chance.",
+        )
+    )
+    score_normalized: bool = giving_way(
+        Define(False, "Scores ignore case and punctuation, as `asrkit score --normalize` does.")
+    )
+    score_loss: bool = giving_way(
+        Define(
+            True,
+            "Without --job, compute Dev's loss at each checkpoint, besides decoding it.",
+            role="runtime",
+        )
+    )
+    score_seconds: float | None = giving_way(
+        Define(
+            None,
+            "The most audio of Dev, and of the guard, that is scored. A longer set gives a fixed "
+            "sample. None scores all of it.",
+            at_least=1,
+        )
+    )
+    guard_corpus: str | None = giving_way(
+        Define(
+            None,
+            "The location of a corpus that the model must not forget. It implies `score_start`.",
+            role="runtime",
+        )
+    )
+    guard_language: str | None = giving_way(
+        Define(
+            None,
+            "The language of `guard_corpus`, in place of `input.language`. With None, a "
+            "multilingual model detects it.",
+            role="runtime",
+        )
+    )
+    guard_margin: float = giving_way(
+        Define(
+            0.01,
+            "A checkpoint that is worse than step 0 on `guard_corpus` by more than this cannot be "
+            "the best. 0.01 is one point of WER.",
+            at_least=0,
+            at_most=0.5,
+            role="runtime",
+        )
+    )
+    report_audio: bool = giving_way(
+        Define(True, "Put the audio of its examples into `report.html`.", role="runtime")
+    )
+
     wait_seconds: float = Define(
         600.0,
         "How long a controller, evaler or decoder waits while no trainer is running.",

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from asrkit._base.errors import RunError
+from asrkit._base.errors import RunError, UserError
+from asrkit._store.about import About
 from asrkit._store.locks import already_running, has_writer, is_locked, sole_writer
-from asrkit._store.logdir import Logdir, Scores
+from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
 from asrkit._store.multi_task import task_names
+from asrkit._store.scores import Scores
 from asrkit.core._multi_task import MAIN
 from asrkit.corpus import DataOptions, Index, NotPresent
 from asrkit.runner.cluster._devices import Devices
@@ -24,9 +26,12 @@ from asrkit.runner.config._experiment import Experiment
 from asrkit.runner.config._jobs import Jobs
 from asrkit.runner.monitor._report import write_report
 from asrkit.runner.score import _measures
+from asrkit.runner.score._choice import Objection, choose
 from asrkit.runner.score._controller import control
 from asrkit.runner.score._kept import keep_best
+from asrkit.runner.score._languages import LanguageSwitch
 from asrkit.runner.score._scorekeeper import Scorekeeper
+from asrkit.runner.score._verdict import Verdict
 from asrkit.runner.train._roles import Training
 
 _log = logging.getLogger(__name__)
@@ -60,10 +65,17 @@ class JobProcess:
             following=_measures.for_each_task(self._p, jobs.following, task_name),
             once=_measures.for_each_task(self._p, jobs.once, task_name),
         )
+        self._drop_needless_jobs()
         self._final_tests = _measures.final_tests(self._p) if jobs.final_test else []
         self._allow_new_corpus = allow_new_corpus
         self._reported: object = None
         self._has_locks = False
+
+    def _drop_needless_jobs(self) -> None:
+        """Applies `train.score_loss` to the default jobs, which alone have a final test."""
+        if self._jobs.final_test:
+            following = _measures.without_needless_losses(self._p, self._jobs.following)
+            self._jobs = self._jobs._replace(following=following)
 
     def run(self, devices: Devices, cluster: Cluster | None, profiled: range) -> None:
         """Returns when all of the jobs are done."""
@@ -107,7 +119,10 @@ class JobProcess:
                     keep_best(self._p, logdir, logdir.train)
                 for datasets in self._datasets.values() if leads else ():
                     datasets.corpus.store(logdir)
-                training.run(self._training_sets, self._catch_up, self._check_evalers)
+                if leads:
+                    main = self._datasets[MAIN]
+                    About.of(main.name_of("train"), main.get("train")).save(logdir.about_file)
+                training.run(self._training_sets, self._catch_up, self._check_scorers)
 
     def _lock_other_jobs(self, locks: contextlib.ExitStack) -> None:
         self._has_locks = True
@@ -130,6 +145,8 @@ class JobProcess:
         for job in self._final_tests:
             self._scorekeeper.print_final_test(job)
         if jobs.controller:
+            for line in Verdict(self._p, logdir).lines():
+                print(line, flush=True)
             self._report()
 
     @functools.cached_property
@@ -165,9 +182,19 @@ class JobProcess:
         for job in self._final_tests:
             with contextlib.suppress(NotPresent):
                 self._datasets[job.task_name or MAIN].get("test")
+        if guard := _measures.guard_job(self._p):
+            if (steps := self._logdir.checkpoints.steps()) and 0 not in steps:
+                raise UserError(
+                    f"train.guard_corpus needs the starting model, but {self._logdir.train} has no "
+                    "checkpoint of step 0. Set it to None, or choose another --logdir."
+                )
+            if _measures.headline(self._p).job in self._jobs.following:
+                self._datasets[guard.task_name or MAIN].get("guard")
 
-    def _check_evalers(self, model: Model) -> None:
-        """Screens a row for each evaler, so that a missing column shows before step 1."""
+    def _check_scorers(self, model: Model) -> None:
+        """Tries the guard's language and a row for each evaler, so that faults show at once."""
+        if guard := _measures.guard_job(self._p):
+            LanguageSwitch(self._p, self._logdir, model).model_for(guard)
         for job in (each for each in self._jobs.following if each.kind == "evaler"):
             own = model.of_task(name := job.task_name or MAIN)
             own.input.unusable_rows(
@@ -175,12 +202,12 @@ class JobProcess:
             )
 
     def _catch_up(self) -> None:
-        """Scores the newest checkpoint wherever that is still to do."""
+        """Scores the starting model and the newest checkpoint wherever that is still to do."""
         if not (self._jobs.following or self._jobs.controller):
             return  # An asynchronous worker asks each second, and a listing may be a request.
-        for step in self._logdir.checkpoints.steps()[-1:]:
+        if steps := self._logdir.checkpoints.steps():
             for job in self._jobs.following:
-                self._scorekeeper.catch_up(job, step)
+                self._scorekeeper.catch_up(job, steps)
         if self._jobs.controller:
             control(self._p, self._logdir)
             self._report()
@@ -207,6 +234,7 @@ class JobProcess:
             if steps:
                 if not self._jobs.trainer:
                     self._p = self._params_for_scoring()  # The trainer may have extended the run.
+                    self._drop_needless_jobs()
                 if not self._has_locks:
                     self._lock_other_jobs(locks)
                 self._catch_up()
@@ -222,12 +250,18 @@ class JobProcess:
             time.sleep(_POLL_SECONDS if isinstance(logdir.path, Path) else _REMOTE_POLL_SECONDS)
 
     def _awaits_dev_score(self, step: int) -> bool:
-        """Returns whether this is a controller, and another process has that score to write."""
+        """Returns whether this is a controller, and another process has that score to write.
+
+        The guard's scores count as Dev's.
+        """
         job = _measures.headline(self._p).job
         scores = Scores(self._logdir.path / job.folder)
         return (
             self._jobs.controller
             and job not in self._jobs.following
             and has_writer(scores.folder)
-            and not scores.file(step).exists()
+            and (
+                not scores.file(step).exists()
+                or Objection.UNGUARDED in choose(self._p, self._logdir).passed_over.values()
+            )
         )

@@ -59,11 +59,11 @@ class Run:
         self, dataset: str = "dev", model_task_name: str | None = None
     ) -> dict[int, dict[str, float]]:
         """Returns the evaler's and the decoder's measures of a dataset, by step."""
-        from asrkit._store.logdir import Scores
+        from asrkit._store.scores import Scores
         from asrkit.runner.score._measures import headline
 
-        if dataset not in DATASETS:
-            raise UserError(f"there is no dataset {dataset!r}. {suggest(dataset, DATASETS)}")
+        if dataset not in (known := (*DATASETS, "guard")):
+            raise UserError(f"there is no dataset {dataset!r}. {suggest(dataset, known)}")
         task_name = (
             model_task_name and headline(self._logdir.params(True), model_task_name).job.task_name
         )

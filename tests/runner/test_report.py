@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 from asrkit import registry
-from asrkit._store.logdir import Logdir, write_values
+from asrkit._store.logdir import Logdir
+from asrkit._store.scores import write_values
 from asrkit.runner.monitor._charts import chart
 from asrkit.runner.monitor._report import write_report
 from support.corpora import NO_BLOCKS, some_utterances, write_subset

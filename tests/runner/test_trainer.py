@@ -9,7 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from asrkit import registry
 from asrkit._store.locks import sole_writer
-from asrkit._store.logdir import Logdir, read_values, write_values
+from asrkit._store.logdir import Logdir
+from asrkit._store.scores import read_values, write_values
 from asrkit.core import RunParams
 from asrkit.runner.score._controller import control
 from support.corpora import NO_BLOCKS, TINY, metrics, score_file, some_utterances, write_subset

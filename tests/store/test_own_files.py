@@ -15,7 +15,8 @@ from asrkit._base.file_io import as_path
 from asrkit._base.retries import StoreError
 from asrkit._store import locks
 from asrkit._store.checkpoints import Damaged
-from asrkit._store.logdir import Logdir, write_values
+from asrkit._store.logdir import Logdir
+from asrkit._store.scores import write_values
 
 DATA = ".data-00000-of-00001"
 LOOKALIKES = [

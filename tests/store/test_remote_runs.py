@@ -10,7 +10,8 @@ import tensorflow as tf
 import asrkit
 from asrkit._base.file_io import as_path
 from asrkit._base.retries import StoreError
-from asrkit._store.logdir import Logdir, write_values
+from asrkit._store.logdir import Logdir
+from asrkit._store.scores import write_values
 from asrkit.corpus import _stamps, write_pack
 from asrkit.corpus._strings import Strings
 from asrkit.inputs import SpeechInput

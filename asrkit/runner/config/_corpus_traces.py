@@ -14,7 +14,8 @@ import numpy as np
 from asrkit._base import file_io, text_files
 from asrkit._base.errors import UserError
 from asrkit._store import multi_task
-from asrkit._store.logdir import Logdir, Scores
+from asrkit._store.logdir import Logdir
+from asrkit._store.scores import Scores
 from asrkit.core import RunParams
 from asrkit.core._assets import STATISTICS
 from asrkit.core._multi_task import MAIN

@@ -1,17 +1,23 @@
-"""A run's Train, Dev and Test sets, indexed when they are first needed."""
+"""A run's Train, Dev, Test and guard sets, indexed when they are first needed."""
 
+import contextlib
 import functools
 import logging
+import os
 
+import numpy as np
+
+from asrkit._base.errors import UserError
 from asrkit._store.logdir import Logdir
 from asrkit._store.multi_task import params_of_task
 from asrkit.core import RunParams, UnlabelledTask
 from asrkit.core._multi_task import MAIN
-from asrkit.corpus import Dataset, Index
+from asrkit.corpus import Corpus, Dataset, Index, _roster
 from asrkit.corpus._dataset import DataOptions, NotPresent, index_of
 from asrkit.hyperparams._tree import key_texts
 from asrkit.runner.config import _skipped
 from asrkit.runner.config._run_corpus import RunCorpus
+from asrkit.runner.config._scoring import scoring_of
 
 _log = logging.getLogger(__name__)
 
@@ -26,10 +32,11 @@ class Datasets:
         self._p, self._data = params_of_task(p, task_name), data
         self._task_name, self._logdir = task_name, logdir
         self.of_task = "" if task_name == MAIN else f" of {task_name}"
+        self._scoring = scoring_of(p)
         self._announced: set[str] = set()
 
     def get(self, name: str) -> Index:
-        """Returns "train", "dev" or "test", or raises NotPresent if the data folder lacks it."""
+        """Returns "train", "dev", "test" or "guard", or raises NotPresent if there is none."""
         index = getattr(self, f"_{name}")
         if name not in self._announced:
             self._announced.add(name)
@@ -37,6 +44,20 @@ class Datasets:
             _skipped.require_some(index, index.known_problems(), f"in {title}")
             _log.info("%s: %s", title, index.summary())
         return index
+
+    def name_of(self, name: str) -> str:
+        """Returns a short name for a set: that of its folder or class, and those of its subsets."""
+        given = {"dev": self._p.dev, "test": self._p.test}.get(name) or self._p.train.data
+        if name == "dev" and (self._own_dev is None or self.corpus.split):
+            return "held out of Train"
+        origin = given.cls.__name__
+        if name == "guard":
+            origin = _last_name(self._scoring.guard_corpus or "")
+        elif isinstance(given, Corpus.Params):
+            origin = _last_name(given.path or self._data.location)
+        subsets = sorted(set(self.get(name).subsets.coded()[0]) - {origin, name})
+        listed = ", ".join(map(_last_name, subsets[:4])) + ", ..." * (len(subsets) > 4)
+        return f"{origin} ({listed})" if listed else origin
 
     @functools.cached_property
     def corpus(self) -> RunCorpus:
@@ -48,11 +69,46 @@ class Datasets:
     def _train(self) -> Index:
         return self._held_out[0] if self.corpus.split else self.all_training
 
-    @property
+    @functools.cached_property
     def _dev(self) -> Index:
         if self._own_dev is None or self.corpus.split:
-            return self._held_out[1]
-        return self._own_dev
+            return self._sampled(self._held_out[1], "Dev")
+        return self._sampled(self._own_dev, "Dev")
+
+    @functools.cached_property
+    def _guard(self) -> Index:
+        """The corpus's Dev set or, failing that, its Test set or its training set."""
+        faults = []
+        for split in ("dev", "test", "train"):
+            try:
+                corpus = self._index(
+                    Corpus.Params(path=self._scoring.guard_corpus).Set(split=split)
+                )
+                break
+            except UserError as error:
+                faults.append(error)
+        else:
+            raise UserError(f"train.guard_corpus: {faults[-1]}")
+        with contextlib.suppress(NotPresent):
+            if corpus.digest() == self._test.digest():
+                raise UserError(
+                    "train.guard_corpus is the run's Test set, which must have no say in the "
+                    "choice of a checkpoint. Name other speech."
+                )
+        return self._sampled(corpus, "the guard")
+
+    def _sampled(self, corpus: Index, title: str) -> Index:
+        """Returns a random `train.score_seconds` of a set, whatever the order of its rows."""
+        most = self._scoring.score_seconds
+        if most is None or corpus.seconds.sum() <= most:
+            return corpus
+        order = np.argsort(_roster.mixed(corpus.hashes), kind="stable")
+        count = max(int(np.searchsorted(np.cumsum(corpus.seconds[order]), most, "right")), 1)
+        _log.info(
+            "Scoring %s of the %s utterances of %s%s (train.score_seconds)",
+            *(f"{count:,}", f"{len(corpus):,}", title, self.of_task),
+        )
+        return corpus.take(np.sort(order[:count]))
 
     @functools.cached_property
     def _test(self) -> Index:
@@ -99,3 +155,9 @@ class Datasets:
         needs_no_text = issubclass(self._p.task.cls, UnlabelledTask)
         needs_no_text |= key_texts(self._p.input).get("tokenizer") == "None"
         return corpus.without_transcripts() if needs_no_text else corpus
+
+
+def _last_name(location: str) -> str:
+    """Returns the end of a path or URL, without the options or signature after a `?`."""
+    path = location.partition("?")[0]
+    return os.path.basename(os.path.abspath(path) if path.endswith(".") else path.rstrip("/"))

@@ -8,8 +8,9 @@ from html import escape
 from asrkit._base import file_io, text_files
 from asrkit._base.file_io import AnyPath
 from asrkit._scoring.rates import aligned
-from asrkit._store.logdir import Logdir, Scores, read_values
+from asrkit._store.logdir import Logdir
 from asrkit._store.multi_task import task_names
+from asrkit._store.scores import Scores, read_values
 from asrkit.core import RunParams
 from asrkit.core._multi_task import MAIN
 from asrkit.runner.config._jobs import ScoringJob

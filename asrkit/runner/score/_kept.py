@@ -3,9 +3,10 @@
 import logging
 
 from asrkit._base.file_io import AnyPath
-from asrkit._store.logdir import Logdir, read_values, write_values
+from asrkit._store.logdir import Logdir
+from asrkit._store.scores import read_values, write_values
 from asrkit.core import RunParams
-from asrkit.runner.score._controller import best_step
+from asrkit.runner.score._choice import choose
 
 _log = logging.getLogger(__name__)
 
@@ -15,7 +16,8 @@ def keep_best(p: RunParams, logdir: Logdir, folder: AnyPath) -> None:
 
     A run with no scores keeps its newest.
     """
-    step = best_step(logdir, p) or logdir.best_step()
+    if (step := choose(p, logdir).step) is None:
+        step = logdir.best_step()
     if step in logdir.kept_steps() and folder != logdir.train:
         return
     steps = sorted([*_kept_by(folder), step])

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from asrkit._base.errors import UserError
+from asrkit._scoring.tallies import label_of
 from asrkit._store.multi_task import deciding_task, params_of_task, task_names
 from asrkit.core import RunParams, UnlabelledTask
 from asrkit.core._multi_task import MAIN
 from asrkit.core._task import headline_of
 from asrkit.runner.config._jobs import ScoringJob
+from asrkit.runner.config._scoring import scoring_of
 
 
 class Headline(NamedTuple):
@@ -20,7 +22,7 @@ class Headline(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.name.upper() if len(self.name) <= 3 else self.name  # An acronym, like WER.
+        return label_of(self.name)
 
     @property
     def style(self) -> str:
@@ -35,6 +37,22 @@ def headline(p: RunParams, task_name: str | None = None) -> Headline:
     kind = "evaler" if issubclass(task.cls, UnlabelledTask) else "decoder"
     job = ScoringJob(kind, "dev", task_name=None if name == MAIN else name)
     return Headline(headline_of(task), task.cls.higher_is_better, job)
+
+
+def guard_job(p: RunParams) -> ScoringJob | None:
+    """Returns the job that scores the guard, if there is one. Dev's decoder runs it."""
+    if not scoring_of(p).guard_corpus:
+        return None
+    if (job := headline(p).job).kind != "decoder":
+        raise UserError(f"train.guard_corpus: {p.model} writes no transcripts that could be scored")
+    return job._replace(dataset="guard")
+
+
+def without_needless_losses(p: RunParams, jobs: Sequence[ScoringJob]) -> list[ScoringJob]:
+    """Drops the evalers that `train.score_loss` turns off: those of tasks that have a decoder."""
+    if scoring_of(p).score_loss:
+        return list(jobs)
+    return [job for job in jobs if job.kind == headline(p, job.task_name or MAIN).job.kind]
 
 
 def for_each_task(

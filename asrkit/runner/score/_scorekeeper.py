@@ -1,23 +1,30 @@
 """Runs a process's evalers and decoders on the logdir's checkpoints, and says what they found."""
 
+import dataclasses
 import functools
+import hashlib
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from asrkit._base import file_io
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import AnyPath
 from asrkit._base.user_code import user_code
+from asrkit._scoring.rates import RATES, leading_rate
+from asrkit._store.about import About
 from asrkit._store.checkpoints import Damaged
-from asrkit._store.logdir import Logdir, Scores, read_values, write_values
+from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
+from asrkit._store.scores import Scores, read_values, write_values
 from asrkit.core import RunParams
 from asrkit.core._multi_task import MAIN
 from asrkit.corpus import Index, NotPresent
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._jobs import ScoringJob
+from asrkit.runner.config._scoring import scoring_of
+from asrkit.runner.score._choice import Objection, choose
 from asrkit.runner.score._kept import former_best, keep_best
-from asrkit.runner.score._measures import Headline, headline
+from asrkit.runner.score._languages import LanguageSwitch, language_for
+from asrkit.runner.score._measures import Headline, guard_job, headline
 from asrkit.runner.score._scorers import Decoder, Evaler, Scorer
 
 _log = logging.getLogger(__name__)
@@ -42,17 +49,38 @@ class Scorekeeper:
         self._former_best: dict[str, list[int]] = {}  # By folder, until it is scored again.
         self._p, self._logdir, self._datasets = p, logdir, datasets
         self._opened: dict[str, Scores] = {}
+        self._abouts: dict[str, About] = {}
         self._scorers: dict[str, Scorer] = {}
         self._loaded_step: int | None = None
         self._warned: set[str] = set()
 
-    def catch_up(self, job: ScoringJob, step: int) -> None:
-        """Scores a checkpoint, unless that is done. One that cannot be read is tried next time."""
+    def catch_up(self, job: ScoringJob, steps: Sequence[int]) -> None:
+        """Scores the starting model and the newest of these checkpoints, unless that is done.
+
+        Dev's decoder then scores the guard, at each step that only waits for it to be the best.
+        """
+        is_usual = self._scores(job).folder.name == headline(self._p).job.folder
+        guard, start = guard_job(self._p) if is_usual else None, [0] * (steps[0] == 0)
+        # The former best is scored again, so that it competes with the later ones.
+        for step in [*start, *self._former_best.pop(job.folder, ()), steps[-1]]:
+            self._score_if_new(job, step)
+            if guard and step == 0:
+                self._score_if_new(guard, step)
+        tried: set[int] = set()
+        while guard and (waiting := [x for x in self._unguarded() if x not in tried]):
+            tried.add(waiting[0])
+            self._score_if_new(guard, waiting[0])
+
+    def _unguarded(self) -> list[int]:
+        return choose(self._p, self._logdir).steps_with(Objection.UNGUARDED)
+
+    def _score_if_new(self, job: ScoringJob, step: int) -> None:
+        """A checkpoint that cannot be read is tried next time."""
         scores, checkpoints = self._scores(job), self._logdir.checkpoints
-        for earlier in self._former_best.pop(job.folder, ()):
-            self.catch_up(job, earlier)  # So that it competes with the later ones.
         if scores.file(step).exists():
             return
+        if step == 0:
+            _log.info("Scoring the starting model on %s", job.dataset.title())
         write_values(scores.claim_file, {"step": step})
         try:
             _log.info("%s", self._describe(job, step, self._score(job, step)))
@@ -79,8 +107,13 @@ class Scorekeeper:
         self._print(job, step)
 
     def print_final_test(self, job: ScoringJob) -> None:
-        """Prints the best checkpoint's Test score, and computes it first if need be."""
+        """Prints the best checkpoint's Test score, and computes it first if need be.
+
+        Before it comes the starting model's, if that was saved.
+        """
         try:
+            if self._logdir.best_step() and 0 in self._logdir.checkpoints.steps():
+                self._score_if_new(job, 0)
             self._print(job, self._logdir.best_step())
         except NotPresent as absence:
             _log.info("No test set was scored: %s", absence.fact)
@@ -95,19 +128,27 @@ class Scorekeeper:
         """A model apart from the trainer's, so that scores come from what a checkpoint holds."""
         return Model.of(self._p, self._logdir.assets(), self._logdir.control)
 
+    @functools.cached_property
+    def _languages(self) -> LanguageSwitch:
+        return LanguageSwitch(self._p, self._logdir, self._model)
+
     def _corpus(self, job: ScoringJob) -> Index:
         return self._datasets[job.task_name or MAIN].get(job.dataset)
 
     def _scores(self, job: ScoringJob) -> Scores:
         if job.folder not in self._opened:
             digest = self._corpus(job).digest()
+            if job.dataset == "guard" and (language := language_for(self._p, job)):
+                digest = hashlib.sha256(f"{digest} {language}".encode()).hexdigest()
             other_data = digest if job.folder in self._on_other_data else ""
             folder = self._logdir.path / job.folder_for(self._other_search + other_data)
             if folder.name == headline(self._p).job.folder:
-                if _has_other_digest(folder, digest):
+                if Scores(folder).digest() not in (None, digest):
                     keep_best(self._p, self._logdir, folder)
                 self._former_best[job.folder] = former_best(self._logdir, folder)
             self._opened[job.folder] = Scores(folder).of_corpus(digest)
+            if job.kind == "decoder":
+                self._describe_set(job)
             if self._other_search:
                 file_io.write_text(folder / "search.txt", self._other_search)
                 _log.info("The scores of this search go to %s", folder)
@@ -115,6 +156,22 @@ class Scorekeeper:
                 name = job.dataset.title()
                 _log.warning("this is not the run's %s set, so its scores go to %s", name, folder)
         return self._opened[job.folder]
+
+    def _describe_set(self, job: ScoringJob) -> None:
+        """Writes a decoder's `about.json`. Train's has no rows, since they may be millions."""
+        task_name, corpus = job.task_name or MAIN, self._corpus(job)
+        measure = headline(self._p, task_name)
+        fits_script = job.dataset == "guard" and measure.name in RATES
+        about = dataclasses.replace(
+            About.of(self._datasets[task_name].name_of(job.dataset), corpus),
+            measure=leading_rate(list(corpus.texts)) if fits_script else measure.name,
+            higher_is_better=measure.higher_is_better,
+            is_normalized=scoring_of(self._p).score_normalized,
+            language=language_for(self._p, job),
+        )
+        self._abouts[job.folder] = about
+        whole = about if job.dataset == "train" else about.with_rows(corpus)
+        whole.save(self._opened[job.folder].about_file)
 
     def _resolve(self, step: int | str) -> int:
         newest, steps = self._logdir.newest_step(), self._logdir.checkpoints.steps()
@@ -128,12 +185,13 @@ class Scorekeeper:
         return step
 
     def _score(self, job: ScoringJob, step: int) -> dict[str, float]:
+        model = self._languages.model_for(job)
         if job.folder not in self._scorers:
-            kind = Evaler if job.kind == "evaler" else Decoder
-            model = self._model.of_task(job.task_name or MAIN)
-            self._scorers[job.folder] = kind(model, self._corpus(job), self._scores(job))
+            parts = (model, self._corpus(job), self._scores(job))
+            about = self._abouts.get(job.folder)
+            self._scorers[job.folder] = Decoder(*parts, about) if about else Evaler(*parts)
         with user_code(f"step {step} was being scored on {job.dataset.title()}"):
-            return self._scorers[job.folder].score(self._load(step))
+            return self._scorers[job.folder].score(model, self._load(step))
 
     def _load(self, step: int, or_another: bool = False) -> int:
         if self._loaded_step != step:
@@ -144,6 +202,8 @@ class Scorekeeper:
         shown = headline(self._p, job.task_name or MAIN)
         if shown.job.kind != job.kind:
             shown = Headline("loss", False, job)
+        elif about := self._abouts.get(job.folder):
+            shown = shown._replace(name=about.measure)
         figures = [
             f"{name.replace(shown.name, shown.label, 1)} {value:{shown.style}}"
             for name, value in values.items()
@@ -156,9 +216,3 @@ class Scorekeeper:
             f"{job.dataset.title()}{of_task} at step {step}: {', '.join(figures)} "
             f"({values['total_samples']} utterances of {subsets}{unusable})"
         )
-
-
-def _has_other_digest(folder: AnyPath, digest: str) -> bool:
-    """Returns whether a job's folder has the scores of other utterances."""
-    stored = file_io.read_if_present(folder / "corpus.txt")
-    return stored is not None and stored.strip() != digest.encode()

@@ -5,15 +5,19 @@ from collections.abc import Mapping, Sequence
 
 from asrkit._base import file_io
 from asrkit._base.file_io import AnyPath
-from asrkit._store.logdir import Scores, write_values
+from asrkit._scoring.comparable import ScoringRules
+from asrkit._scoring.rates import RATES, error_rate
+from asrkit._store.about import About
 from asrkit._store.model import Model
+from asrkit._store.scores import Scores, write_values
+from asrkit._text.writing_systems import without_optional_spaces
 from asrkit.corpus import Index
 from asrkit.runner.config._skipped import Skipped
 from asrkit.runner.monitor._summaries import Events
 
 
 class Scorer(abc.ABC):
-    """Scores whichever weights `model` holds on one dataset."""
+    """Scores whichever weights a model holds on one dataset."""
 
     def __init__(self, model: Model, corpus: Index, scores: Scores) -> None:
         self._model, self._corpus, self._scores = model, corpus, scores
@@ -23,8 +27,9 @@ class Scorer(abc.ABC):
         self._lost: set[int] = set()  # In this pass. The next one tries them again.
         self._events = Events(scores.folder)
 
-    def score(self, step: int) -> dict[str, float]:
+    def score(self, model: Model, step: int) -> dict[str, float]:
         """Measures the model, and writes the result as that of `step`."""
+        self._model = model
         self._lost.clear()
         values = self._measure(step)
         unusable = len(self._unusable) + len(self._lost)
@@ -58,26 +63,42 @@ class Evaler(Scorer):
 
 
 class Decoder(Scorer):
-    """Writes the transcripts, and has the task score them."""
+    """Writes the transcripts as they are, and has the task score them under the run's rules."""
+
+    def __init__(self, model: Model, corpus: Index, scores: Scores, about: About) -> None:
+        super().__init__(model, corpus, scores)
+        self._rules = ScoringRules.of(about.is_normalized, about.language)
+        self._leading = about.measure
 
     def _unusable_rows(self) -> tuple[Mapping[int, str], str]:
         reasons = self._model.input.unusable_rows(self._corpus, None)
         return reasons, "are scored as empty transcripts"
 
     def _measure(self, step: int) -> dict[str, float]:
-        task, references = self._model.task, self._model.input.reference_texts(self._corpus)
+        references = self._model.input.reference_texts(self._corpus)
         found = self._model.audio_decoder.transcribe_rows(
             self._corpus, self._unusable, self._on_lost, False
         )
         hypotheses = [found[row].text if row in found else "" for row in range(len(references))]
         self._write(self._scores.references_file, references)
         self._write(self._scores.hypotheses_file(step), hypotheses)
-        values = task.score(references, hypotheses)
+        references, hypotheses = self._rules.apply_to_set(references, hypotheses)
+        values = self._figures(references, hypotheses)
         subsets = list(self._corpus.subsets)
         for subset in sorted(set(subsets)) if len(set(subsets)) > 1 else ():
             rows = [row for row, each in enumerate(subsets) if each == subset]
-            part = task.score([references[row] for row in rows], [hypotheses[row] for row in rows])
-            values[f"{self._model.headline}/{subset}"] = part[self._model.headline]
+            part = self._figures([references[x] for x in rows], [hypotheses[x] for x in rows])
+            values[f"{self._leading}/{subset}"] = part[self._leading]
+        return values
+
+    def _figures(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
+        values = self._model.task.score(references, hypotheses)
+        if self._rules.normalizes and "cer" in values:
+            tight = [list(map(without_optional_spaces, x)) for x in (references, hypotheses)]
+            if tight != [references, hypotheses]:
+                values["cer"] = self._model.task.score(*tight)["cer"]
+        if self._leading in RATES and self._leading not in values:  # A guard's, for its script.
+            values[self._leading] = error_rate(references, hypotheses, self._leading)
         return values
 
     def _write(self, path: AnyPath, texts: Sequence[str]) -> None:

@@ -4,17 +4,20 @@ import contextlib
 import dataclasses
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from asrkit._base.errors import Interrupted, RunError
-from asrkit._store.logdir import Logdir, read_values
+from asrkit._store.logdir import Logdir
 from asrkit._store.model import Means
 from asrkit._store.restoring import restore
+from asrkit._store.scores import read_values
 from asrkit.core import RunParams
 from asrkit.core._optimization_contract import is_finite
 from asrkit.runner.cluster._devices import Replicas
+from asrkit.runner.config._scoring import scoring_of
 from asrkit.runner.monitor._summaries import Progress
-from asrkit.runner.score import _controller
+from asrkit.runner.score._choice import choose
 from asrkit.runner.train._learner import Learner, Outcome, Skips
 from asrkit.runner.train._signals import StopSignals
 from asrkit.runner.train._stop_requests import StopRequests
@@ -30,7 +33,7 @@ class Trainer:
     def __init__(
         self, p: RunParams, logdir: Logdir, step: int, learner: Learner, replicas: Replicas
     ) -> None:
-        """Restores the checkpoint of `step`, unless that is 0."""
+        """Restores the checkpoint of `step`. Only some runs have one of step 0."""
         self._p, self._logdir, self._learner, self._replicas = p, logdir, learner, replicas
         self._leads, self._signals = replicas.host == 0, StopSignals()
         self._step = self._saved_step = step
@@ -42,12 +45,17 @@ class Trainer:
             restore(learner.variables, saved.items(), logdir.checkpoints.prefix(step))
             self._window = Means(json.loads(saved["metrics"]))
             self._skips = Skips(**json.loads(saved.get("skips", "{}")))
+        elif 0 in logdir.checkpoints.steps():
+            saved = logdir.checkpoints.read(0)
+            restore(_without_slots(learner.variables), saved.items(), logdir.checkpoints.prefix(0))
 
     def run(self, after_checkpoint: Callable[[], None]) -> None:
         """Trains to the last step or an early stop. A signal raises Interrupted, once saved."""
         p = self._p.train
         with self._signals.installed():
-            if self._step:  # The last process may have died before it got this far.
+            if scores_start := not self._step and scoring_of(self._p).score_start:
+                self._save_start()
+            if self._step or scores_start:  # The last process may have died before it scored.
                 self._score_and_prune(after_checkpoint)
             if self._should_stop():
                 _log.info("Step %d is saved already. %s", self._step, self._how_to_continue())
@@ -156,6 +164,10 @@ class Trainer:
             return "Try lower learning rates or a longer warm-up"
         return "Try a lower train.learning_rate or more train.warmup_steps"
 
+    def _save_start(self) -> None:
+        if self._leads and 0 not in self._logdir.checkpoints.steps():
+            self._logdir.checkpoints.save(0, _without_slots(self._learner.variables))
+
     def _save(self) -> None:
         """Writes this step's checkpoint, unless a value in it is not finite."""
         if self._leads and self._step > self._saved_step:
@@ -180,8 +192,14 @@ class Trainer:
         # Claims are read before scores: a claim only moves on once its score is written.
         claims = [each.claim_file for each in logdir.all_scores()]
         keep = {int(read_values(file).get("step", 0)) for file in [*claims, logdir.best_file]}
-        keep |= {_controller.best_step(logdir, self._p) or 0}
+        keep |= {0, *choose(self._p, logdir).steps_to_keep()}
         keep |= logdir.kept_steps()  # After the scores: a step is kept before they are moved.
         steps = logdir.checkpoints.steps()
         if self._saved_step in steps:  # A listing without it is not to be trusted.
             logdir.checkpoints.keep_only({*keep, *steps[-self._p.train.keep_checkpoints :]})
+
+
+def _without_slots(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the update rules' slots, which at step 0 are still as they were made."""
+    kept = ("weights/", "average/")
+    return {name: x for name, x in state.items() if name.startswith(kept) or "/" not in name}

@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
+from asrkit._scoring.confusion import Confusion
 from asrkit._text.transcripts import Transcript, Word
 from asrkit.core import (
     ExportableTask,
@@ -34,7 +35,6 @@ from asrkit.hyperparams import Define
 from asrkit.layers import Conformer, Linear
 from asrkit.tasks._capture import decode_and_capture, offer
 from asrkit.tasks._row_weights import WEIGHT_COLUMN_DOC, weighted
-from asrkit.tasks.classify._confusion import Confusion
 
 _log = logging.getLogger(__name__)
 
