@@ -130,7 +130,7 @@ def test_jobs_apart_veto_a_model_that_forgets_and_leave_the_start(first_run, tra
     flags = ["--model=support.own_recipes.Tiny", f"--data_dir={tmp_path}"]
     flags += [f"--logdir={top / 'second'}", f"--model_params_override={SETTINGS}"]
     flags += [f"--model_params_override=train.init_from:{first.logdir};train.keep_tokens:True"]
-    flags += ["--model_params_override=train.learning_rate:0.4;train.decay:none"]
+    flags += ["--model_params_override=train.max_steps:120;train.decay:none"]
 
     def run(guard, job, status=0):
         guarded = f"--model_params_override=train.guard_corpus:{guard};train.guard_language:tr"
@@ -138,11 +138,11 @@ def test_jobs_apart_veto_a_model_that_forgets_and_leave_the_start(first_run, tra
 
     assert "is the run's Test set" in run(tmp_path / "test.jsonl", "trainer,decoder_dev", 2).err
     assert "train.guard_corpus: " in run(tmp_path / "absent", "trainer,decoder_dev", 2).err
-    run(top / "guard", "trainer")
+    run(top / "guard", "trainer")  # It keeps only the first and the last checkpoint.
     run(top / "guard", "decoder_dev")
     out = run(top / "guard", "controller").out
 
-    assert "The guard vetoed step 40" in out
+    assert "The guard vetoed step 120" in out
     assert "found nothing better" in out
     second = asrkit.Run(top / "second")
     assert second.best_step == 0
