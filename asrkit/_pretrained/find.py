@@ -48,7 +48,7 @@ def _whole_source(name: str) -> Source:
     is_theirs = any((path / each).exists() for each in _OF_HUGGING_FACE)
     if is_theirs and not Logdir(path).params_file.exists():
         return open_checkpoint(HubFiles(name, path))
-    return BestCheckpoint(Logdir(path))
+    return BestCheckpoint(Logdir(path), find_source)
 
 
 def _refuse_foreign(path: AnyPath) -> None:
@@ -70,4 +70,4 @@ def _checkpoint(logdir: Logdir, step: int) -> Source:
             f"there is no checkpoint of step {step} in {logdir.train}. "
             f"There are: {', '.join(map(str, steps))}."
         )
-    return BestCheckpoint(logdir, step)
+    return BestCheckpoint(logdir, find_source, step)

@@ -44,6 +44,10 @@ class HubFiles:
         self._commit: str | None = None  # That of the first file. All the others come from it.
         self._why_not_asked: str | None = None
 
+    def revision(self) -> str | None:
+        """Returns NAME@COMMIT once a file has been read, or None for a folder."""
+        return self._commit and f"{self.repository}@{self._commit}"
+
     def json(self, name: str) -> dict[str, Any]:
         """Returns the object in a JSON file, or an empty one if there is no such file."""
         if (path := self.path(name)) is None:

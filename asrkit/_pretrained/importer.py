@@ -36,6 +36,12 @@ class Importer(Source):
         self.files, self.name = files, files.name
         self.config = files.json("config.json")
 
+    def location(self) -> str:
+        return self.hub_revision() or super().location()
+
+    def hub_revision(self) -> str | None:
+        return self.files.revision()
+
     def require_config(self, part: dict[str, Any] | None = None, /, **supported: object) -> None:
         """Refuses a checkpoint whose config.json, or `part` of it, gives a key another value."""
         settings = self.config if part is None else part

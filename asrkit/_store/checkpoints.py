@@ -17,7 +17,10 @@ from asrkit._base.versions import require_known_version
 
 _log = logging.getLogger(__name__)
 
-VERSION = 1
+VERSION = 2
+BASE = "base checksum"
+"""The tensor that marks a checkpoint of changes to a base model. Only those have version 2."""
+
 STEP = r"(\d{8}|[1-9]\d{8,})"  # As asrkit writes one in a file's name.
 _DATA, _INDEX = ".data-00000-of-00001", ".index"
 _SUFFIX = f"({re.escape(_DATA)}|{re.escape(_INDEX)})"
@@ -35,6 +38,7 @@ class Checkpoints:
 
     def __init__(self, folder: AnyPath) -> None:
         self._folder = folder
+        self.base_file = folder / "base.json"
 
     def prefix(self, step: int) -> str:
         return str(self._folder / f"ckpt-{step:08d}")
@@ -47,7 +51,7 @@ class Checkpoints:
         return _steps_among(file_io.names_in(self._folder))
 
     def save(self, step: int, tensors: Mapping[str, Any]) -> None:
-        tensors = {"version": VERSION, **tensors}
+        tensors = {"version": VERSION if BASE in tensors else 1, **tensors}
         try:
             with file_io.staging(self._folder) as folder, tf.device("CPU"):
                 tf.raw_ops.SaveV2(
@@ -67,7 +71,7 @@ class Checkpoints:
             raise RunError(f"cannot save {self.prefix(step)}: {cause}") from None
 
     def read(self, step: int, *groups: str) -> dict[str, Any]:
-        """Returns all the tensors, or those of the first of these groups that has any.
+        """Returns all the tensors, or those of the first of these groups that has any, and BASE.
 
         Raises Damaged only if the fault is in the files, and not in the way to them.
         """
@@ -94,7 +98,8 @@ class Checkpoints:
         require_known_version(reader.get_tensor("version"), VERSION, self.prefix(step))
         known = reader.get_variable_to_shape_map()
         by_group = ([name for name in known if name.startswith(each)] for each in groups or [""])
-        return {name: reader.get_tensor(name) for name in next(filter(None, by_group), [])}
+        names = [*next(filter(None, by_group), []), *known.keys() & {BASE}]
+        return {name: reader.get_tensor(name) for name in names}
 
     @contextlib.contextmanager
     def _local(self, step: int) -> Iterator["Checkpoints"]:
@@ -130,9 +135,12 @@ class Checkpoints:
         raise Damaged(f"{'; '.join(faults)}. There is no other checkpoint.")
 
     def final_weights(self, step: int) -> dict[str, Any]:
-        """Returns the weights to score with: the averaged ones, if the run keeps an average."""
+        """Returns the weights to score with: the averaged ones, if the run keeps an average.
+
+        If BASE is among them, they are only changes, which `BestCheckpoint` makes whole.
+        """
         found = self.read(step, "average/", "weights/")
-        return {name.partition("/")[2]: value for name, value in found.items()}
+        return {name.split("/", 1)[-1]: value for name, value in found.items()}
 
     def keep_only(self, steps: Collection[int]) -> None:
         """Deletes the other checkpoints but the newest, and what a killed trainer left."""

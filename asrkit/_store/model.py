@@ -10,8 +10,6 @@ from asrkit._base.errors import UserError
 from asrkit._base.user_code import user_code
 from asrkit._decoding.audio_decoder import AudioDecoder, batches
 from asrkit._store import multi_task
-from asrkit._store.logdir import Logdir
-from asrkit._store.restoring import restore
 from asrkit.core import (
     Assets,
     Batch,
@@ -73,13 +71,6 @@ class Model:
             return cls(p, assets, for_inference)
         except UserError as error:
             raise UserError(f"in {origin}: {error}") from None
-
-    def load(self, logdir: Logdir, step: int, or_another: bool = False) -> int:
-        """Loads a checkpoint, and returns its step. `or_another` falls back from a damaged one."""
-        checkpoints, read = logdir.checkpoints, logdir.checkpoints.final_weights
-        step, weights = checkpoints.first_intact(step, read) if or_another else (step, read(step))
-        restore(self.weights, weights.items(), checkpoints.prefix(step))
-        return step
 
     def losses(
         self, corpus: Index, unusable: Mapping[int, str], on_lost: OnLost

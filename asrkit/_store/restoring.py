@@ -1,5 +1,6 @@
 """Moves values into a model's variables and out again, with no copy to spare."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -47,9 +48,34 @@ def restore(
 
     ready = in_parallel(lambda x: (x[0], _for_tensor(x[1])), large(), min(cores(), 4))
     for variable, value in ready:
-        variable.assign(tf.experimental.dlpack.from_dlpack(value.__dlpack__()))
+        take_over(variable, value)
     for name, variable in waiting.items():
         raise Misfit(origin, name, variable.shape)
+
+
+def laid_out(value: Any) -> NDArray[Any]:
+    """Returns an array in row-major order that `take_over` can use: itself, or else a copy."""
+    value = np.asarray(value)
+    return _for_tensor(value) if _is_large(value) else np.array(value, order="C")
+
+
+def take_over(variable: tf.Variable, value: NDArray[Any]) -> None:
+    """Assigns a result of `laid_out`. On a CPU, a large one's memory becomes the variable's."""
+    if variable.dtype == tf.float32 and _is_large(value):
+        variable.assign(tf.experimental.dlpack.from_dlpack(value.__dlpack__()))
+    else:
+        variable.assign(value)
+
+
+def release(variables: Iterable[tf.Variable]) -> None:
+    """Frees the memory of variables, by letting those of one shape share a tensor of zeros."""
+    zeros = functools.cache(tf.zeros)
+    for variable in variables:
+        variable.assign(zeros(tuple(variable.shape), variable.dtype), read_value=False)
+
+
+def _is_large(value: NDArray[Any]) -> bool:
+    return value.dtype == np.float32 and value.size >= _LARGE
 
 
 def value_of(variable: tf.Variable) -> NDArray[Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from asrkit import registry
 from asrkit._base.errors import UserError
+from asrkit._pretrained.find import find_source
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model, model_analysis
 from asrkit._store.multi_task import params_of_task, task_names
@@ -42,7 +43,7 @@ def run(
 def _write_inference_graph(p: RunParams, logdir: Logdir, task_name: str | None) -> str:
     from asrkit.inference.export._export import export  # Late: the other modes have no use for it.
 
-    source: Source = BestCheckpoint(logdir)
+    source: Source = BestCheckpoint(logdir, find_source)
     name = f"inference_graph-{logdir.best_step():08d}"
     if task_name:
         source, p, name = (

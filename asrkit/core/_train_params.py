@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from asrkit.core._lora import Lora
 from asrkit.core._optimization import Schedule, UpdateRule, WeightGroup
 from asrkit.corpus import Dataset
 from asrkit.hyperparams import Define, Params
@@ -40,6 +41,11 @@ class TrainParams(Params):
     init_from: str | None = Define(
         None, "A logdir, a bundle, or a Hugging Face name or folder, whose weights start the run."
     )
+    inherit: tuple[str, ...] = Define(
+        (),
+        "Keys, such as `task` or `input.frontend`, that take their values from `init_from` in "
+        "place of the recipe's, with all the keys below them. Overrides still apply.",
+    )
     keep_tokens: bool = Define(
         False, "Use the tokens of `init_from` too, if they can spell the training set."
     )
@@ -50,6 +56,14 @@ class TrainParams(Params):
     )
     freeze_steps: int = Define(
         0, "The number of steps for which the weights in `freeze_at_first` stay frozen.", at_least=0
+    )
+    lora: Lora.Params | None = Define(
+        None, "Train low-rank changes to the matrices of `init_from`, and freeze the rest."
+    )
+    save_changes_only: bool = Define(
+        False,
+        "Leave the frozen weights of `init_from` out of the checkpoints, which then need that "
+        "model. `lora` always does.",
     )
 
     learning_rate: float = Define(

@@ -25,7 +25,8 @@ _TO_LATIN_1 = {0x100 + number: byte for number, byte in enumerate(_UNPRINTABLE)}
 class HuggingFaceTokenizer(Tokenizer):
     """The tokens of a tokenizer.json: byte-level as in Whisper, or word pieces as in Parakeet.
 
-    Special tokens, and added ones such as <|en|>, write nothing, and no text encodes to them.
+    Special tokens, and added ones such as <|en|>, write nothing, and no text encodes to them. A key
+    that is left None takes its value from the model in `train.init_from`.
     """
 
     class Params(Tokenizer.Params):
@@ -35,13 +36,24 @@ class HuggingFaceTokenizer(Tokenizer):
             "ones in the file are left out. None goes by the file.",
             at_least=1,
             at_most=10_000_000,
+            role="inherited",
         )
-        blank_id: int | None = Define(None, "The blank's id in the file, if any.", at_least=0)
-        unknown_id: int | None = Define(None, "The unknown token's id, if any.", at_least=0)
-        start_id: int | None = Define(None, "The id that starts a transcript, if any.", at_least=0)
-        end_id: int | None = Define(None, "The id that ends a transcript, if any.", at_least=0)
-        leading_space: bool = Define(
-            False, "Encode a text with a space before its first word, as Whisper writes it."
+        blank_id: int | None = Define(
+            None, "The blank's id in the file, if any.", at_least=0, role="inherited"
+        )
+        unknown_id: int | None = Define(
+            None, "The unknown token's id, if any.", at_least=0, role="inherited"
+        )
+        start_id: int | None = Define(
+            None, "The id that starts a transcript, if any.", at_least=0, role="inherited"
+        )
+        end_id: int | None = Define(
+            None, "The id that ends a transcript, if any.", at_least=0, role="inherited"
+        )
+        leading_space: bool | None = Define(
+            None,
+            "Encode a text with a space before its first word, as Whisper writes it.",
+            role="inherited",
         )
 
     def __init__(self, p: Params, assets: Assets) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from asrkit.core import Seed, weight
+from asrkit.core._fixed_weights import as_fixed
 from asrkit.ops import _fused
+from asrkit.ops._frozen_linear import frozen_linear
 
 Activation = Callable[[tf.Tensor], tf.Tensor]
 
@@ -29,7 +31,14 @@ class Linear(tf.Module):
         self.bias = weight([output_dim])
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return _fused.linear(x, self.kernel, self.bias)
+        if (fixed := as_fixed(self.kernel)) is None:
+            return _fused.linear(x, self.kernel, self.bias)
+        y = frozen_linear(x, fixed.stored(), self.bias)
+        if not fixed.factors:
+            return y
+        a, b = fixed.factors  # Neither A B nor its gradient is ever formed.
+        narrow = _fused.linear(x, a, tf.zeros(a.shape[1])) * fixed.scale
+        return y + _fused.linear(narrow, b, tf.zeros(b.shape[1]))
 
 
 class LayerNorm(tf.Module):

@@ -8,6 +8,7 @@ import tensorflow as tf
 from asrkit.core import Batch, Metric, Padded, RunParams, Step
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.monitor._stopwatch import Stopwatch
+from asrkit.runner.train._base_weights import BaseWeights
 from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._learner import Skips, SyncLearner
 from asrkit.runner.train._optimizer import Optimizer, initial_state
@@ -47,7 +48,9 @@ def learn(model, p, steps, first=0):
         costliest_batches=lambda: {"main": batch(X)}, steps=lambda *_: (x for x in steps)
     )
     watch = Stopwatch(range(0), None)
-    learner = SyncLearner(RunParams(train=p), model, feeds, Replicas(Devices()), watch)
+    learner = SyncLearner(
+        RunParams(train=p), model, feeds, Replicas(Devices()), watch, BaseWeights(model.weights)
+    )
     skips = Skips()
     for outcome in learner.steps(range(first, first + len(steps)), skips):
         skips.count(outcome.is_finite)

@@ -1,5 +1,6 @@
 """Runs a process's evalers and decoders on the logdir's checkpoints, and says what they found."""
 
+from asrkit.runner.score._checkpoint_model import CheckpointModel
 import dataclasses
 import functools
 import hashlib
@@ -51,7 +52,7 @@ class Scorekeeper:
         self._opened: dict[str, Scores] = {}
         self._abouts: dict[str, About] = {}
         self._scorers: dict[str, Scorer] = {}
-        self._loaded_step: int | None = None
+        self._checkpoint = CheckpointModel(p, logdir)
         self._warned: set[str] = set()
 
     def catch_up(self, job: ScoringJob, steps: Sequence[int]) -> None:
@@ -124,13 +125,8 @@ class Scorekeeper:
         print(self._describe(job, step, values), flush=True)
 
     @functools.cached_property
-    def _model(self) -> Model:
-        """A model apart from the trainer's, so that scores come from what a checkpoint holds."""
-        return Model.of(self._p, self._logdir.assets(), self._logdir.control)
-
-    @functools.cached_property
     def _languages(self) -> LanguageSwitch:
-        return LanguageSwitch(self._p, self._logdir, self._model)
+        return LanguageSwitch(self._p, self._logdir, self._checkpoint.model)
 
     def _corpus(self, job: ScoringJob) -> Index:
         return self._datasets[job.task_name or MAIN].get(job.dataset)
@@ -194,9 +190,7 @@ class Scorekeeper:
             return self._scorers[job.folder].score(model, self._load(step))
 
     def _load(self, step: int, or_another: bool = False) -> int:
-        if self._loaded_step != step:
-            self._loaded_step = self._model.load(self._logdir, step, or_another)
-        return self._loaded_step
+        return self._checkpoint.load(step, or_another)
 
     def _describe(self, job: ScoringJob, step: int, values: Mapping[str, float]) -> str:
         shown = headline(self._p, job.task_name or MAIN)

@@ -6,12 +6,33 @@ import tensorflow as tf
 
 from asrkit._base.errors import UserError
 from asrkit.core import TrainParams
+from asrkit.core._fixed_weights import FixedWeight
+from asrkit.core._lora import factor_names, matrix_of
 from asrkit.runner.train._patterns import matches, require_matches
 
 
 def trained(p: TrainParams, weights: Mapping[str, tf.Variable]) -> dict[str, tf.Variable]:
     """Returns the weights that the run changes. The others get no gradient and no slots."""
-    return {k: v for k, v in weights.items() if v.trainable and not matches(k, p.freeze)}
+    free = {k: v for k, v in weights.items() if v.trainable and not matches(k, p.freeze)}
+    if p.lora is None:
+        return free
+    return {k: v for k, v in free.items() if matrix_of(k) or matches(k, p.lora.full_weights)}
+
+
+def fixed(p: TrainParams, weights: Mapping[str, tf.Variable], is_early: bool) -> list[FixedWeight]:
+    """Returns the trainable variables that get no gradient in a step, with any LoRA factors."""
+    changing = {name for name in trained(p, weights) if not (is_early and starts_frozen(p, name))}
+    scale = lora_scale(p)
+    return [
+        FixedWeight(each, [weights[x] for x in factor_names(name) if x in weights], scale)
+        for name, each in weights.items()
+        if each.trainable and name not in changing
+    ]
+
+
+def lora_scale(p: TrainParams) -> float:
+    """Returns the number by which the product of two factors is multiplied."""
+    return p.lora.alpha / p.lora.rank if p.lora else 1.0
 
 
 def starts_frozen(p: TrainParams, name: str) -> bool:

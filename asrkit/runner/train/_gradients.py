@@ -17,8 +17,10 @@ from asrkit._base.user_code import user_code
 from asrkit._store.model import Model, added_up
 from asrkit._store.multi_task import task_names
 from asrkit.core import Batch, Metric, RunParams, Seed, Step
+from asrkit.core._fixed_weights import holding_fixed
 from asrkit.core._graphs import compiled
 from asrkit.core._input import batch_spec
+from asrkit.core._lora import matrix_of
 from asrkit.core._multi_task import MAIN
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.train import _freezing
@@ -186,7 +188,11 @@ class Gradients:
     ) -> tf.Tensor:
         """Adds to this replica's sums. Returns the metrics as [names, 2]."""
         values = tf.cast(batch.features.values, self._p.train.precision)
-        with self._noisy_weights(key):
+        fixed = _freezing.fixed(self._p.train, self._model.weights, is_early)
+        with (
+            self._noisy_weights(key),
+            holding_fixed(fixed, self._strategy.experimental_local_results),
+        ):
             with tf.GradientTape() as tape:
                 each_row = self._model.of_task(task_name).task.loss(
                     batch.features._replace(values=values), batch.labels_with_columns(), Seed(key)
@@ -194,6 +200,7 @@ class Gradients:
                 metrics = added_up(each_row, count)
                 scaled = metrics["loss"].total * loss_scale
             self._refuse_untracked(tape.watched_variables())
+            self._refuse_unadapted(tape.watched_variables())
             gradients = tape.gradient(scaled, self._weights)
         for total, gradient, waits in zip(self._sums, gradients, self._start_frozen, strict=True):
             if gradient is not None and not (is_early and waits):
@@ -212,6 +219,18 @@ class Gradients:
                 "that would be neither trained nor saved. Make each weight in a constructor, with "
                 "asrkit.core.weight, and keep it in an attribute of a Layer, Head or Task."
             )
+
+    def _refuse_unadapted(self, used: Sequence[tf.Variable]) -> None:
+        """Raises UserError if the loss has read an adapted matrix without its change."""
+        weights, ids = self._model.weights, set(map(id, used))
+        for name in filter(None, map(matrix_of, weights)):
+            copies = (weights[name], *self._strategy.experimental_local_results(weights[name]))
+            if ids.intersection(map(id, copies)):
+                raise UserError(
+                    f"train.lora cannot adapt {name}, which its layer reads where LoRA cannot "
+                    "reach, as in a tf.function that has been traced already or that takes it as "
+                    "an argument. Add it to train.freeze or to train.lora.full_weights."
+                )
 
     @contextlib.contextmanager
     def _noisy_weights(self, key: tf.Tensor) -> Iterator[None]:

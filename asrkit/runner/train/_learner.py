@@ -14,6 +14,7 @@ from asrkit.core import Metric, RunParams, Step
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.monitor._stopwatch import Stopwatch, Timing
 from asrkit.runner.train import _freezing
+from asrkit.runner.train._base_weights import BaseWeights
 from asrkit.runner.train._gradients import Gradients
 from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._optimizer import Optimizer, initial_state
@@ -88,14 +89,15 @@ class SyncLearner(Learner):
         feeds: TaskFeeds,
         replicas: Replicas,
         watch: Stopwatch,
+        base: BaseWeights,
     ) -> None:
         self._p, self._feeds, self._watch = p.train, feeds, watch
         self._gradients, strategy = Gradients(p, model, replicas), replicas.strategy
         self.groups = WeightGroups(p.train, model.weights)
-        values = initial_state(p.train, self.groups, model.weights)
+        values = initial_state(p.train, self.groups, base.others)
         state = {name: replicas.mirrored_variable(value) for name, value in values}
-        optimizer = Optimizer(p.train, self.groups, model.weights, state)
-        self.variables = optimizer.variables
+        optimizer = Optimizer(p.train, self.groups, base.others, state)
+        self.variables = optimizer.variables | base.mark
 
         @tf.function(autograph=False)
         def update(gradient: Any, rates: tf.Tensor, step: tf.Tensor, is_early: bool) -> None:

@@ -18,7 +18,7 @@ def initial_state(
         if treatment := groups.treatments.get(name):
             for slot, value in checked_slots(treatment.rule, name, weight).items():
                 yield f"{slot}/{name}", value
-        if p.average_decay is not None:
+        if p.average_decay is not None and (treatment or not weight.trainable):
             yield f"average/{name}", tf.convert_to_tensor(weight)
 
 
@@ -48,6 +48,8 @@ class Optimizer:
                 self._slots[name][slot] = variable
         # All that a checkpoint must hold to resume exactly.
         self.variables = {**{f"weights/{name}": w for name, w in weights.items()}, **state}
+        if p.average_decay is not None:  # A frozen weight is its own average.
+            self.variables = {f"average/{name}": w for name, w in weights.items()} | self.variables
 
     def update(
         self, gradient: tf.Tensor, rates: tf.Tensor, step: tf.Tensor, is_early: bool = False

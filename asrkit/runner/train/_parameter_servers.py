@@ -20,6 +20,7 @@ from asrkit._base.errors import RunError
 from asrkit._store.model import count_parameters
 from asrkit.core import TrainParams
 from asrkit.runner.train import _freezing
+from asrkit.runner.train._base_weights import BaseWeights
 from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._learner import Learner, Outcome, Skips
 from asrkit.runner.train._optimizer import Optimizer, initial_state
@@ -111,14 +112,18 @@ class Shards:
     """A client's view of all servers. Each holds consecutive whole weights, about equal in size."""
 
     def __init__(
-        self, addresses: Sequence[str], p: TrainParams, weights: Mapping[str, tf.Variable]
+        self,
+        addresses: Sequence[str],
+        p: TrainParams,
+        groups: WeightGroups,
+        weights: Mapping[str, tf.Variable],
     ) -> None:
         sizes = np.array([each.shape.num_elements() for each in weights.values()])
         places = (np.cumsum(sizes) - sizes) * len(addresses) // sizes.sum()
         parts: dict[str, dict[str, tf.Variable]] = {}
         for place, (name, variable) in zip(places, weights.items(), strict=True):
             parts.setdefault(addresses[place], {})[name] = variable
-        self._p, self.groups = p, WeightGroups(p, weights)
+        self._p, self.groups = p, groups
         self._shards = [_Shard(address, p, self.groups, part) for address, part in parts.items()]
 
     def assign(self, values: Mapping[str, tf.Variable]) -> None:
@@ -223,19 +228,21 @@ class ServerLearner(Learner):
     def __init__(
         self,
         p: TrainParams,
-        weights: Mapping[str, tf.Variable],
+        groups: WeightGroups,
+        base: BaseWeights,
         addresses: Sequence[str],
         channel: ControlChannel,
         fingerprint: Mapping[str, int],
     ) -> None:
         self._p, self._channel, self._fingerprint = p, channel, fingerprint
-        self._shards = Shards(addresses, p, weights)
-        self.groups = self._shards.groups
+        self.groups, self._mark, weights = groups, base.mark, base.others
+        self._shards, self._has_begun = Shards(addresses, p, groups, weights), False
         state = {name: tf.Variable(value) for name, value in initial_state(p, self.groups, weights)}
-        self.variables = Optimizer(p, self.groups, weights, state).variables
+        self.variables = Optimizer(p, self.groups, weights, state).variables | base.mark
 
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome | None, None, None]:
         self._shards.assign(self.variables)
+        self._has_begun = True
         step, last_report_at = numbers.start, time.monotonic()
         while True:
             self._channel.post(step=step, fingerprint=self._fingerprint)
@@ -258,4 +265,4 @@ class ServerLearner(Learner):
                 time.sleep(0.02)
 
     def state(self) -> Mapping[str, Any]:
-        return self._shards.state()
+        return self._shards.state() | self._mark if self._has_begun else self.variables

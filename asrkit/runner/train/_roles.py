@@ -23,6 +23,7 @@ from asrkit.runner.config import _skipped
 from asrkit.runner.monitor._stopwatch import Stopwatch
 from asrkit.runner.train import _set_up
 from asrkit.runner.train._gradients import Gradients, uses_xla
+from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._learner import Outcome, Skips, SyncLearner
 from asrkit.runner.train._loop import Trainer
 from asrkit.runner.train._parameter_servers import (
@@ -137,14 +138,15 @@ class Training:
             for host, theirs in enumerate(replicas.gather(list(own.values())).tolist()):
                 _require_same(own, dict(zip(own, theirs, strict=True)), f"worker {host}")
         with replicas.strategy.scope():
-            model = _set_up.first_model(p, logdir, step)
+            model, base = _set_up.first_model(p, logdir, step, leads=replicas.host == 0)
         share = HostShare(replicas.host, replicas.hosts, replicas.devices, self._xla)
         feeds = self._feeds(model, corpora, share)
         if replicas.host == 0 and not step:
             _set_up.describe(p, logdir, model, feeds)
         check_model(model)
-        learner = SyncLearner(p, model, feeds, replicas, self._watch)
-        Trainer(p, logdir, step, learner, replicas).run(after_checkpoint)
+        learner = SyncLearner(p, model, feeds, replicas, self._watch, base)
+        Trainer(p, logdir, step, learner, replicas).run(base.lending_to(after_checkpoint))
+        base.release()  # For the scoring that follows.
 
     def _as_first_server(
         self, cluster: Cluster, corpora: Corpora, after_checkpoint: Callable[[], None]
@@ -152,12 +154,14 @@ class Training:
         p, logdir = self._p, self._logdir
         step = _set_up.prepare(p, logdir, corpora)
         self._check_profiled(step)
-        model = _set_up.first_model(p, logdir, step)
+        model, base = _set_up.first_model(p, logdir, step, leads=True)
+        base.release()  # Each worker reads its own.
         feeds = self._feeds(model, corpora, HostShare())
         if not step:
             _set_up.describe(p, logdir, model, feeds)
         fingerprint = _set_up.fingerprint(p, logdir, corpora)
-        learner = ServerLearner(p.train, model.weights, cluster.servers, self._board, fingerprint)
+        groups = WeightGroups(p.train, model.weights)
+        learner = ServerLearner(p.train, groups, base, cluster.servers, self._board, fingerprint)
         Trainer(p, logdir, step, learner, self._replicas).run(after_checkpoint)
         self._board.close()
         time.sleep(LINGER_SECONDS)
@@ -181,15 +185,17 @@ class Training:
             return
         _require_same(_set_up.fingerprint(p, logdir, corpora), notice["fingerprint"], "ps 0")
         with replicas.strategy.scope():
-            model = Model.of(p, logdir.assets(), logdir.control)
+            model, base = _set_up.resumed_model(p, logdir)
+        after_checkpoint = base.lending_to(after_checkpoint)
         feeds = self._feeds(model, corpora, HostShare(devices=replicas.devices, static=self._xla))
-        shards, skips = Shards(cluster.servers, p.train, model.weights), Skips()
+        groups = WeightGroups(p.train, model.weights)
+        shards, skips = Shards(cluster.servers, p.train, groups, base.others), Skips()
         gradients = Gradients(p, model, replicas)
         gradients.dry_run(feeds.costliest_batches())
 
         @tf.function(autograph=False)
         def assign(values: Mapping[str, tf.Tensor]) -> None:
-            for name, variable in model.weights.items():
+            for name, variable in base.others.items():
                 variable.assign(values[name], read_value=False)
 
         count, updates = len(cluster.workers), notice["step"]

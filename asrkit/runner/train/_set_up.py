@@ -11,15 +11,19 @@ from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit._base.user_code import user_code
 from asrkit._store import multi_task
+from asrkit._store.base_pin import BasePin
 from asrkit._store.logdir import Logdir, record_digest
 from asrkit._store.model import Model, count_parameters, model_analysis
 from asrkit.core import Assets, RunParams, UnlabelledTask
+from asrkit.core._lora import matrix_of
 from asrkit.core._multi_task import MAIN
+from asrkit.core._weights import UndrawnWeights
 from asrkit.corpus import Index
 from asrkit.hyperparams._tree import key_texts, keys_with_role
-from asrkit.runner.train import _freezing
+from asrkit.runner.train import _freezing, _lora
+from asrkit.runner.train._base_weights import BaseWeights
 from asrkit.runner.train._task_sampling import TaskFeeds
-from asrkit.runner.train._warm_start import kept_tokens, warm_start
+from asrkit.runner.train._warm_start import Loaded, saves_changes_only, warm_start, with_kept_assets
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +41,7 @@ def fit_assets(p: RunParams, corpora: Corpora) -> Assets:
         with user_code("the tokens and feature statistics were being learned"):
             fitted = own.input.cls.fit_assets(own.input, corpus)
         if name == MAIN:
-            assets = {**fitted, **kept_tokens(p, corpus)}
+            assets = with_kept_assets(p, corpus, fitted)
         else:
             assets = multi_task.with_assets_of_task(assets, name, fitted)
     return assets
@@ -64,22 +68,71 @@ def prepare(p: RunParams, logdir: Logdir, corpora: Corpora) -> int:
         )
     else:  # Until there is a checkpoint nothing can be lost, so the Params may still change.
         logdir.replace_assets(fit_assets(p, corpora))
+        logdir.checkpoints.base_file.unlink(missing_ok=True)
     if record_digest(logdir.control / "corpus.txt", _digest(corpora)) and step:
         _log.warning("the training set has changed, so the batches differ from here on")
     file_io.write_text(logdir.params_file, p.ToText())
     return step
 
 
-def first_model(p: RunParams, logdir: Logdir, step: int) -> Model:
-    """Builds the model. For a new run, where `step` is 0, it has the weights to start from."""
+def first_model(p: RunParams, logdir: Logdir, step: int, leads: bool) -> tuple[Model, BaseWeights]:
+    """Builds the model to train, whose `weights` include any LoRA factors, and loads its base.
+
+    For a new run, where `step` is 0, it has all the weights to start from, and the process that
+    `leads` writes the pin.
+    """
     if step:
-        return Model.of(p, logdir.assets(), logdir.control)
+        return resumed_model(p, logdir)
+    if saves_changes_only(p.train) and p.train.init_from is None:
+        key = "lora" if p.train.lora else "save_changes_only"
+        raise UserError(f"train.{key} needs a model to start from, in train.init_from")
     tf.random.set_seed(p.train.seed)
     model = Model(p, logdir.assets())
-    _freezing.check(p.train, model.weights)
-    if p.train.init_from is not None:
-        warm_start(p, model, p.train.init_from)
-    return model
+    weights = model.weights | _lora.new_factors(p.train, model.weights)
+    _freezing.check(p.train, weights)
+    pin = None
+    if saves_changes_only(p.train) and logdir.checkpoints.steps():  # Step 0 is saved already.
+        BaseWeights(weights, pin := BasePin.read(logdir.checkpoints.base_file)).load()
+        warm_start(p, model, pin.location)
+    elif p.train.init_from is not None:
+        loaded = warm_start(p, model, p.train.init_from)
+        _lora.require_loaded(p.train, weights, loaded.checksums)
+        pin = _pin(p, logdir, weights, loaded) if saves_changes_only(p.train) else None
+        if pin and leads:
+            pin.write()
+    model.weights = weights
+    return model, BaseWeights(weights, pin)
+
+
+def resumed_model(p: RunParams, logdir: Logdir) -> tuple[Model, BaseWeights]:
+    """Builds the model of a run that has begun. It lacks the weights that checkpoints hold."""
+    pin = BasePin.read(logdir.checkpoints.base_file) if saves_changes_only(p.train) else None
+    with UndrawnWeights() as undrawn:
+        model = Model.of(p, logdir.assets(), logdir.control)
+    undrawn.draw_all_but(model.weights.values())
+    model.weights |= _lora.new_factors(p.train, model.weights)
+    base = BaseWeights(model.weights, pin)
+    base.load()
+    return model, base
+
+
+def _pin(
+    p: RunParams, logdir: Logdir, weights: Mapping[str, tf.Variable], loaded: Loaded
+) -> BasePin:
+    """Returns the pin of the weights that were loaded, and that training will not change."""
+    trained = _freezing.trained(p.train, weights)
+    checksums = {
+        name: checksum
+        for name, checksum in loaded.checksums.items()
+        if weights[name].trainable and name not in trained  # A layer may assign to the others.
+    }
+    if not checksums:
+        raise UserError(
+            f"train.save_changes_only has nothing to leave out: no weight of {p.train.init_from} "
+            "is in train.freeze"
+        )
+    file, scale = logdir.checkpoints.base_file, _freezing.lora_scale(p.train)
+    return BasePin(file, loaded.location, loaded.hub_revision, scale, checksums)
 
 
 def describe(p: RunParams, logdir: Logdir, model: Model, feeds: TaskFeeds) -> None:
@@ -87,11 +140,15 @@ def describe(p: RunParams, logdir: Logdir, model: Model, feeds: TaskFeeds) -> No
     for name in multi_task.task_names(p):  # So that a fault in a search shows before any training.
         if not isinstance(model.of_task(name).task, UnlabelledTask):
             _ = model.of_task(name).audio_decoder
-    file_io.write_text(logdir.control / "model_analysis.txt", model_analysis(model.weights))
-    parameters, tokens = count_parameters(model.weights), len(model.input.vocabulary)
+    own = {name: each for name, each in model.weights.items() if not matrix_of(name)}
+    file_io.write_text(logdir.control / "model_analysis.txt", model_analysis(own))
+    parameters, tokens = count_parameters(own), len(model.input.vocabulary)
     _log.info("%s: %s parameters, %d tokens", p.model, f"{parameters:,}", tokens)
-    if frozen := parameters - count_parameters(_freezing.trained(p.train, model.weights)):
+    if frozen := parameters - count_parameters(_freezing.trained(p.train, own)):
         _log.info("%s of them are frozen", f"{frozen:,}")
+    if p.train.lora:
+        matrices, added = (len(model.weights) - len(own)) // 2, count_parameters(model.weights)
+        _log.info("LoRA adapts %d matrices with %s parameters", matrices, f"{added - parameters:,}")
     for name, features in (
         feeds.feeds[MAIN].example_features().items()
     ):  # They have mean 0 and deviation 1.

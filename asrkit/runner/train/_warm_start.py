@@ -2,36 +2,80 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from asrkit._base.errors import UserError
 from asrkit._pretrained.find import find_source
+from asrkit._store.base_pin import with_checksums
 from asrkit._store.model import Model
-from asrkit._store.source import NoVocabulary, OneTask, Source
-from asrkit.core import Assets, Input, RunParams
+from asrkit._store.restoring import take_over
+from asrkit._store.source import NoVocabulary, OneTask, Source, Weights
+from asrkit.core import Assets, Input, RunParams, TrainParams
+from asrkit.core._assets import STATISTICS
 from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus import Index
 from asrkit.hyperparams._tree import key_texts
+from asrkit.runner.config._inheritance import inherits
+from asrkit.runner.train._patterns import as_patterns
 
 _log = logging.getLogger(__name__)
 
 
-def kept_tokens(p: RunParams, corpus: Index) -> Assets:
-    """Returns the starting model's token assets, if they are asked for and can spell the corpus."""
-    if p.train.init_from is None or not p.train.keep_tokens:
-        return {}
+class Loaded(NamedTuple):
+    """What a warm start has read, and from where."""
+
+    location: str
+    hub_revision: str | None
+    checksums: dict[str, int]  # Of each weight that was loaded. They are 0 unless they are needed.
+
+
+def saves_changes_only(p: TrainParams) -> bool:
+    return p.save_changes_only or p.lora is not None
+
+
+def with_kept_assets(p: RunParams, corpus: Index, fitted: Assets) -> Assets:
+    """Returns a new run's assets, with those of the starting model that the run asks for."""
+    if p.train.init_from is None:
+        return fitted
+    assets = dict(fitted)
     with _opened(p.train.init_from) as source:
-        theirs = _input_of(source)
+        if p.train.keep_tokens or inherits(p, "input.tokenizer"):
+            assets |= _kept_tokens(p, corpus, source)
+        if saves_changes_only(p.train) or inherits(p, "input.frontend"):
+            assets |= _kept_statistics(p, source, fitted)
+    return assets
+
+
+def _kept_tokens(p: RunParams, corpus: Index, source: Source) -> Assets:
+    """Returns the starting model's token assets, if they can spell the corpus."""
+    theirs = _input_of(source)
     kept = theirs.token_assets_for(p.input, corpus) if theirs else {}
     if theirs and not kept:
         _log.info("The tokens of %s do not fit the training set, which gets its own", source.name)
     return kept
 
 
-def warm_start(p: RunParams, model: Model, origin: str) -> None:
+def _kept_statistics(p: RunParams, source: Source, fitted: Assets) -> Assets:
+    """Returns the starting model's feature statistics, if it has the same front end."""
+    ours, theirs = (
+        {key: text for key, text in key_texts(each).items() if key.startswith("input.frontend")}
+        for each in (p, source.params())
+    )
+    try:
+        stored = source.assets()
+    except NoVocabulary:
+        return {}
+    if ours != theirs or STATISTICS not in stored or STATISTICS not in fitted:
+        return {}
+    return {STATISTICS: stored[STATISTICS]}
+
+
+def warm_start(p: RunParams, model: Model, origin: str) -> Loaded:
     """Copies the weights that have the same name and shape, and says which do not."""
-    reasons, unused = dict.fromkeys(model.weights, "not there"), []
-    with _opened(origin) as source:
+    reasons, unused = dict.fromkeys(model.weights, "not there"), list[str]()
+
+    def fitting(source: Source) -> Weights:
         stale = tuple(_weights_of_other_tokens(model, source))
         for name, value in source.weights():
             if name not in model.weights:
@@ -41,15 +85,22 @@ def warm_start(p: RunParams, model: Model, origin: str) -> None:
             elif value.shape != model.weights[name].shape:
                 reasons[name] = "the shape differs"
             else:
-                model.weights[name].assign(value)
                 del reasons[name]
-        if len(reasons) == len(model.weights):
+                yield name, value
+
+    with _opened(origin) as source:
+        checksums = {}
+        for name, value, checksum in with_checksums(fitting(source), saves_changes_only(p.train)):
+            take_over(model.weights[name], value)
+            checksums[name] = checksum
+        if not checksums:
             raise UserError(f"no weight in {origin} fits this model")
         stored = key_texts(source.params())
     _report(source.name, list(model.weights), reasons, unused)
     for key, text in key_texts(p).items():
         if key.startswith("input.frontend") and stored.get(key, text) != text:
             _log.warning("%s is %s, but those weights were trained with %s", key, text, stored[key])
+    return Loaded(source.location(), source.hub_revision(), checksums)
 
 
 @contextlib.contextmanager
@@ -89,20 +140,9 @@ def _have_same_tokens(ours: Input, theirs: Input | None) -> bool:
 def _report(origin: str, names: list[str], reasons: dict[str, str], unused: list[str]) -> None:
     loaded = [name for name in names if name not in reasons]
     _log.info("Starting from %d of %d variables in %s", len(loaded), len(names), origin)
-    _log.info("Loaded: %s", _as_patterns(loaded, list(reasons)))
+    _log.info("Loaded: %s", as_patterns(loaded, list(reasons)))
     for reason in dict.fromkeys(reasons.values()):
         fresh = [name for name in reasons if reasons[name] == reason]
         _log.info("Not loaded (%s): %s", reason, ", ".join(fresh))
     if unused:
-        _log.info("Left over, with no place in this model: %s", _as_patterns(unused, names))
-
-
-def _as_patterns(names: Sequence[str], others: Sequence[str]) -> str:
-    """Returns names of weights as the shortest patterns that match none of the others."""
-
-    def pattern(name: str) -> str:
-        starts = (name[: at + 1] for at, letter in enumerate(name) if letter == ".")
-        own = (start for start in starts if not any(each.startswith(start) for each in others))
-        return next((f"{start}*" for start in own), name)
-
-    return ", ".join(dict.fromkeys(map(pattern, names)))
+        _log.info("Left over, with no place in this model: %s", as_patterns(unused, names))
