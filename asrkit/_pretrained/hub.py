@@ -78,17 +78,28 @@ class HubFiles:
 
     def card_languages(self) -> tuple[str, ...]:
         """Returns the codes that the model card gives as `language`, or none if it gives others."""
-        from huggingface_hub import repocard
-
         try:
-            if not self.is_at_hand(_CARD) and (self._folder or self._is_cut_off(_CARD)):
-                return ()
-            listed = (repocard.metadata_load(self.required(_CARD)) or {})["language"]
+            listed = self._card()["language"]
             # YAML reads Norwegian's code as False.
             codes = [x or "no" for x in (listed if isinstance(listed, list) else [listed])]
             return tuple(dict.fromkeys(parse_language(x).partition("-")[0] for x in codes))
         except Exception:  # A model loads whatever is wrong with its card.
             return ()
+
+    def card_licence(self) -> str | None:
+        """Returns the model card's `license`, such as cc-by-4.0, if it gives one."""
+        try:
+            licence = self._card()["license"]
+        except Exception:  # A model trains and exports whatever is wrong with its card.
+            return None
+        return licence if isinstance(licence, str) else None
+
+    def _card(self) -> dict[str, Any]:
+        from huggingface_hub import repocard
+
+        if not self.is_at_hand(_CARD) and (self._folder or self._is_cut_off(_CARD)):
+            return {}
+        return repocard.metadata_load(self.required(_CARD)) or {}
 
     @contextlib.contextmanager
     def tensors(self) -> Iterator[Tensors]:

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from asrkit._base.errors import UserError
+from asrkit._base.file_io import absolute, as_path
 from asrkit._pretrained import preloading
 from asrkit._pretrained.hub import HubFiles, Tensors
 from asrkit._store.model import Model
+from asrkit._store.origin import Origin
 from asrkit._store.restoring import Misfit
 from asrkit._store.source import Source
 from asrkit.core import RunParams
@@ -41,6 +43,11 @@ class Importer(Source):
 
     def hub_revision(self) -> str | None:
         return self.files.revision()
+
+    def origin(self) -> Origin:
+        repository, _, commit = (self.hub_revision() or "").partition("@")
+        name = repository or absolute(as_path(self.name)).name  # A path may be private.
+        return Origin(name, commit or None, self.files.card_licence())
 
     def require_config(self, part: dict[str, Any] | None = None, /, **supported: object) -> None:
         """Refuses a checkpoint whose config.json, or `part` of it, gives a key another value."""
@@ -75,10 +82,15 @@ class Importer(Source):
         return UserError(f"{self.name} does not fit its config.json: it {fault}")
 
 
-def open_checkpoint(files: HubFiles) -> Source:
-    """Returns the importer for a checkpoint's `model_type`, or raises a UserError."""
+def import_families() -> None:
+    """Imports every module of this package, which registers the importers and the exporters."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{module.name}")
+
+
+def open_checkpoint(files: HubFiles) -> Source:
+    """Returns the importer for a checkpoint's `model_type`, or raises a UserError."""
+    import_families()
     if "model_type" not in (config := files.json("config.json")):
         if files.path("adapter_config.json"):
             raise UserError(

@@ -14,7 +14,9 @@ from asrkit._store.base_pin import BasePin, with_checksums
 from asrkit._store.checkpoints import BASE
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model, count_parameters
+from asrkit._store.origin import Origin
 from asrkit._store.restoring import restore, value_of
+from asrkit._store.results import Result, before_and_after
 from asrkit.core import Assets, RunParams
 from asrkit.core._lora import factor_names, matrix_of
 from asrkit.core._weights import UndrawnWeights
@@ -48,6 +50,14 @@ class Source(abc.ABC):
     def hub_revision(self) -> str | None:
         """Returns NAME@COMMIT, for a model that comes from Hugging Face by its name."""
         return None
+
+    def origin(self) -> Origin | None:
+        """Returns the Hugging Face model that these weights are, or were trained from."""
+        return Origin.among(self.assets())
+
+    def results(self) -> list[Result]:
+        """Returns a run's scores of these weights, once they have been read."""
+        return []
 
     def model(self, p: RunParams) -> Model:
         """Builds the model and loads it. `p` is `params()`, perhaps with another search."""
@@ -115,6 +125,9 @@ class BestCheckpoint(Source):
         self.step = logdir.best_step() if step is None else step
         self.name = str(logdir.control)
 
+    def results(self) -> list[Result]:
+        return before_and_after(self._logdir.path, self.step)
+
     def has_pin_at(self, file: AnyPath) -> bool:
         return absolute(self._logdir.checkpoints.base_file) == absolute(file)
 
@@ -151,6 +164,9 @@ class OneTask(Source):
 
     def assets(self) -> Assets:
         return multi_task.assets_of_task(self._whole.assets(), self._task_name)
+
+    def origin(self) -> Origin | None:
+        return self._whole.origin()
 
     def weights(self) -> Weights:
         model = self._whole.model(self._whole.params()).of_task(self._task_name)

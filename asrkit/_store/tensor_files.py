@@ -1,7 +1,8 @@
-"""Reads safetensors files without holding them in memory."""
+"""Reads and writes safetensors files without holding them in memory."""
 
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +49,25 @@ def list_tensors(path: Path) -> dict[str, StoredTensor]:
         name: StoredTensor(path, x["dtype"], tuple(x["shape"]), start + x["data_offsets"][0])
         for name, x in entries.items()
     }
+
+
+def write_tensors(path: Path, tensors: Mapping[str, NDArray[Any]]) -> None:
+    """Writes a file that transformers accepts. The tensors may be views, such as transposes.
+
+    The library's own writer needs them all in row-major order at once, which is a second copy.
+    """
+    names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # To align them.
+    header, end = dict[str, Any](__metadata__={"format": "pt"}), 0
+    for name in names:
+        value, start, end = tensors[name], end, end + tensors[name].nbytes
+        kind = f"{value.dtype.kind.upper()}{8 * value.itemsize}"
+        header[name] = {"dtype": kind, "shape": value.shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in names:
+            file.write(np.ascontiguousarray(tensors[name]).data)
 
 
 def aligned_floats(shape: tuple[int, ...]) -> NDArray[np.float32]:

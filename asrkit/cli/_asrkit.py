@@ -67,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         "--format",
         choices=_export.FORMATS,
         required=True,
-        help="bundle is for asrkit itself",
+        help="bundle is for asrkit itself, and huggingface for transformers",
     )
     export.add_argument(
         "--out",

@@ -6,7 +6,7 @@ from asrkit._store import staging
 from asrkit.cli import _process, _transcribe
 from asrkit.cli._utterances import Inputs
 
-FORMATS = ("bundle", "saved_model", "tflite", "onnx")
+FORMATS = ("bundle", "saved_model", "tflite", "onnx", "huggingface")
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -1,3 +1,3 @@
-"""The importer of NVIDIA's Parakeet models, with a CTC, RNN-T or TDT head."""
+"""The importer and the exporter of NVIDIA's Parakeet models, with a CTC, RNN-T or TDT head."""
 
-from asrkit._pretrained.parakeet import importer  # noqa: F401  Importing it registers the family.
+from asrkit._pretrained.parakeet import exporter, importer  # noqa: F401  This registers them.

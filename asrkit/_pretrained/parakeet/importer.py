@@ -7,6 +7,7 @@ from asrkit._base.errors import UserError
 from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.importer import Importer
 from asrkit._pretrained.parakeet import tensor_names
+from asrkit._pretrained.tensor_table import loaded
 from asrkit._store.source import Weights
 from asrkit._text.languages import ANY_LANGUAGE
 from asrkit.core import Assets, SpecialIds
@@ -19,7 +20,7 @@ from asrkit.layers import FastConformer, FastConformerLayout
 from asrkit.tasks.asr import AsrTask, CtcHead, Head, TdtHead
 
 # Each of asrkit's keys, and its name in the checkpoint's settings. Their defaults are the same.
-_LAYOUT = {
+LAYOUT = {
     "dim": "hidden_size",
     "num_blocks": "num_hidden_layers",
     "num_heads": "num_attention_heads",
@@ -29,14 +30,14 @@ _LAYOUT = {
     "subsampling_channels": "subsampling_conv_channels",
     "scale_input": "scale_input",
 }
-_FRONTEND = {
+FRONTEND = {
     "sample_rate": "sampling_rate",
     "window_size": "win_length",
     "hop_size": "hop_length",
     "fft_size": "n_fft",
     "preemphasis": "preemphasis",
 }
-_HEAD = {
+HEAD = {
     "dim": "decoder_hidden_size",
     "num_layers": "num_decoder_layers",
     "max_tokens_per_frame": "max_symbols_per_step",
@@ -85,11 +86,11 @@ class ParakeetImporter(Importer):
             )
         special, languages = self._special_ids, self._languages()
         try:
-            frontend = ParakeetLogMel.Params(num_bins=bins, **_renamed(audio, _FRONTEND))
+            frontend = ParakeetLogMel.Params(num_bins=bins, **_renamed(audio, FRONTEND))
             tokenizer = HuggingFaceTokenizer.Params(
                 vocab_size=self._vocab_size, blank_id=special.blank, unknown_id=special.unknown
             )
-            layout = FastConformerLayout.Params(**_renamed(self._encoder, _LAYOUT))
+            layout = FastConformerLayout.Params(**_renamed(self._encoder, LAYOUT))
             heads = {self._head: self._head_params()}
         except UserError as error:
             raise UserError(f"in the configuration of {self.name}: {error}") from None
@@ -107,20 +108,20 @@ class ParakeetImporter(Importer):
     def weights(self) -> Weights:
         layout = self.params().Get("task.encoder.layout")
         order = tokenizer_ids(self._vocab_size, self._special_ids)
+        name = f"heads.{self._head}"
+        if self._head == "ctc":
+            head = tensor_names.ctc_head(name, order)
+        else:
+            head = tensor_names.transducer_head(name, self._head_params(), order)
         with self.tensors() as tensors:
-            yield from tensor_names.encoder(tensors, layout, self._encoder)
-            if self._head == "ctc":
-                yield from tensor_names.ctc_head(tensors, order)
-            else:
-                name = f"heads.{self._head}"
-                yield from tensor_names.transducer_head(tensors, name, self._head_params(), order)
+            yield from loaded([*tensor_names.encoder(layout, self._encoder), *head], tensors)
 
     def _head_params(self) -> Head.Params:
         if self._head == "ctc":
             return CtcHead.Params()
         durations = self.config.get("durations", range(5)) if self._head == "tdt" else ()
         durations = tuple(durations) if isinstance(durations, list | range) else durations
-        return TdtHead.Params(durations=durations, **_HEAD_DEFAULTS | _renamed(self.config, _HEAD))
+        return TdtHead.Params(durations=durations, **_HEAD_DEFAULTS | _renamed(self.config, HEAD))
 
     def _audio_settings(self) -> dict[str, Any]:
         """Returns the feature extractor's settings, from the newer file or else the older."""

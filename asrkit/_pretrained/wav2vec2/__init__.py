@@ -1,3 +1,3 @@
-"""The importer of wav2vec 2.0 and of its Conformer."""
+"""The importer and the exporter of wav2vec 2.0 and of its Conformer."""
 
-from asrkit._pretrained.wav2vec2 import importer  # noqa: F401  Importing it registers the family.
+from asrkit._pretrained.wav2vec2 import exporter, importer  # noqa: F401  This registers them.

@@ -7,6 +7,7 @@ from typing import Any
 from asrkit._base.errors import UserError
 from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.importer import Importer
+from asrkit._pretrained.tensor_table import loaded, with_any_prefix
 from asrkit._pretrained.wav2vec2 import tensor_names
 from asrkit._store.source import NoVocabulary, Weights
 from asrkit.core import Assets
@@ -20,7 +21,7 @@ from asrkit.tasks.asr import AsrTask
 _log = logging.getLogger(__name__)
 
 # Each key of Wav2Vec2Layout, and its name in config.json. Their defaults are the same.
-_LAYOUT = {
+LAYOUT = {
     "channels": "conv_dim",
     "widths": "conv_kernel",
     "strides": "conv_stride",
@@ -72,7 +73,7 @@ class Wav2Vec2Importer(Importer):
 
     def _layout(self, normalize_audio: bool) -> Wav2Vec2Layout.Params:
         config = self.config
-        keys: dict[str, Any] = {ours: config[key] for ours, key in _LAYOUT.items() if key in config}
+        keys: dict[str, Any] = {ours: config[key] for ours, key in LAYOUT.items() if key in config}
         keys["blocks"] = "norm_before" if config.get("do_stable_layer_norm") else "norm_after"
         if self._is_conformer:
             size = config.get("conv_depthwise_kernel_size", 31)
@@ -92,9 +93,10 @@ class Wav2Vec2Importer(Importer):
     def weights(self) -> Weights:
         layout = self.params().Get("task.encoder.layout")
         with self.tensors() as tensors:
-            yield from tensor_names.encoder(tensors, layout)
+            read = with_any_prefix(tensors, *tensor_names.PREFIXES.values())
+            yield from loaded(tensor_names.encoder(layout), read)
             if self._has_head:
-                yield from tensor_names.head(tensors, self._vocabulary[1])
+                yield from loaded(tensor_names.head("heads.ctc", self._vocabulary[1]), read)
 
     @functools.cached_property
     def _vocabulary(self) -> tuple[list[str], list[int | None]]:

@@ -1,138 +1,133 @@
-"""From the names and layouts of transformers' wav2vec2 tensors to those of asrkit's layers."""
+"""The names and layouts of transformers' wav2vec2 tensors, beside those of asrkit's layers.
 
-from collections.abc import Sequence
+The encoder's names are without the model's prefix, which a checkpoint may lack.
+"""
+
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from asrkit._pretrained import tensor_table as links
 from asrkit._pretrained.hub import Tensors
+from asrkit._pretrained.tensor_table import Link, Order, Table
 from asrkit._store.source import Weights
 
-_IMPOSSIBLE = -1e4  # The logit of a token that the checkpoint lacks.
+PREFIXES = {"wav2vec2": "wav2vec2.", "wav2vec2-conformer": "wav2vec2_conformer."}
+"""By `model_type`."""
 
 
-class _Module:
-    """The tensors of one module in a Hugging Face checkpoint. `module / name` is a submodule."""
-
-    def __init__(self, tensors: Tensors, path: str) -> None:
-        self._tensors, self._path = tensors, path
-
-    def __truediv__(self, name: str | int) -> "_Module":
-        return _Module(self._tensors, f"{self._path}{name}.")
-
-    def get(self, *names: str, default: Any = None) -> NDArray[np.float32]:
-        """Returns the first of these tensors that exists, with or without the model's prefix."""
-        for name in names:
-            for model in ("wav2vec2.", "wav2vec2_conformer.", ""):
-                try:
-                    return self._tensors(f"{model}{self._path}{name}")
-                except KeyError:
-                    continue
-        if default is None:
-            raise KeyError(self._path + names[0])
-        return default
-
-
-def encoder(tensors: Tensors, layout: Any) -> Weights:
-    """Yields the weights of a Wav2Vec2 with this layout."""
-    top, dim = _Module(tensors, ""), layout.dim
+def encoder(layout: Any) -> Table:
+    """Links the weights of a Wav2Vec2 with this layout."""
     for number, channels in enumerate(layout.channels):
-        layer = top / "feature_extractor.conv_layers" / number
-        bias = layer.get("conv.bias", default=np.zeros(channels, np.float32))
-        yield f"encoder.features.kernels.{number}", layer.get("conv.weight").T
-        yield f"encoder.features.biases.{number}", bias
+        layer = f"feature_extractor.conv_layers.{number}"
+        yield links.transposed(f"encoder.features.kernels.{number}", f"{layer}.conv.weight")
+        yield _optional(f"encoder.features.biases.{number}", f"{layer}.conv.bias", channels)
         if number == 0 or layout.convolution_norm == "layer":
-            yield from _norm(f"encoder.features.norms.{number}", layer / "layer_norm")
-    yield from _norm("encoder.feature_norm", top / "feature_projection.layer_norm")
-    yield from _linear("encoder.projection", top / "feature_projection.projection")
-    yield "encoder.mask", top.get("masked_spec_embed", default=np.zeros(dim, np.float32))
-    yield from _norm("encoder.norm", top / "encoder.layer_norm")
-    if layout.blocks != "conformer":  # A Conformer stores this convolution, but never uses it.
-        yield from _positions("encoder.positions", top / "encoder.pos_conv_embed.conv")
+            yield from links.norm(f"encoder.features.norms.{number}", f"{layer}.layer_norm")
+    yield from links.norm("encoder.feature_norm", "feature_projection.layer_norm")
+    yield links.linear("encoder.projection", "feature_projection.projection")
+    yield _optional("encoder.mask", "masked_spec_embed", layout.dim)
+    yield from links.norm("encoder.norm", "encoder.layer_norm")
+    positions = "encoder.pos_conv_embed.conv"
+    if layout.blocks == "conformer":
+        yield _unused_positions(positions, layout.dim)
+    else:
+        yield _positions("encoder.positions.kernel", positions)
+        yield links.same("encoder.positions.bias", f"{positions}.bias")
     for number in range(layout.num_blocks):
-        name, module = f"encoder.blocks.{number}", top / "encoder.layers" / number
+        name, module = f"encoder.blocks.{number}", f"encoder.layers.{number}"
         if layout.blocks == "conformer":
-            yield f"{name}.attention.speeds", top.get("encoder.embed_positions.inv_freq")
+            yield links.same(f"{name}.attention.speeds", "encoder.embed_positions.inv_freq")
             yield from _conformer_block(name, module)
         else:
             yield from _transformer_block(name, module)
 
 
-def head(tensors: Tensors, order: Sequence[int | None]) -> Weights:
-    """Yields the CTC head's weights. `order` has each token's id in the checkpoint, or None."""
-    module, rows = _Module(tensors, "lm_head."), [id or 0 for id in order]
-    is_there = np.array([id is not None for id in order])
-    yield "heads.ctc.output.kernel", module.get("weight")[rows].T * is_there
-    yield (
-        "heads.ctc.output.bias",
-        np.where(is_there, module.get("bias")[rows], np.float32(_IMPOSSIBLE)),
-    )
+def head(name: str, order: Order) -> Table:
+    """Links the weights of a CtcHead."""
+    return links.logits(f"{name}.output", "lm_head", order)
 
 
-def _norm(name: str, module: _Module) -> Weights:
-    yield f"{name}.scale", module.get("weight")
-    yield f"{name}.bias", module.get("bias")
+def _optional(ours: str, theirs: str, size: int) -> Link:
+    """Links a vector that is zeros where the checkpoint lacks it."""
+
+    def load(read: Tensors) -> Weights:
+        try:
+            value = read(theirs)
+        except KeyError:
+            value = np.zeros(size, np.float32)
+        yield ours, value
+
+    return links.same(ours, theirs)._replace(load=load)
 
 
-def _linear(name: str, *modules: _Module) -> Weights:
-    """Yields one Linear from these side by side. Each may be a 1x1 convolution with no bias."""
-    matrices = [module.get("weight") for module in modules]
-    biases = [
-        module.get("bias", default=np.zeros(len(matrix), np.float32) if matrix.ndim == 3 else None)
-        for module, matrix in zip(modules, matrices, strict=True)
-    ]
-    yield f"{name}.kernel", np.concatenate([each.reshape(each.shape[:2]) for each in matrices]).T
-    yield f"{name}.bias", np.concatenate(biases)
+def _positions(ours: str, theirs: str) -> Link:
+    """Links the kernel that gives positions, whose weight norm asrkit has multiplied out."""
+
+    def load(read: Tensors) -> Weights:
+        size, direction = (
+            links.first_of(read, f"{theirs}.{old}", f"{theirs}.parametrizations.weight.{new}")
+            for old, new in (("weight_g", "original0"), ("weight_v", "original1"))
+        )
+        wide = direction.astype(np.float64)
+        kernel = size * wide / np.linalg.norm(wide, axis=(0, 1), keepdims=True)
+        yield ours, kernel.T.astype(np.float32)
+
+    def save(read: Tensors) -> Weights:
+        direction = read(ours).T
+        size = np.linalg.norm(direction.astype(np.float64), axis=(0, 1), keepdims=True)
+        yield f"{theirs}.weight_g", size.astype(np.float32)
+        yield f"{theirs}.weight_v", direction
+
+    return Link(load, save)
 
 
-def _positions(name: str, module: _Module) -> Weights:
-    """Yields the convolution that gives positions, with its weight norm multiplied out."""
-    size = module.get("weight_g", "parametrizations.weight.original0")
-    direction = module.get("weight_v", "parametrizations.weight.original1").astype(np.float64)
-    kernel = size * direction / np.linalg.norm(direction, axis=(0, 1), keepdims=True)
-    yield f"{name}.kernel", kernel.T.astype(np.float32)
-    yield f"{name}.bias", module.get("bias")
+def _unused_positions(theirs: str, dim: int) -> Link:
+    """A Conformer stores this convolution, but never uses it. It is saved with a width of 1."""
+
+    def save(read: Tensors) -> Weights:
+        yield f"{theirs}.weight_g", np.zeros([1, 1, 1], np.float32)
+        yield f"{theirs}.weight_v", np.ones([dim, 1, 1], np.float32)
+        yield f"{theirs}.bias", np.zeros(dim, np.float32)
+
+    return Link(lambda read: iter(()), save)
 
 
-def _attention(
-    name: str, norm: _Module, query: _Module, key: _Module, value: _Module, out: _Module
-) -> Weights:
-    yield from _norm(f"{name}.norm", norm)
-    yield from _linear(f"{name}.query_key", query, key)
-    yield from _linear(f"{name}.value", value)
-    yield from _linear(f"{name}.output", out)
+def _attention(name: str, norm: str, query: str, key: str, value: str, out: str) -> Table:
+    yield from links.norm(f"{name}.norm", norm)
+    yield links.linear(f"{name}.query_key", query, key)
+    yield links.linear(f"{name}.value", value)
+    yield links.linear(f"{name}.output", out)
 
 
-def _feed_forward(name: str, norm: _Module, module: _Module) -> Weights:
-    yield from _norm(f"{name}.norm", norm)
-    yield from _linear(f"{name}.hidden", module / "intermediate_dense")
-    yield from _linear(f"{name}.output", module / "output_dense")
+def _feed_forward(name: str, norm: str, module: str) -> Table:
+    yield from links.norm(f"{name}.norm", norm)
+    yield links.linear(f"{name}.hidden", f"{module}.intermediate_dense")
+    yield links.linear(f"{name}.output", f"{module}.output_dense")
 
 
-def _transformer_block(name: str, module: _Module) -> Weights:
-    projections = (module / f"attention.{each}_proj" for each in ("q", "k", "v", "out"))
-    yield from _attention(f"{name}.attention", module / "layer_norm", *projections)
+def _transformer_block(name: str, module: str) -> Table:
+    projections = (f"{module}.attention.{each}_proj" for each in ("q", "k", "v", "out"))
+    yield from _attention(f"{name}.attention", f"{module}.layer_norm", *projections)
     yield from _feed_forward(
-        f"{name}.feed_forward", module / "final_layer_norm", module / "feed_forward"
+        f"{name}.feed_forward", f"{module}.final_layer_norm", f"{module}.feed_forward"
     )
 
 
-def _conformer_block(name: str, module: _Module) -> Weights:
-    projections = (module / f"self_attn.linear_{each}" for each in ("q", "k", "v", "out"))
-    yield from _attention(f"{name}.attention", module / "self_attn_layer_norm", *projections)
+def _conformer_block(name: str, module: str) -> Table:
+    projections = (f"{module}.self_attn.linear_{each}" for each in ("q", "k", "v", "out"))
+    yield from _attention(f"{name}.attention", f"{module}.self_attn_layer_norm", *projections)
     for ours, theirs in (("feed_forward_in", "ffn1"), ("feed_forward_out", "ffn2")):
-        yield from _feed_forward(f"{name}.{ours}", module / f"{theirs}_layer_norm", module / theirs)
-    yield from _convolution(f"{name}.convolution", module / "conv_module")
-    yield from _norm(f"{name}.norm", module / "final_layer_norm")
+        own = f"{module}.{theirs}"
+        yield from _feed_forward(f"{name}.{ours}", f"{own}_layer_norm", own)
+    yield from _convolution(f"{name}.convolution", f"{module}.conv_module")
+    yield from links.norm(f"{name}.norm", f"{module}.final_layer_norm")
 
 
-def _convolution(name: str, module: _Module) -> Weights:
-    yield from _norm(f"{name}.norm", module / "layer_norm")
-    yield from _linear(f"{name}.gate", module / "pointwise_conv1")
-    yield f"{name}.kernel", module.get("depthwise_conv.weight").transpose(1, 2, 0)[..., np.newaxis]
-    norm = module / "batch_norm"
-    scale = norm.get("weight") / np.sqrt(norm.get("running_var") + np.float32(1e-5))
-    yield f"{name}.inner_norm.scale", scale
-    yield f"{name}.inner_norm.bias", norm.get("bias") - scale * norm.get("running_mean")
-    yield from _linear(f"{name}.output", module / "pointwise_conv2")
+def _convolution(name: str, module: str) -> Table:
+    gate, output = f"{module}.pointwise_conv1", f"{module}.pointwise_conv2"
+    yield from links.norm(f"{name}.norm", f"{module}.layer_norm")
+    yield links.linear(f"{name}.gate", gate, unbiased=[gate], kernel_axes=1)
+    yield links.depthwise(f"{name}.kernel", f"{module}.depthwise_conv.weight")
+    yield links.batch_norm(f"{name}.inner_norm", f"{module}.batch_norm")
+    yield links.linear(f"{name}.output", output, unbiased=[output], kernel_axes=1)

@@ -1,3 +1,3 @@
-"""The importer of Whisper."""
+"""The importer and the exporter of Whisper."""
 
-from asrkit._pretrained.whisper import importer  # noqa: F401  Importing it registers the family.
+from asrkit._pretrained.whisper import exporter, importer  # noqa: F401  This registers them.

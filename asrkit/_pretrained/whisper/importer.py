@@ -7,6 +7,7 @@ from typing import Any
 from asrkit._base.errors import UserError
 from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.importer import Importer
+from asrkit._pretrained.tensor_table import loaded, with_any_prefix
 from asrkit._pretrained.whisper import tensor_names
 from asrkit._pretrained.whisper.generation import Generation
 from asrkit._pretrained.whisper.tokenizer_files import read_tokenizer, token_ids
@@ -37,7 +38,7 @@ _OTHER_KINDS = {
     "WhisperForCausalLM": "a decoder without its encoder",
     "WhisperEncoder": "an encoder without its decoder",
 }
-_FRAMING = {"sampling_rate": 16000, "n_fft": 400, "hop_length": 160}
+FRAMING = {"sampling_rate": 16000, "n_fft": 400, "hop_length": 160}
 
 
 class WhisperImporter(Importer):
@@ -105,9 +106,9 @@ class WhisperImporter(Importer):
                     f"{self.name} has an output layer of its own, though its config.json ties it "
                     "to the embedding. Now that it is downloaded, it will load: try again."
                 )
-            yield from tensor_names.encoder(tensors, config["encoder_layers"])
-            yield from tensor_names.decoder(tensors, config["decoder_layers"])
-            yield from tensor_names.vocabulary(tensors, self._generation.end, is_tied)
+            read, end = with_any_prefix(tensors, tensor_names.PREFIX), self._generation.end
+            head = tensor_names.decoder("heads.attention", config["decoder_layers"], end, is_tied)
+            yield from loaded([*tensor_names.encoder(config["encoder_layers"]), *head], read)
 
     def _sizes(self, part: str) -> dict[str, Any]:
         return {
@@ -120,7 +121,7 @@ class WhisperImporter(Importer):
     def _require_usual_framing(self) -> None:
         audio = self.files.json("preprocessor_config.json")
         audio = audio or self.files.json("processor_config.json").get("feature_extractor") or {}
-        for key, usual in _FRAMING.items():
+        for key, usual in FRAMING.items():
             if audio.get(key, usual) != usual:
                 raise UserError(
                     f"{self.name} has {key} {audio[key]!r}, and asrkit loads only {usual}"

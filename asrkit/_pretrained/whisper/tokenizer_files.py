@@ -55,3 +55,25 @@ def token_ids(tokenizer: dict[str, Any]) -> dict[str, int]:
     """Returns the id of each token by its name."""
     added = {token["content"]: int(token["id"]) for token in tokenizer.get("added_tokens") or ()}
     return dict(tokenizer["model"]["vocab"]) | added
+
+
+def tokenizer_files(tokenizer: dict[str, Any], end: int, last_special: int) -> dict[str, Any]:
+    """Returns the files of a WhisperTokenizer, from the content of its tokenizer.json.
+
+    transformers takes the timestamps to follow the last of the special tokens, so those from `end`
+    to `last_special` are listed as such, even if the older files did not mark them.
+    """
+    names = {id: name for name, id in token_ids(tokenizer).items()}
+    special = [names[id] for id in range(end, last_special + 1) if id in names]
+    added = [
+        each | {"special": True} if each["content"] in special else each
+        for each in tokenizer.get("added_tokens") or ()
+    ]
+    config = {
+        "processor_class": "WhisperProcessor",
+        "tokenizer_class": "WhisperTokenizer",
+        "clean_up_tokenization_spaces": False,
+        "additional_special_tokens": special,
+        **{f"{role}_token": names[end] for role in ("bos", "eos", "pad", "unk")},
+    }
+    return {TOKENIZER_JSON: tokenizer | {"added_tokens": added}, "tokenizer_config.json": config}

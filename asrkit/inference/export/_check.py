@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
@@ -60,12 +60,12 @@ def clips(corpora: Sequence[Index], rate: int) -> list[Clip]:
     return found
 
 
-def transcripts(model: Model, clips: Sequence[Clip]) -> list[Transcript]:
-    """Returns what a model makes of each clip, with word times."""
+def transcripts(model: Model, clips: Sequence[Clip], with_words: bool = True) -> list[Transcript]:
+    """Returns what a model makes of each clip."""
 
     def transcript(clip: Clip) -> Transcript:
         recording = Recording(lambda: [clip.samples], len(clip.samples), model.input.sample_rate)
-        return model.audio_decoder.transcribe(recording, True)
+        return model.audio_decoder.transcribe(recording, with_words)
 
     return list(map(transcript, _with_progress(clips)))
 
@@ -76,6 +76,36 @@ def of_bundle(expected: Sequence[Transcript], loaded: Model, clips: Sequence[Cli
         if ours != theirs:
             raise _difference(f"for {clip.name} it gives {theirs}, and not {ours}")
     return f"It gives the checkpoint's results on {len(clips)} clips."
+
+
+class Outputs(NamedTuple):
+    """What two layouts of one recogniser must agree on, whatever numbers they give its tokens."""
+
+    texts: list[str]
+    encoded: NDArray[np.float32]  # The encoder's frames for a second of speech.
+
+
+def outputs(model: Model, clips: Sequence[Clip]) -> Outputs:
+    """Returns the outputs of a model whose task has an `encoder`."""
+    rate, task = model.input.sample_rate, cast(Any, model.task)
+    second = max((clip.samples for clip in clips if not clip.is_given), key=len)[:rate]
+    encoded = task.encoder(model.extractor(one_row(tf.constant(second))))
+    texts = [each.text for each in transcripts(model, clips, with_words=False)]
+    return Outputs(texts, encoded.values[0, : encoded.lengths[0]].numpy())
+
+
+def of_hub_folder(expected: Outputs, loaded: Model, clips: Sequence[Clip]) -> str:
+    """Returns a verdict, or raises RunError unless the model gives the expected outputs."""
+    found, advice = outputs(loaded, clips), "Does a class of your own change what it computes?"
+    is_alike = found.encoded.shape == expected.encoded.shape
+    if not is_alike or not np.std(found.encoded - expected.encoded) <= _TOLERANCE * np.std(
+        expected.encoded
+    ):
+        raise _difference(f"its encoder gives other frames. {advice}")
+    for clip, ours, theirs in zip(clips, expected.texts, found.texts, strict=True):
+        if ours != theirs:
+            raise _difference(f"for {clip.name} it gives {theirs!r}, and not {ours!r}. {advice}")
+    return f"Loaded again, it gives the checkpoint's text on {len(clips)} clips."
 
 
 def of_graph(model: Model, runtime: Runtime, clips: Sequence[Clip], int8: bool) -> str:

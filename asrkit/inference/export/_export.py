@@ -17,6 +17,7 @@ from asrkit.corpus import Index
 from asrkit.inference._runtimes import FILE_NAMES, Runtime, UnloadableGraph, require
 from asrkit.inference.export import _check, _converters
 from asrkit.inference.export._graph import Graph
+from asrkit.inference.export._hub_folder import write_hub_folder
 
 _log = logging.getLogger(__name__)
 
@@ -30,29 +31,41 @@ def export(
     """Writes the model to `out`, checks it on synthetic clips and `corpora`, and sums that up."""
     if int8 and format == "bundle":
         raise UserError("a bundle holds the weights exactly. --int8 is for the other formats.")
+    if int8 and format == "huggingface":
+        raise UserError("a Hugging Face folder holds float32 weights. --int8 is for the graphs.")
     for package in _PACKAGES.get(format, ()):
         require(package)
     if format in FILE_NAMES and out.is_dir():
         out /= FILE_NAMES[format]
     with staging.staged(out) as partial:
-        model = source.model(p)
-        _log.info("Exporting %s", source.name)
-        clips = _check.clips(corpora, rate := model.input.sample_rate)
-        if format == "bundle":
-            bundles.write(partial, p, source.assets(), model)
-            expected, bundle = _check.transcripts(model, clips), bundles.Bundle(partial)
-            del model  # There may not be memory for two. Its graphs refer to it in circles.
-            gc.collect()
-            verdict = _check.of_bundle(expected, bundle.model(bundle.params()), clips)
+        if format == "huggingface":
+            rate, verdict = write_hub_folder(source, p, partial, out.resolve().name, corpora)
         else:
-            graph = _traced(model, format, int8)
-            try:
-                _convert(graph, format, partial, int8)
-                verdict = _check.of_graph(model, _loaded(partial), clips, int8)
-            except RunError as error:
-                raise RunError(f"{error}{_advice(graph, format, str(error))}") from None
+            rate, verdict = _write(source, p, format, partial, int8, corpora)
         size = sum(each.stat().st_size for each in [partial, *partial.rglob("*")] if each.is_file())
     return f"{out}: {size / 1e6:,.1f} MB, for audio at {rate} Hz. {verdict}"
+
+
+def _write(
+    source: Source, p: RunParams, format: str, path: Path, int8: bool, corpora: list[Index]
+) -> tuple[int, str]:
+    """Writes and checks a bundle or a graph. Returns its sample rate and the check's verdict."""
+    model = source.model(p)
+    _log.info("Exporting %s", source.name)
+    clips = _check.clips(corpora, rate := model.input.sample_rate)
+    if format == "bundle":
+        origin = source.origin()
+        bundles.write(path, p, {**source.assets(), **(origin.as_assets() if origin else {})}, model)
+        expected, bundle = _check.transcripts(model, clips), bundles.Bundle(path)
+        del model  # There may not be memory for two. Its graphs refer to it in circles.
+        gc.collect()
+        return rate, _check.of_bundle(expected, bundle.model(bundle.params()), clips)
+    graph = _traced(model, format, int8)
+    try:
+        _convert(graph, format, path, int8)
+        return rate, _check.of_graph(model, _loaded(path), clips, int8)
+    except RunError as error:
+        raise RunError(f"{error}{_advice(graph, format, str(error))}") from None
 
 
 def _traced(model: Model, format: str, int8: bool) -> Graph:

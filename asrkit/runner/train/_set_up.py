@@ -106,7 +106,10 @@ def first_model(p: RunParams, logdir: Logdir, step: int, leads: bool) -> tuple[M
 
 def resumed_model(p: RunParams, logdir: Logdir) -> tuple[Model, BaseWeights]:
     """Builds the model of a run that has begun. It lacks the weights that checkpoints hold."""
-    pin = BasePin.read(logdir.checkpoints.base_file) if saves_changes_only(p.train) else None
+    if not saves_changes_only(p.train):
+        model = Model.of(p, logdir.assets(), logdir.control)
+        return model, BaseWeights(model.weights)
+    pin = BasePin.read(logdir.checkpoints.base_file)
     with UndrawnWeights() as undrawn:
         model = Model.of(p, logdir.assets(), logdir.control)
     undrawn.draw_all_but(model.weights.values())

@@ -44,6 +44,8 @@ def with_kept_assets(p: RunParams, corpus: Index, fitted: Assets) -> Assets:
             assets |= _kept_tokens(p, corpus, source)
         if saves_changes_only(p.train) or inherits(p, "input.frontend"):
             assets |= _kept_statistics(p, source, fitted)
+        if origin := source.origin():
+            assets |= origin.as_assets()
     return assets
 
 

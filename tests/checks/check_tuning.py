@@ -1,0 +1,157 @@
+"""LoRA runs from end to end: their exports in transformers and faster-whisper, and on clusters.
+
+$ASRKIT_CLIPS, by default 100, is the number of clips on which the real models are compared.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import soundfile
+
+import asrkit
+from asrkit._scoring.rates import error_rates
+from asrkit._store.logdir import Logdir
+from support import hub_models, parakeet_models, speech, whisper_models
+from support.clusters import Launcher, cluster_spec, saved, wait_until
+from support.corpora import ROOT, finish, metrics, some_utterances, write_subset
+
+CLIPS = int(os.environ.get("ASRKIT_CLIPS", 100))
+MANUAL = re.search(r"```\n(.*?)```", (ROOT / "docs/lora.md").read_text(), re.DOTALL)[1]
+BRIEF = "train.max_steps:3;train.warmup_steps:1;input.batch_seconds:8;input.micro_batch_seconds:8"
+
+
+def tune(trainer, logdir, corpus, base, keys=""):
+    """Runs the manual's Params file for three steps."""
+    overrides = (MANUAL, BRIEF, f"train.init_from:{base}", keys)
+    flags = (f"--model_params_override={each}" for each in overrides)
+    where = (f"--data_dir={corpus}", f"--logdir={logdir}")
+    trainer("--model=custom.Conformer", *where, "--job=trainer", *flags)
+    return logdir
+
+
+def export(cli, logdir, out, clips):
+    """Exports a run, and returns its own greedy texts."""
+    cli("export", f"--model={logdir}", "--format=huggingface", f"--out={out}")
+    np.savez(f"{out}.npz", *clips)
+    recognizer = asrkit.load(logdir, beam_size=1, guards=False)
+    return [recognizer.transcribe(each, 16000) for each in clips]
+
+
+def by_peers(folders, tmp_path):
+    script, out = ROOT / "tests/support/exported_runner.py", tmp_path / "peers.json"
+    subprocess.run([os.environ["TORCH_PYTHON"], script, out, *folders], check=True)
+    return json.loads(out.read_text())
+
+
+def test_transformers_gives_the_words_of_tiny_tuned_models(trainer, cli, tmp_path):
+    def corpus(name, text):
+        rows = {key: (seconds, text) for key, (seconds, _) in some_utterances([1, 2], 2).items()}
+        return write_subset(tmp_path / name / "train-1", rows).parent
+
+    small, other = corpus("small", "a ten"), corpus("other", "é|ش é")
+    biases, head = (f"train.lora.full_weights:('{each}',)" for each in ("*.bias", "heads.*"))
+    cases = {
+        "ctc": (parakeet_models, "ctc", small, ""),
+        "tdt": (parakeet_models, "tdt", small, biases),
+        "whisper": (whisper_models, "old", small, f"{biases};task.heads.attention.language:fr"),
+        "new-alphabet": (hub_models, "base", other, head),
+        "conformer": (hub_models, "conformer", other, head),
+    }
+    expected = {}
+    for name, (family, layout, data, keys) in cases.items():
+        base, clips = family.write(tmp_path / f"{name}-base", layout), parakeet_models.clips()
+        run = tune(
+            trainer, tmp_path / f"{name}-run", data, base, f"train.learning_rate:3e-3;{keys}"
+        )
+        expected[str(tmp_path / name)] = export(
+            cli, run, tmp_path / name, [x[:30000] for x in clips]
+        )
+        assert any(expected[str(tmp_path / name)]), name
+    found = by_peers(expected, tmp_path)
+    assert {folder: each["by_transformers"] for folder, each in found.items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("base", "out", "keys"),
+    [
+        ("openai/whisper-tiny", "out-ct2", "task.heads.attention.language:en"),
+        ("nvidia/parakeet-tdt-0.6b-v3", "out", ""),
+    ],
+    ids=["whisper", "parakeet"],
+)
+def test_peers_give_the_words_of_a_real_tuned_model(base, out, keys, trainer, cli, tmp_path):
+    def short(subset):
+        rows = speech.librispeech(subset).items()
+        return [(file, text) for file, text in rows if 3 < soundfile.info(file).duration < 8]
+
+    rows = [{"audio_filepath": str(x), "text": text.capitalize()} for x, text in short("dev-ten")]
+    (corpus := tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, rows[:20])))
+    run = tune(trainer, tmp_path / "run", corpus, base, keys)
+    files = short("test-ten")
+    clips = [soundfile.read(x, dtype="float32")[0] for x, _ in files[:: len(files) // CLIPS or 1]]
+    ours = export(cli, run, tmp_path / out, clips[:CLIPS])
+    size = sum(each.stat().st_size for each in Logdir(run).checkpoints.files(3))
+    share = size / (tmp_path / out / "model.safetensors").stat().st_size
+    print(f"{base}: a checkpoint has {size / 1e6:.1f} MB, {share:.1%} of the model")
+    assert "parakeet" not in base or share < 0.05
+    for peer, texts in by_peers([tmp_path / out], tmp_path)[str(tmp_path / out)].items():
+        rates = error_rates(ours, texts)
+        print(f"{base} {peer}: {rates['wer']:.2%} of {rates['words']} words differ")
+        assert rates["wer"] <= 0.01
+
+
+@pytest.fixture
+def launch(trainer, tmp_path):
+    """Starts LoRA runs of a small model. `here` runs one in this process."""
+    data = write_subset(tmp_path / "data/train-1", some_utterances([1, 2, 3])).parent
+    launcher = Launcher(data, "support.own_recipes.Tiny", "train.max_steps:1")
+    launcher.here = lambda *run: trainer(*launcher.arguments(*run), "--job=trainer")
+    launcher.here(tmp_path / "base", "")
+    launcher.size = (
+        f"train.init_from:{tmp_path}/base;train.keep_tokens:True;train.lora:Lora;"
+        "train.lora.weights:('*.kernel',);train.max_steps:6;input.spec_augment:None"
+    )
+    yield launcher
+    launcher.close()
+
+
+def in_process(launch, logdir, overrides, *flags):
+    return launch(logdir, overrides, *flags, variables={"PYTHONPATH": str(ROOT / "tests")})
+
+
+def test_replicas_under_xla_and_a_server_train_as_one_process_does(launch, tmp_path):
+    launch.here(tmp_path / "one", "")
+    flags = ("--worker_cpus=2", "--job=trainer")
+    finish(in_process(launch, tmp_path / "two", "train.xla:True;input.max_shapes:1", *flags))
+    spec, jobs = cluster_spec(workers=1, servers=1), ("--job=ps", "--job=worker")
+    patient = "train.peer_seconds:300"
+    for process in [in_process(launch, tmp_path / "server", patient, *spec, x) for x in jobs]:
+        finish(process)
+    one, *others = (
+        [x["loss"] for x in metrics(tmp_path / run)] for run in ("one", "two", "server")
+    )
+    for losses in others:
+        np.testing.assert_allclose(losses, one, rtol=1e-3)
+    names = (Logdir(tmp_path / run).checkpoints.read(6).keys() for run in ("one", "server"))
+    assert next(names) == next(names)
+
+
+def test_a_killed_run_ends_at_the_same_weights_though_its_base_has_moved(launch, tmp_path):
+    keys, logdir = "train.save_interval_steps:5;train.average_decay:0.9", tmp_path / "killed"
+    process = in_process(launch, logdir, f"{keys};train.max_steps:1000000", "--job=trainer")
+    wait_until(lambda: saved(logdir) >= 5, process)
+    process.kill()
+    process.communicate()
+    keys += f";train.max_steps:{(last := saved(logdir) + 7)}"
+    launch.here(tmp_path / "whole", keys)
+    shutil.move(tmp_path / "base", tmp_path / "moved")
+    pin = logdir / "train/base.json"
+    pin.write_text(pin.read_text().replace(f"{tmp_path}/base", f"{tmp_path}/moved"))
+    launch.here(logdir, keys)
+    ends = (Logdir(tmp_path / run).checkpoints.read(last) for run in ("killed", "whole"))
+    np.testing.assert_equal(*ends)
