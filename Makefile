@@ -6,7 +6,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: install demo test test-processes bench lint format reference clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install
-.PHONY: check-formats check-stores check-deployed
+.PHONY: check-formats check-stores check-deployed check-tuning
 
 install: .venv/.installed .venv/.extra-export
 
@@ -93,6 +93,10 @@ check-deployed: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 # an E-Branchformer and the example encoder.
 check-exports: install .venv/.extra-test
 	$(BIN)/pytest -rP tests/checks/check_exports.py tests/checks/check_encoders.py
+
+# Holds LoRA runs' Hugging Face exports to transformers and faster-whisper, and runs LoRA on clusters.
+check-tuning: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_tuning.py
 
 # Measures an index of 3 million rows, and the memory of a long run. About 15 minutes.
 check-scale: .venv/.installed .venv/.extra-test

@@ -40,8 +40,8 @@ class Exporter(abc.ABC):
         """Raises a UserError for Params that the layout cannot express."""
         self.task: Any = p.task
         self.input: Any = p.input
-        self.assets, heads = assets, self.task.heads
-        name = self.task.decode_with or max(sorted(heads), key=lambda name: heads[name].weight)
+        self.assets, heads = assets, p.task.Get("heads")
+        name = p.task.Get("decode_with") or max(sorted(heads), key=lambda x: heads[x].weight)
         if name not in heads:
             raise UserError(f"task.decode_with is {name}, and there is no such head")
         self.head_name, self.head = f"heads.{name}", heads[name]

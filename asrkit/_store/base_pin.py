@@ -69,6 +69,6 @@ def with_checksums(
 
     def prepare(weight: tuple[str, Any]) -> tuple[str, NDArray[Any], int]:
         value = laid_out(weight[1])
-        return weight[0], value, zlib.crc32(value.reshape(-1).view("u1")) if are_needed else 0
+        return weight[0], value, zlib.crc32(value.data) if are_needed else 0
 
     return in_parallel(prepare, weights, min(cores(), 4))

@@ -1,5 +1,6 @@
 """Moves values into a model's variables and out again, with no copy to spare."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -72,6 +73,9 @@ def release(variables: Iterable[tf.Variable]) -> None:
     zeros = functools.cache(tf.zeros)
     for variable in variables:
         variable.assign(zeros(tuple(variable.shape), variable.dtype), read_value=False)
+    # glibc keeps what is freed for the thread that took it, so another would need as much again.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _is_large(value: NDArray[Any]) -> bool:

@@ -144,7 +144,8 @@ def runs(tiny_corpus, tmp_path_factory):
 
     train("base", "train.max_steps:1;train.hold_out_share:0.5")  # Its statistics are its own.
     keys = f"train.init_from:{folder}/base;train.keep_tokens:True;train.save_interval_steps:2;"
-    lora = keys + "train.lora:Lora;train.lora.rank:2;train.lora.full_weights:('heads.*.bias',)"
+    lora = f"{keys}train.score_start:True;train.lora:Lora;train.lora.rank:2;"
+    lora += "train.lora.full_weights:('heads.*.bias',)"
     train("run", lora, "trainer,evaler_dev")
     return SimpleNamespace(folder=folder, train=train, keys=keys, lora=lora)
 
@@ -159,19 +160,22 @@ def test_a_checkpoint_holds_the_changes_and_loads_merged(runs):
         a, b = (saved[f"weights/{name}.lora_{side}"] for side in "ab")
         assert b.any()
         expected[name] = base[name] + 8 * a @ b
-    found = weights_of(logdir.path)
+    found = weights_of(logdir.checkpoints.prefix(4))
     assert found.keys() == expected.keys()
     for name in found:
         np.testing.assert_allclose(found[name], expected[name], atol=1e-6)
+    np.testing.assert_equal(weights_of(logdir.checkpoints.prefix(0)), base)
     assert logdir.assets() == Logdir(runs.folder / "base").assets()
 
 
-def test_resuming_and_scoring_change_nothing(runs):
+@pytest.mark.parametrize("step", [0, 2])
+def test_resuming_and_scoring_change_nothing(runs, step):
     """The first run lent its base's memory to the evaler, and this one does not."""
-    logdir = Logdir(shutil.copytree(runs.folder / "run", runs.folder / "resumed"))
-    for file in logdir.checkpoints.files(4):
-        file.unlink()
-    runs.train("resumed", runs.lora)
+    logdir = Logdir(shutil.copytree(runs.folder / "run", runs.folder / f"from-{step}"))
+    for later in range(step + 2, 5, 2):
+        for file in logdir.checkpoints.files(later):
+            file.unlink()
+    runs.train(f"from-{step}", runs.lora)
     unbroken = Logdir(runs.folder / "run").checkpoints.read(4)
     np.testing.assert_equal(logdir.checkpoints.read(4), unbroken)
 
@@ -188,7 +192,8 @@ def test_the_base_is_in_memory_once(runs):
     base.lending_to(lambda: during.extend([scored.load(4), *held()]))()
     assert (during, held()) == ([4, False, True], [True, False])
     scored.load(4)
-    np.testing.assert_equal(value_of(scored.model.weights[name]), weights_of(logdir.path)[name])
+    merged = weights_of(logdir.checkpoints.prefix(4))[name]
+    np.testing.assert_equal(value_of(scored.model.weights[name]), merged)
 
 
 def test_a_base_that_has_moved_or_changed_is_explained(runs, tmp_path):

@@ -1,6 +1,5 @@
 """Runs a process's evalers and decoders on the logdir's checkpoints, and says what they found."""
 
-from asrkit.runner.score._checkpoint_model import CheckpointModel
 import dataclasses
 import functools
 import hashlib
@@ -14,7 +13,6 @@ from asrkit._scoring.rates import RATES, leading_rate
 from asrkit._store.about import About
 from asrkit._store.checkpoints import Damaged
 from asrkit._store.logdir import Logdir
-from asrkit._store.model import Model
 from asrkit._store.scores import Scores, read_values, write_values
 from asrkit.core import RunParams
 from asrkit.core._multi_task import MAIN
@@ -22,6 +20,7 @@ from asrkit.corpus import Index, NotPresent
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._jobs import ScoringJob
 from asrkit.runner.config._scoring import scoring_of
+from asrkit.runner.score._checkpoint_model import CheckpointModel
 from asrkit.runner.score._choice import Objection, choose
 from asrkit.runner.score._kept import former_best, keep_best
 from asrkit.runner.score._languages import LanguageSwitch, language_for

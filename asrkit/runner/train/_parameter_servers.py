@@ -236,13 +236,12 @@ class ServerLearner(Learner):
     ) -> None:
         self._p, self._channel, self._fingerprint = p, channel, fingerprint
         self.groups, self._mark, weights = groups, base.mark, base.others
-        self._shards, self._has_begun = Shards(addresses, p, groups, weights), False
+        self._shards = Shards(addresses, p, groups, weights)
         state = {name: tf.Variable(value) for name, value in initial_state(p, self.groups, weights)}
         self.variables = Optimizer(p, self.groups, weights, state).variables | base.mark
 
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome | None, None, None]:
         self._shards.assign(self.variables)
-        self._has_begun = True
         step, last_report_at = numbers.start, time.monotonic()
         while True:
             self._channel.post(step=step, fingerprint=self._fingerprint)
@@ -265,4 +264,4 @@ class ServerLearner(Learner):
                 time.sleep(0.02)
 
     def state(self) -> Mapping[str, Any]:
-        return self._shards.state() | self._mark if self._has_begun else self.variables
+        return self._shards.state() | self._mark

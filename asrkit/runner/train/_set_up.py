@@ -83,22 +83,42 @@ def first_model(p: RunParams, logdir: Logdir, step: int, leads: bool) -> tuple[M
     """
     if step:
         return resumed_model(p, logdir)
-    if saves_changes_only(p.train) and p.train.init_from is None:
+    if saves_changes_only(p.train):
+        return _model_on_base(p, logdir, leads)
+    model = _drawn_model(p, logdir)
+    _freezing.check(p.train, model.weights)
+    if p.train.init_from is not None:
+        warm_start(p, model, p.train.init_from)
+    return model, BaseWeights(model.weights)
+
+
+def _drawn_model(p: RunParams, logdir: Logdir) -> Model:
+    tf.random.set_seed(p.train.seed)
+    return Model(p, logdir.assets())
+
+
+def _model_on_base(p: RunParams, logdir: Logdir, leads: bool) -> tuple[Model, BaseWeights]:
+    """Returns `first_model` for a new run whose checkpoints will hold only changes."""
+    if p.train.init_from is None:
         key = "lora" if p.train.lora else "save_changes_only"
         raise UserError(f"train.{key} needs a model to start from, in train.init_from")
-    tf.random.set_seed(p.train.seed)
-    model = Model(p, logdir.assets())
+    with UndrawnWeights() as undrawn:
+        model = Model(p, logdir.assets())
+    undrawn.draw_all_but(model.weights.values())
     weights = model.weights | _lora.new_factors(p.train, model.weights)
     _freezing.check(p.train, weights)
     pin = None
-    if saves_changes_only(p.train) and logdir.checkpoints.steps():  # Step 0 is saved already.
+    if logdir.checkpoints.steps():  # Step 0 is saved, so the base must still be the same.
         BaseWeights(weights, pin := BasePin.read(logdir.checkpoints.base_file)).load()
-        warm_start(p, model, pin.location)
-    elif p.train.init_from is not None:
-        loaded = warm_start(p, model, p.train.init_from)
-        _lora.require_loaded(p.train, weights, loaded.checksums)
-        pin = _pin(p, logdir, weights, loaded) if saves_changes_only(p.train) else None
-        if pin and leads:
+    loaded = warm_start(p, model, pin.location if pin else p.train.init_from)
+    _lora.require_loaded(p.train, weights, loaded.checksums)
+    if fresh := model.weights.keys() - loaded.checksums.keys():
+        drawn = _drawn_model(p, logdir).weights
+        for name in sorted(fresh):
+            model.weights[name].assign(drawn[name])
+    if pin is None:
+        pin = _pin(p, logdir, weights, loaded)
+        if leads:
             pin.write()
     model.weights = weights
     return model, BaseWeights(weights, pin)
