@@ -12,7 +12,7 @@ from asrkit._base.versions import require_known_version
 from asrkit.corpus import Index, _audio
 
 VERSION = 1
-_MOST_VALUES = 12  # A column of text with more is an identifier, unless its values recur.
+MOST_VALUES = 12  # A column of text with more is an identifier, unless its values recur.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,5 +81,5 @@ def as_numbers(values: Sequence[str]) -> list[float] | None:
 
 def _makes_groups(values: Sequence[str]) -> bool:
     count = len(set(values))
-    recur = count <= _MOST_VALUES or 2 * count <= len(values)
+    recur = count <= MOST_VALUES or 2 * count <= len(values)
     return count > 1 and (recur or as_numbers(values) is not None)

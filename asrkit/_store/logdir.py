@@ -31,7 +31,7 @@ _JOB_FOLDER = re.compile(r"(eval|decoder)_(train|dev|test|guard)(_[^-.]+)?(-[0-9
 _OWN_NAME = re.compile(
     rf"ckpt-{STEP}\.(index|data-.*)|{SCORE_FILE}|{HYPOTHESES_FILE}|metrics(-\d+)?\.jsonl"
     r"|(params|best|stop|corpus|model_analysis|refs|scoring|search|kept|skipped.*)\.txt"
-    r"|assets|(facts|about)\.json|utterances.*\.index|example-(before|after)\.png|\.partial\..*"
+    r"|assets|(facts|about|base)\.json|utterances.*\.index|example-(before|after)\.png|\.partial\..*"
 )
 
 

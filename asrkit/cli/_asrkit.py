@@ -5,7 +5,17 @@ from collections.abc import Sequence
 
 import asrkit
 from asrkit import registry
-from asrkit.cli import _export, _formats, _inspect, _lm, _pack, _process, _score, _transcribe
+from asrkit.cli import (
+    _compare,
+    _export,
+    _formats,
+    _inspect,
+    _lm,
+    _pack,
+    _process,
+    _score,
+    _transcribe,
+)
 from asrkit.cli._utterances import channel_flag
 from asrkit.corpus import _download
 from asrkit.runner._launch import default_data_dir
@@ -94,6 +104,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _lm.add_flags(command("lm", _lm.run, "make an n-gram language model from text"))
     _score.add_flags(command("score", _score.run, "compare transcripts with references"))
+    _compare.add_flags(command("compare", _compare.run, "set runs' scores and Params side by side"))
     _process.add_corpus(align)
     for each in (transcribe, align, export):
         _process.add_allow_shell_commands(each)

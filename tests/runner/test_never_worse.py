@@ -22,7 +22,6 @@ SETTINGS = (
     "train.learning_rate:0.1;train.max_steps:40;train.save_interval_steps:20;input.spec_augment:None"
     ";dev:Corpus;dev.split:dev;test:Corpus;test.split:test;train.keep_checkpoints:1"
 )
-SWAPPED = {"do": "re", "re": "do", "mi": "mi", "fa": "fa"}
 
 
 def test_a_gain_within_chance_does_not_displace_the_start(tmp_path):
@@ -123,14 +122,18 @@ def test_the_scores_are_those_of_asrkit_score(first_run, cli):
     assert (figures["wer"], figures["cer"]) == tuple(run.scores()[0][x] for x in ("wer", "cer"))
 
 
+def without_fa(text):
+    """Leaves that word out of nearly all labels. The few others keep it among the tokens."""
+    return text if text.startswith("fa do") else text.replace("fa", "")
+
+
 def test_jobs_apart_veto_a_model_that_forgets_and_leave_the_start(first_run, trainer, tmp_path):
     first, _, top = first_run
     for seed, split in enumerate(("train", "dev", "test")):
-        write_tones(tmp_path, split, 24, seed, lambda x: " ".join(map(SWAPPED.get, x.split())))
+        write_tones(tmp_path, split, 24, seed, without_fa)
     flags = ["--model=support.own_recipes.Tiny", f"--data_dir={tmp_path}"]
     flags += [f"--logdir={top / 'second'}", f"--model_params_override={SETTINGS}"]
     flags += [f"--model_params_override=train.init_from:{first.logdir};train.keep_tokens:True"]
-    flags += ["--model_params_override=train.max_steps:120;train.decay:none"]
 
     def run(guard, job, status=0):
         guarded = f"--model_params_override=train.guard_corpus:{guard};train.guard_language:tr"
@@ -142,7 +145,7 @@ def test_jobs_apart_veto_a_model_that_forgets_and_leave_the_start(first_run, tra
     run(top / "guard", "decoder_dev")
     out = run(top / "guard", "controller").out
 
-    assert "The guard vetoed step 120" in out
+    assert "The guard vetoed step 40" in out
     assert "found nothing better" in out
     second = asrkit.Run(top / "second")
     assert second.best_step == 0

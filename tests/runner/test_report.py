@@ -1,9 +1,12 @@
 import base64
 import html.parser
+import io
 import json
+import re
 
 import numpy as np
 import pytest
+import soundfile
 import tensorflow as tf
 
 from asrkit import registry
@@ -11,7 +14,9 @@ from asrkit._store.logdir import Logdir
 from asrkit._store.scores import write_values
 from asrkit.runner.monitor._charts import chart
 from asrkit.runner.monitor._report import write_report
-from support.corpora import NO_BLOCKS, some_utterances, write_subset
+from asrkit.runner.score._controller import control
+from support.corpora import NO_BLOCKS, noise, some_utterances, write_subset
+from support.scored_runs import ScoredRun, spoiled
 
 HOSTILE = '<script>alert(1)</script> <img/src=x> &amp; "'
 
@@ -43,11 +48,14 @@ def test_a_run_leaves_a_page_that_needs_nothing_else_and_keeps_text_as_text(trai
 
     assert not {"script", "link", "a", "b", "i"} & {tag for tag, _ in page.tags}
     assert [len(line["points"].split()) for line in page.all("polyline")] == [2] * 5
-    assert [text for tag, text in page.texts if tag == "del" and text.strip()][
-        -4:
-    ] == HOSTILE.split()
-    assert ("td", "3-1-<i>") in page.texts
+    assert [x for tag, x in page.texts if tag == "del" and x.strip()][-4:] == HOSTILE.split()
+    assert ("text", "Training step") in page.texts
+    assert {("bdi", "3-1-<i>"), ("bdi", "LibriSpeech (train-a)")} < {*page.texts}
+    assert any(text.endswith(" parameters") for _, text in page.texts)
     assert ("pre", (tmp_path / "run/control/params.txt").read_text()) in page.texts
+    (source,) = [each["src"].removeprefix("data:audio/mpeg;base64,") for each in page.all("audio")]
+    samples, rate = soundfile.read(io.BytesIO(base64.b64decode(source)))
+    assert (len(samples) / rate, samples.std()) == pytest.approx((1, 0.08), rel=0.3)
     before, after = (
         tf.io.decode_png(base64.b64decode(image["src"].removeprefix("data:image/png;base64,")))
         for image in page.all("img")
@@ -56,7 +64,19 @@ def test_a_run_leaves_a_page_that_needs_nothing_else_and_keeps_text_as_text(trai
     assert np.unique(after[before != after]).tolist() == [128]  # A mask holds the mean.
 
 
-def test_the_worst_come_first_with_each_error_marked_and_a_long_run_stays_small(tmp_path):
+def report_of(run, newest=10):
+    control(run.p, run.logdir)
+    write_report(run.p, run.logdir, newest)
+    return run.logdir.report_file.read_text()
+
+
+def rows_under(heading, text):
+    """Returns the first table after a heading, as the text of each row's cells."""
+    rows = text.partition(heading)[2].partition("</table>")[0].split("<tr>")[2:]
+    return [[re.sub("<.*?>", "", f"<td{x}").strip() for x in row.split("<td")[1:]] for row in rows]
+
+
+def test_an_old_run_has_its_worst_first_with_each_error_marked_and_stays_small(tmp_path):
     logdir = Logdir(tmp_path)
     logdir.train.mkdir()
     write_values(logdir.dev_decoder.file(7), {"wer": 0.5})
@@ -68,17 +88,69 @@ def test_the_worst_come_first_with_each_error_marked_and_a_long_run_stays_small(
     write_report(registry.get_params("demo.Conformer"), logdir, newest=7)
 
     text = logdir.report_file.read_text()
-    rows = [line[8:] for line in text.splitlines() if line.startswith("<tr><td>")]
-    assert rows == [
-        'three<td>3<td dir="auto"><del>a</del> <ins>x</ins> b <del>c</del> d e <ins>y</ins>',
-        'one<td>1<td dir="auto">a <del>b</del> c',
+    assert re.findall('<dd dir="ltr">(.*?)(?:<dt>|</dl>)', text) == [
+        *("<del>a</del> b <del>c</del> d e", "<ins>x</ins> b d e <ins>y</ins>"),
+        *("a <del>b</del> c", "a c"),
     ]
     assert len(text) < 30_000
 
 
+def test_the_errors_are_split_up_before_and_after_and_what_got_worse_is_shown(tmp_path):
+    columns = {HOSTILE: ["<b>", ""] * 30, "snr": [str(row) for row in range(60)]}
+    about = {"speakers": ["ann"] * 20 + ["bo"] * 40, "columns": columns, "corpus": HOSTILE}
+    run = ScoredRun(tmp_path)
+    for dataset in ("dev", "test"):
+        run.add(0, spoiled(range(20, 60), 2), dataset, **about)
+        run.add(10, spoiled([3, 4, 59]), dataset, **about)
+
+    text = report_of(run)
+
+    assert "took the WER on Test from 26.67% to 1.00%. The gain is beyond chance." in text
+    assert rows_under(">speaker<", text) == [
+        ["ann", "20", "0.0%", "2.0%"],
+        ["bo", "40", "40.0%", "0.5%"],
+    ]
+    assert rows_under(">snr<", text)[0] == ["0 to 14", "15", "0.0%", "2.7%"]
+    assert rows_under("Commonest", text)[0] == ["w3a → x", "0", "1"]
+    worse = text.partition("What got worse")[2].partition("<h2>")[0]
+    assert re.findall(r"<bdi>(u\d+)", worse) == ["u3", "u4"]
+    assert not {"script", "img", "b"} & {tag for tag, _ in Page(text).tags}
+
+
+def test_persian_runs_right_to_left_and_chinese_is_marked_by_character(tmp_path):
+    references, hypotheses = ["سلام دنیا", "你好世界"], ["ok دنیا", "你好时界"]
+    text = report_of(ScoredRun(tmp_path).add(10, hypotheses, references=references))
+    assert '<dd dir="rtl"><ins>ok</ins> دنیا' in text
+    assert '<dd dir="ltr">你好<ins>时</ins>界' in text
+
+
+def test_a_classifier_has_its_matrix_and_figures_for_each_label(tmp_path):
+    true, said = ["a/b", "a/b", "a/b", "no way"], ["a/b", "a/b", "no way", "no way"]
+    run = ScoredRun(tmp_path, recipe="fsdd.Classifier")
+    run.add(10, said, references=true, measure="accuracy", higher_is_better=True)
+    write_values(run.logdir.dev_decoder.file(10), {"accuracy": 0.75})
+    text = report_of(run)
+    assert rows_under("Confusion matrix", text) == [["a/b", "2", "1"], ["no way", "", "1"]]
+    assert rows_under("By label", text) == [
+        ["no way", "1", "50.0%", "100.0%", "66.7%"],
+        ["a/b", "3", "100.0%", "66.7%", "80.0%"],
+    ]
+
+
+@pytest.mark.parametrize(("is_wanted", "name"), [(True, "a.wav"), (False, "a.wav"), (True, "gone")])
+def test_audio_is_left_out_if_it_is_private_or_has_gone(tmp_path, is_wanted, name):
+    soundfile.write(tmp_path / "a.wav", noise(1, rate=44100), 44100)
+    clips = [[str(tmp_path / name), 0, -1, -1, 44100, -1, 44100, 0, -1]]
+    run = ScoredRun(tmp_path / "run", f"train.report_audio:{is_wanted}")
+    run.logdir.example_file("before").write_bytes(b"a spectrogram")
+    text = report_of(run.add(10, ["a"], references=["b"], clips=clips))
+    assert ("<audio" in text, "<img" in text) == (is_wanted and name == "a.wav", is_wanted)
+    assert ("not at hand" in text) == (name == "gone")
+
+
 @pytest.mark.parametrize("values", [[0], [3, 3], [1e-9, 1e9], [-2, 0.5], [np.nan, 1, np.inf]])
 def test_a_curve_stays_inside_its_chart(values):
-    (line,) = Page(chart("", {"": dict(enumerate(values, 1))}, log=True)).all("polyline")
+    (line,) = Page(chart("", "", {"": dict(enumerate(values, 1))}, log=True)).all("polyline")
     points = np.array([point.split(",") for point in line["points"].split()], float)
     assert len(points) == np.isfinite(values).sum()
-    assert ((points > 0) & (points < [460, 230])).all()
+    assert ((points > 0) & (points < [420, 240])).all()

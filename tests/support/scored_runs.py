@@ -21,8 +21,8 @@ def spoiled(rows, words=1):
 
 
 class ScoredRun:
-    def __init__(self, path, overrides=""):
-        self.p = registry.get_params("demo.Conformer").FromText(overrides)
+    def __init__(self, path, overrides="", recipe="demo.Conformer"):
+        self.p = registry.get_params(recipe).FromText(overrides)
         self.logdir = Logdir(path)
         for folder in (self.logdir.train, self.logdir.control):
             folder.mkdir(parents=True)

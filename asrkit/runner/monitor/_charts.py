@@ -6,16 +6,25 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 460, 230, 58, 22, 12, 26
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 240, 66, 22, 12, 44
 _MAX_POINTS = 400
+_COLORS = {"Dev": 0, "Test": 1, "Guard": 2}  # The same in every chart.
 
 Series = Mapping[int, float]  # By step.
 
 
-def chart(title: str, curves: Mapping[str, Series], style: str = "g", log: bool = False) -> str:
-    """Returns an HTML figure with a line for each named curve.
+def chart(
+    title: str,
+    axis: str,
+    curves: Mapping[str, Series],
+    style: str = "g",
+    log: bool = False,
+    chosen: int | None = None,
+) -> str:
+    """Returns an HTML figure with a line for each named curve, and a rule at the `chosen` step.
 
-    `style` formats the values. `log` asks for a log scale where they span a factor of 20.
+    `axis` labels the values, and `style` formats them. `log` asks for a log scale where they span
+    a factor of 20.
     """
     title = html.escape(title)
     points = {name: _downsampled(series) for name, series in curves.items()}
@@ -33,7 +42,14 @@ def chart(title: str, curves: Mapping[str, Series], style: str = "g", log: bool 
     for tick in y_ticks:
         shapes.append(f'<path class="grid" d="M{_LEFT} {y(tick)}H{_WIDTH - _RIGHT}"/>')
         shapes.append(f'<text x="{_LEFT - 6}" y="{y(tick)}" class="up">{tick:{style}}</text>')
-    shapes += [f'<text x="{x(tick)}" y="{_HEIGHT - 6}">{tick:,.0f}</text>' for tick in x_ticks]
+    shapes += [f'<text x="{x(tick)}" y="{_HEIGHT - 26}">{tick:,.0f}</text>' for tick in x_ticks]
+    across, up = (_LEFT + _WIDTH - _RIGHT) // 2, (_TOP + _HEIGHT - _BOTTOM) // 2
+    axis = html.escape(axis) + (" (log scale)" if log else "")
+    shapes.append(f'<text class="axis" x="{across}" y="{_HEIGHT - 5}">Training step</text>')
+    shapes.append(f'<text class="axis" transform="rotate(-90)" x="-{up}" y="13">{axis}</text>')
+    if chosen is not None and chosen <= x_ticks[-1]:
+        shapes.append(f'<path class="chosen" d="M{x(chosen)} {_TOP}V{_HEIGHT - _BOTTOM}"/>')
+        legend.append(' <span class="chosen">chosen</span>')
     for number, (name, each) in enumerate(points.items()):
         line = " ".join(f"{x(step)},{y(value)}" for step, value in each)
         dots = "".join(
@@ -41,9 +57,10 @@ def chart(title: str, curves: Mapping[str, Series], style: str = "g", log: bool 
             f"<title>step {step:,.0f}: {value:{style}}</title></circle>"
             for step, value in (each if len(each) <= 40 else ())
         )
-        shapes.append(f'<g class="c{number % 4}"><polyline points="{line}"/>{dots}</g>')
-        if len(curves) > 1:
-            legend.append(f' <span class="c{number % 4}">{html.escape(name)}</span>')
+        color = f"c{_COLORS.get(name, number + len(_COLORS)) % 6}"
+        shapes.append(f'<g class="{color}"><polyline points="{line}"/>{dots}</g>')
+        if name:
+            legend.insert(number, f' <span class="{color}">{html.escape(name)}</span>')
     return (
         f"<figure><figcaption>{title}{''.join(legend)}</figcaption>"
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title} by step">'

@@ -86,11 +86,12 @@ class Verdict:
         return f"{points:.3g} point{'s' * (points != 1)}"
 
 
-def significance(result: Result) -> str:
+def significance(result: Result, briefly: bool = False) -> str:
     """Returns a sentence on whether the change from before to after is beyond chance."""
     if result.before == result.after:
         return "There is no change."
     if not result.paired:
         return "This measure has no test for chance."
     judged = "is beyond chance" if result.paired.is_beyond_chance else "could be chance"
-    return f"The {'gain' if result.is_gain else 'loss'} {judged} ({result.paired.describe()})."
+    evidence = "" if briefly else f" ({result.paired.describe()})"
+    return f"The {'gain' if result.is_gain else 'loss'} {judged}{evidence}."
