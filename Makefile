@@ -5,6 +5,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
 .PHONY: install demo test test-processes bench lint format reference clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
+.PHONY: check-preparing
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install
 .PHONY: check-formats check-stores check-deployed check-tuning
 
@@ -88,6 +89,10 @@ check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 check-deployed: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) $(addprefix tests/checks/check_, \
 	  tdt_loss.py parakeet_outputs.py whisper_outputs.py hotwords.py deployed.py)
+
+# It needs dev-ten and test-ten in $ASRKIT_SPEECH.
+check-preparing: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_preparing.py
 
 # Runs exports of four trained models, each in a new environment with only its runtime, and of
 # an E-Branchformer and the example encoder.

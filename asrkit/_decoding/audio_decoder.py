@@ -75,8 +75,8 @@ class AudioDecoder:
         self._bounded = transcriber if isinstance(transcriber, BoundedTranscriber) else None
         most = self._bounded.max_seconds if self._bounded else LONGEST_SECONDS
         self._seeks_sentences = bool(self._bounded or transcriber.is_guarded)  # As places to cut.
-        self._window = min(transcriber.window_seconds, most)
-        self._longest = min(2 * self._window, most)
+        self.window_seconds = min(transcriber.window_seconds, most)
+        self._longest = min(2 * self.window_seconds, most)
 
     def unusable_rows(self, corpus: Index) -> dict[int, str]:
         """Returns the rows that cannot be decoded, with the reasons."""
@@ -116,7 +116,7 @@ class AudioDecoder:
                     found[at] = of_recording(recording_of(_audio.Clip.of(corpus, row)), row)
             return found
 
-        return self._in_order(corpus, self.unusable_rows(corpus), of_batch, of_recording)
+        return self.answer_in_order(corpus, self.unusable_rows(corpus), of_batch, of_recording)
 
     def transcribe(
         self,
@@ -160,9 +160,12 @@ class AudioDecoder:
             if found or not self._bounded:
                 return found
         self.transcriber.require_words()
-        heard, most = self.transcribe(recording, True), min(self._window, recording.seconds / 2)
+        heard, most = (
+            self.transcribe(recording, True),
+            min(self.window_seconds, recording.seconds / 2),
+        )
         # Dense speech can have more tokens than a BoundedTranscriber reads at once.
-        for seconds in (most, most / 3) if self._bounded else (self._window,):
+        for seconds in (most, most / 3) if self._bounded else (self.window_seconds,):
             if found := self._align_in_parts(recording, text, heard, seconds):
                 return found
         return None
@@ -190,11 +193,11 @@ class AudioDecoder:
         """Cuts a long recording, and yields each window with its words."""
         transcriber, rate = self.transcriber, recording.rate
         overlaps, at_pauses = transcriber.gives_words, transcriber.expects_utterances
-        at_once = max(int(self._batch_seconds // self._window), 1)
+        at_once = max(int(self._batch_seconds // self.window_seconds), 1)
         if self._seeks_sentences:
-            windows = windowing.cut_at_longest_pauses(recording, self._window, overlaps)
+            windows = windowing.cut_at_longest_pauses(recording, self.window_seconds, overlaps)
         else:
-            windows = windowing.cut(recording, self._window, overlaps, at_pauses)
+            windows = windowing.cut(recording, self.window_seconds, overlaps, at_pauses)
         of_clips: Decode = functools.partial(self._decode, rate)
         if transcriber.is_guarded:
             of_clips = self._guard(rate).transcribe
@@ -249,7 +252,7 @@ class AudioDecoder:
                 found.update(zip(own, answers, strict=True))
             return [found[at] for at in range(len(rows))]
 
-        return self._in_order(
+        return self.answer_in_order(
             corpus,
             unusable,
             of_batch,
@@ -258,7 +261,7 @@ class AudioDecoder:
             ),
         )
 
-    def _in_order(
+    def answer_in_order(
         self,
         corpus: Index,
         unusable: Mapping[int, str],

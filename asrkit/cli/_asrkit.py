@@ -6,14 +6,17 @@ from collections.abc import Sequence
 import asrkit
 from asrkit import registry
 from asrkit.cli import (
+    _audit,
     _compare,
     _export,
     _formats,
     _inspect,
+    _label,
     _lm,
     _pack,
     _process,
     _score,
+    _segment,
     _transcribe,
 )
 from asrkit.cli._utterances import channel_flag
@@ -72,6 +75,20 @@ def _parser() -> argparse.ArgumentParser:
     align = command("align", _transcribe.align, "find the times of the words in known transcripts")
     _add_output(align, default_format="jsonl")
 
+    label = command("label", _label.run, "make a manifest of segments from unlabelled audio")
+    _label.add_flags(label)
+    segment = command("segment", _segment.run, "cut a long recording and its text into segments")
+    _segment.add_flags(segment)
+    audit = command("audit", _audit.run, "rank a corpus's rows by how likely the label is wrong")
+    _audit.add_flags(audit)
+    for each in (label, segment, audit):
+        _add_model(each, is_required=False)
+        _add_reading(each, has_channel=each is not audit)
+        _add_search(each, omitted=("nbest",))
+        _add_guidance(each, may_translate=False)
+    for each in (label, audit):
+        _process.add_allow_shell_commands(each)
+
     export = command("export", _export.run, "write a model as a file to deploy, and check it")
     export.add_argument(
         "--format",
@@ -124,12 +141,18 @@ def _add_output(parser: argparse.ArgumentParser, default_format: str) -> None:
         metavar="FILE",
         help="write here, and not to standard output; run the command again to carry the file on",
     )
-    parser.add_argument(
-        "--channel",
-        type=channel_flag,
-        metavar="N",
-        help="read only this channel, counted from 0; to transcribe, `each` reads them all apart",
-    )
+    _add_reading(parser, has_channel=True)
+
+
+def _add_reading(parser: argparse.ArgumentParser, has_channel: bool) -> None:
+    if has_channel:
+        parser.add_argument(
+            "--channel",
+            type=channel_flag,
+            metavar="N",
+            help="read only this channel, counted from 0; with no transcript, `each` reads them "
+            "all apart",
+        )
     parser.add_argument(
         "--batch_seconds",
         type=_process.positive,
@@ -173,11 +196,12 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_search(parser: argparse.ArgumentParser) -> None:
+def _add_search(parser: argparse.ArgumentParser, omitted: Sequence[str] = ()) -> None:
     search = parser.add_argument_group("search", "The defaults are the model's own task.search.")
     for name, (kind, summary) in _transcribe.SEARCH.items():
         metavar = "NAME" if kind is str else "N"
-        search.add_argument(f"--{name}", type=kind, metavar=metavar, help=summary)
+        if name not in omitted:
+            search.add_argument(f"--{name}", type=kind, metavar=metavar, help=summary)
     search.add_argument(
         "--rescore",
         action="store_true",
@@ -186,12 +210,13 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_guidance(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--task",
-        choices=("transcribe", "translate"),
-        help="with translate, Whisper writes English, whatever the language of the speech",
-    )
+def _add_guidance(parser: argparse.ArgumentParser, may_translate: bool = True) -> None:
+    if may_translate:
+        parser.add_argument(
+            "--task",
+            choices=("transcribe", "translate"),
+            help="with translate, Whisper writes English, whatever the language of the speech",
+        )
     parser.add_argument(
         "--prompt", metavar="TEXT", help="shows Whisper the names and the style to expect"
     )

@@ -1,4 +1,4 @@
-"""Where `transcribe` and `align` write: a stream, or a file that a later command can carry on.
+"""Where transcripts are written: a stream, or a file that a later command can carry on.
 
 Beside such a file lies a hidden log of JSON lines. The first has the format's version and the
 command's settings. Each later one is written just before some output, and has the checksum of each
@@ -27,6 +27,7 @@ from asrkit.cli._formats import Position
 _log = logging.getLogger(__name__)
 
 VERSION = 1
+MANIFEST = "manifest"  # The format of `asrkit label`.
 _UNFINISHED = -1
 _NUM_REDONE = 8  # Lines of a file without a log that are made again, and compared.
 
@@ -209,6 +210,8 @@ class OutputFile(Output):
     def _read_unlogged(self) -> None:
         """Reads a file that a shell's `>` may have written, by the ids that start its lines."""
         if self._format not in ("kaldi", "jsonl"):
+            if self._format == MANIFEST:
+                raise self._refusal("it was not written by this command, or its log is gone")
             raise self._refusal(f"it was not written with --out, and {self._format} has no ids")
         for number, line in enumerate(self._lines(), 1):
             self._unproven.append(line)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from tqdm import tqdm
 
-from asrkit._text.transcripts import Word
-from asrkit.cli._formats import SUBTITLES, Printer
+from asrkit._text.transcripts import Transcript, Word
+from asrkit.cli._formats import SUBTITLES, Place, Printer
 from asrkit.cli._output import Mark, Output
 from asrkit.cli._process import StopSignals
 from asrkit.cli._utterances import Utterances
@@ -56,12 +56,11 @@ class ResultWriter:
         if first == len(corpus):
             return
         rest = corpus.take(np.arange(first, len(corpus))) if first else corpus
-        seconds = rest.seconds
         for ready in answer(rest, on_words):
             with self._signals.deferred():
                 for row, transcript, problem in ready:
                     place = utterances.place(first + row)
-                    self._printer.print(rest.ids[row], transcript, float(seconds[row]), place)
+                    self._print(rest, row, transcript, place)
                     is_held = place.has_more_channels and self._format in SUBTITLES
                     self._output.mark(self._mark(rest, row, problem), is_finished=not is_held)
                 self._output.flush()
@@ -78,6 +77,10 @@ class ResultWriter:
         if (more := self._num_quiet - _MOST_NAMED) > 0:
             _log.warning("%s more empty transcripts are of silent or very quiet audio", f"{more:,}")
         return self._status
+
+    def _print(self, corpus: Index, row: int, transcript: Transcript, place: Place) -> None:
+        seconds = float(corpus.num_samples[row] / corpus.sample_rates[row])
+        self._printer.print(corpus.ids[row], transcript, seconds, place)
 
     def _explain_empty(self, corpus: Index, row: int) -> None:
         if warning := silence_warning(Clip.of(corpus, row)):

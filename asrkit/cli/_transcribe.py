@@ -1,9 +1,10 @@
 """`asrkit transcribe` and `asrkit align`."""
 
 import argparse
+import contextlib
 import hashlib
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from asrkit._base.errors import Interrupted, UserError
@@ -13,7 +14,7 @@ from asrkit._pretrained.preloading import preloading
 from asrkit._text.languages import parse_language
 from asrkit.cli import _process, _streaming
 from asrkit.cli._formats import WITH_WORDS
-from asrkit.cli._output import OutputFile, open_output
+from asrkit.cli._output import Output, OutputFile, open_output
 from asrkit.cli._results import ResultWriter
 from asrkit.cli._utterances import Inputs, Utterances
 from asrkit.corpus import Index, _detect
@@ -50,11 +51,9 @@ def transcribe(flags: argparse.Namespace) -> int:
         raise UserError("--channel is for files: standard input is read as one channel")
     if flags.out and flags.stream:
         raise UserError("--out is for work that can be carried on. Redirect a stream with `>`.")
-    # Among others, a file that is missing is one more that cannot be read.
-    if not any(path == _streaming.STDIN or _detect.exists(path) for path in flags.inputs):
-        raise UserError(f"there is no file or folder {flags.inputs[0]}")
+    require_an_input(flags.inputs)
     if flags.stream:
-        return _streaming.run(flags, _load(flags).decoder)
+        return _streaming.run(flags, _load_for_format(flags).decoder)
     return _answer(flags, is_aligning=False)
 
 
@@ -67,6 +66,12 @@ def align(flags: argparse.Namespace) -> int:
     if flags.channel == "each":
         raise UserError("a transcript belongs to one channel, so give --channel its number")
     return _answer(flags, is_aligning=True)
+
+
+def require_an_input(inputs: Sequence[str]) -> None:
+    """Refuses inputs of which none exists. Among others, a missing file is just unreadable."""
+    if not any(path == _streaming.STDIN or _detect.exists(path) for path in inputs):
+        raise UserError(f"there is no file or folder {inputs[0]}")
 
 
 def prepare(flags: argparse.Namespace) -> dict[str, object]:
@@ -87,12 +92,17 @@ def _search_options(flags: argparse.Namespace) -> dict[str, object]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def _load(flags: argparse.Namespace) -> "LoadedModel":
+def load(flags: argparse.Namespace) -> "LoadedModel":
+    """Loads --model, with the search that the flags ask for."""
     with preloading(flags.model):
         search = prepare(flags)
         from asrkit.inference._loading import load_model
 
-        model = load_model(flags.model, search, flags.model_task_name, flags.batch_seconds)
+        return load_model(flags.model, search, flags.model_task_name, flags.batch_seconds)
+
+
+def _load_for_format(flags: argparse.Namespace) -> "LoadedModel":
+    model = load(flags)
     if flags.format in ("srt", "vtt", "ctm") and not model.decoder.transcriber.gives_words:
         raise UserError(f"this model gives no word times, which --format={flags.format} needs")
     return model
@@ -106,7 +116,7 @@ def _answer(flags: argparse.Namespace, is_aligning: bool) -> int:
             if is_aligning
             else Inputs(flags.inputs, flags.allow_shell_commands, flags.format)
         )
-        model = _load(flags)
+        model = _load_for_format(flags)
         from asrkit._decoding.audio_decoder import OnWords, Result, utterance_bar
 
         def answer(corpus: Index, on_words: OnWords) -> Iterable[list[Result]]:
@@ -115,29 +125,33 @@ def _answer(flags: argparse.Namespace, is_aligning: bool) -> int:
             return model.decoder.transcribe_corpus(corpus, flags.format in WITH_WORDS, on_words)
 
         if isinstance(output, OutputFile):
-            output.begin(_settings(flags, model, is_aligning))
+            output.begin(settings(flags, model, "align" if is_aligning else "transcribe"))
         total = len(corpora) if isinstance(corpora, Inputs) else len(corpora[0])
         with utterance_bar("Aligning" if is_aligning else "Transcribing", total) as bar:
             writer = ResultWriter(output, flags.format, signals, bar, uses_texts=is_aligning)
-            try:
+            with advising_to_carry_on(output):
                 for corpus in corpora:
                     writer.write(Utterances(corpus, flags.channel, not is_aligning), answer)
-            except KeyboardInterrupt as stop:
-                if not isinstance(output, OutputFile):
-                    raise
-                number = stop.signal if isinstance(stop, Interrupted) else signal.SIGINT
-                raise Interrupted(number, "Run the same command again to carry on.") from None
         return writer.finish()
 
 
-def _settings(
-    flags: argparse.Namespace, model: "LoadedModel", is_aligning: bool
-) -> dict[str, object]:
+@contextlib.contextmanager
+def advising_to_carry_on(output: Output) -> Iterator[None]:
+    """Adds to an interrupt's message that the work is not lost, if that is so."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        if not isinstance(output, OutputFile):
+            raise
+        number = stop.signal if isinstance(stop, Interrupted) else signal.SIGINT
+        raise Interrupted(number, "Run the same command again to carry on.") from None
+
+
+def settings(flags: argparse.Namespace, model: "LoadedModel", command: str) -> dict[str, object]:
     """Returns what the results depend on, apart from the inputs, by the names that a user knows."""
     options = _search_options(flags) | {"channel": flags.channel}
     for name in (each for each in _FILE_OPTIONS if each in options):
         with rereadable(as_path(str(options[name]))).open("rb") as file:
             options[name] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-    command = "align" if is_aligning else "transcribe"
     named = {f"--{name}": value for name, value in options.items()}
     return {"command": command, "model or checkpoint": model.checksum(), **named}

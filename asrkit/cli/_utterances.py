@@ -1,4 +1,4 @@
-"""What `transcribe` and `align` are to answer: their inputs, cut into rows by --channel."""
+"""What a command with a model is to answer: its inputs, cut into rows by --channel."""
 
 import argparse
 import functools
@@ -16,7 +16,7 @@ from asrkit.corpus import Index, _detect, _to_transcribe
 from asrkit.corpus._indexing import index_files
 from asrkit.corpus._listing import ids_for_files
 from asrkit.corpus._salvage import salvage
-from asrkit.corpus._strings import Strings
+from asrkit.corpus._strings import Rows, Strings
 
 Channel = int | Literal["each"] | None
 
@@ -92,6 +92,10 @@ class Utterances:
             self.corpus = self._each_channel()
         else:
             self.corpus = self._one_channel(channel)
+
+    def divide(self, parts: Index, rows: Rows) -> None:
+        """Replaces the rows with parts of them. `rows` has the row that each part is from."""
+        self.corpus, self._origins = parts, self._origins[rows]
 
     def warning(self, row: int) -> str:
         return self._warnings.get(int(self._origins[row]), "")

@@ -114,10 +114,10 @@ def _compressed(clip: Clip) -> bytes:
         is_compressed = data.startswith((b"fLaC", b"OggS", b"ID3", b"\xff"))
         if is_compressed and (clip.channel < 0 or _audio.measure_clip(clip).channels == 1):
             return data
-    return _encoded(samples, clip.sample_rate)
+    return encoded_losslessly(samples, clip.sample_rate)
 
 
-def _encoded(samples: NDArray[np.float32], rate: int) -> bytes:
+def encoded_losslessly(samples: NDArray[np.float32], rate: int) -> bytes:
     """Returns FLAC of 16 bits where that is exact, else of 24, or float WAV if FLAC cannot do."""
     file = io.BytesIO()
     if len(samples) == 0 or np.abs(samples).max() > 1 or rate > _FLAC_HIGHEST_RATE:

@@ -43,7 +43,7 @@ _KEYS = (
     ("speaker",),
 )
 _SAME, _SAME_STEM, _ID_AND_LENGTH, _TEXT_AND_LENGTH, _ID, _TEXT, _LENGTH, _SPEAKER = range(8)
-_PADDING_SECONDS = 0.15  # MP3 and AAC add up to this much at low sample rates.
+PADDING_SECONDS = 0.15  # MP3 and AAC add up to this much at low sample rates.
 
 
 def crcs(strings: Iterable[str]) -> NDArray[np.uint32]:
@@ -122,7 +122,7 @@ def are_equal(first: Marks, second: Marks) -> NDArray[np.bool_]:
 
 def are_as_long(first: Marks, second: Marks) -> NDArray[np.bool_]:
     """Returns which pairs differ in length by no more than another codec explains."""
-    return np.abs(first["seconds"] - second["seconds"]) <= _PADDING_SECONDS
+    return np.abs(first["seconds"] - second["seconds"]) <= PADDING_SECONDS
 
 
 def _key(marks: Marks, fields: Sequence[str]) -> Hashes:

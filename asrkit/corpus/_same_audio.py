@@ -47,7 +47,7 @@ def copies_of(corpus: Index, rows: Rows) -> Rows:
     given = np.bincount(codes, is_given[near])
     is_open = ((given > 0) & (given < counts) & (counts <= _MOST_COPIES))[codes]
     suspects, alike = near[is_open].tolist(), collections.defaultdict(list)
-    sums = in_parallel(lambda row: hash(_first_samples(corpus, row).tobytes() or row), suspects)
+    sums = in_parallel(lambda row: hash(first_samples(corpus, row).tobytes() or row), suspects)
     for row, code, checksum in zip(suspects, codes[is_open].tolist(), sums, strict=True):
         alike[code, checksum].append(row)
     found = [row for group in alike.values() if is_given[group].any() for row in group]
@@ -57,7 +57,7 @@ def copies_of(corpus: Index, rows: Rows) -> Rows:
 def contours_of(corpus: Index, rows: Rows) -> Contours:
     """Reads these rows. One that has no audio, or cannot be read, gets zeros."""
     contours = np.zeros([len(rows), CONTOUR_FRAMES], np.uint8)
-    clips = in_parallel(lambda row: _first_samples(corpus, row), rows)
+    clips = in_parallel(lambda row: first_samples(corpus, row), rows)
     for contour, samples, rate in zip(contours, clips, corpus.sample_rates[rows], strict=True):
         size = round(_FRAME_SECONDS * rate)
         if count := min(len(samples) // size, CONTOUR_FRAMES):
@@ -88,7 +88,7 @@ def _difference(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> float:
     return float(np.abs(gaps - np.median(gaps)).mean()) if len(gaps) else np.inf
 
 
-def _first_samples(corpus: Index, row: int) -> NDArray[np.float32]:
+def first_samples(corpus: Index, row: int) -> NDArray[np.float32]:
     """Returns a row's first minute, or nothing if that cannot be read."""
     with contextlib.suppress(Unreadable, OSError):
         if corpus.num_samples[row]:

@@ -45,7 +45,7 @@ def model(monkeypatch, tmp_path):
     decoder = AudioDecoder(None, reader := Reader())
     decoder.features_of = lambda clips, rate: clips[0]
     loaded = LoadedModel(decoder, lambda: reader.checksum)
-    monkeypatch.setattr(_transcribe, "_load", lambda flags: loaded)
+    monkeypatch.setattr(_transcribe, "load", lambda flags: loaded)
     monkeypatch.setattr(os, "fsync", lambda file: None)
     monkeypatch.chdir(tmp_path)
     return reader

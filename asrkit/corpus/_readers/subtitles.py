@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from asrkit._base import text_files
+from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
 from asrkit.corpus._listing import Entry, FileTracker
 
@@ -60,6 +61,19 @@ def entries(path: AnyPath, audio: str, recording: str, tracker: FileTracker) -> 
             voices = set(map("".join, _VOICE.findall(" ".join(cue.lines))))
             speaker = voices.pop() if len(voices) == 1 else ""
             yield Entry(id, audio, " ".join(lines), where, speaker, start=start, end=end)
+
+
+def has_timing(text: str) -> bool:
+    """Returns whether a text has a line with the times of a cue."""
+    return any("-->" in line and _TIMING.fullmatch(line.strip()) for line in text.splitlines())
+
+
+def spoken_lines(path: AnyPath) -> Iterator[tuple[int, str]]:
+    """Yields the line number and the text of each cue, whatever its times."""
+    for entry in entries(path, "", "", FileTracker(allow_commands=False)):
+        if entry.text is None:
+            raise UserError(entry.problem)
+        yield int(entry.where.rpartition(":")[2]), entry.text
 
 
 def _plain(line: str) -> str:

@@ -22,13 +22,14 @@ from asrkit.core import (
     Layer,
     OpenTranscript,
     Padded,
-    Transcriber,
+    ScoringTranscriber,
     Vocabulary,
 )
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled, is_better_untraced
 from asrkit.core._layer import require_streaming, step_frames_of
 from asrkit.core._method_order import is_overridden_without
+from asrkit.core._transcriber import TextScorer
 from asrkit.core._vocabulary import BLANK
 from asrkit.ops._found import Result, Token, ids_of
 from asrkit.tasks._capture import decode_and_capture
@@ -80,7 +81,7 @@ class _Utterance(NamedTuple):
     greedy: Result | None = None  # From a search of the whole batch.
 
 
-class AsrTranscriber(Transcriber):
+class AsrTranscriber(ScoringTranscriber):
     """Gives an AsrTask its beams, word times, alignment and streams.
 
     If a subclass overrides `decode`, the text is always that method's. Its ids are aligned to give
@@ -137,7 +138,32 @@ class AsrTranscriber(Transcriber):
         found = self._transcribe(features, with_words)
         return [dataclasses.replace(respelled(x, self._search), language=language) for x in found]
 
-    def _transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
+    def transcribe_and_score(self, features: Padded) -> list[tuple[Transcript, TextScorer | None]]:
+        kept: dict[int, _Utterance] = {}
+        found, searcher = self._transcribe(features, True, kept), self._frame_searcher(False)
+        return [
+            (respelled(each, self._search), self._scorer(kept.get(row), searcher, each.text))
+            for row, each in enumerate(found)
+        ]
+
+    def _scorer(
+        self, each: _Utterance | None, searcher: FrameSearcher | None, heard: str
+    ) -> TextScorer | None:
+        if each is None or each.encoded is None:
+            return None
+        aligner = self._text_aligner
+
+        def score(text: str) -> float:
+            own = each._replace(ctc=None if each.ctc is None else aligner.forgiving(each.ctc))
+            align_ids = functools.partial(self._align, own, searcher)
+            return aligner.score(clean(text), align_ids, heard if aligner.has_style else None)
+
+        return score
+
+    def _transcribe(
+        self, features: Padded, with_words: bool, kept: dict[int, _Utterance] | None = None
+    ) -> list[Transcript]:
+        """Also puts each row that is searched in `kept`."""
         if (
             self.is_greedy
             and not (with_words and self.gives_words)
@@ -147,7 +173,9 @@ class AsrTranscriber(Transcriber):
         searcher = self._frame_searcher(required=not self.is_greedy)
         by_decode = bool(self._parts.override or not (searcher or self._attention))
 
-        def transcript(_: int, each: _Utterance) -> Transcript:
+        def transcript(row: int, each: _Utterance) -> Transcript:
+            if kept is not None:
+                kept[row] = each
             loudness = self._extractor.loudness(each.features)
             if each.ids is not None:
                 ids = each.ids.tolist()

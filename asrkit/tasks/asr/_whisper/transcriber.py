@@ -1,7 +1,9 @@
 """Whisper's transcriber: it decodes windows, and again where the first text cannot be right."""
 
 import dataclasses
+import functools
 import logging
+import math
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,12 +16,16 @@ from asrkit._decoding.guards import joined
 from asrkit._decoding.windowing import shifted
 from asrkit._text.languages import standard_code
 from asrkit._text.transcripts import Transcript
-from asrkit.core import BoundedTranscriber, FeatureExtractor, Padded, Vocabulary
+from asrkit.core import BoundedTranscriber, FeatureExtractor, Padded, ScoringTranscriber, Vocabulary
+from asrkit.core._transcriber import TextScorer
+from asrkit.tasks.asr._alignment import in_style_of
 from asrkit.tasks.asr._search import Search
 from asrkit.tasks.asr._whisper.no_speech import SpeechJudge
 from asrkit.tasks.asr._whisper.repetition import StopLoops, first_copy, longest_repeat
+from asrkit.tasks.asr._whisper.rules import log_sum
 from asrkit.tasks.asr._whisper.searches import Hypothesis
 from asrkit.tasks.asr._whisper.stretched_words import without_stretched_words
+from asrkit.tasks.asr._whisper.tokens import END
 from asrkit.tasks.asr._whisper.windows import Decoded, Request, WindowDecoder
 
 _log = logging.getLogger(__name__)
@@ -43,7 +49,7 @@ class _Job(NamedTuple):
     may_divide: bool
 
 
-class WhisperTranscriber(BoundedTranscriber):
+class WhisperTranscriber(BoundedTranscriber, ScoringTranscriber):
     """Decodes each row as a window. Its guards drop text that is not of speech, and undo loops."""
 
     gives_words = expects_utterances = True
@@ -58,6 +64,7 @@ class WhisperTranscriber(BoundedTranscriber):
         self._decoder, self._language, self._task = decoder, vocabulary.language, search.task
         decoder.check(self._language, self._task)
         self._prompt = decoder.prompt_ids(search.prompt) if search.prompt else []
+        self._vocabulary = vocabulary
         self._judge, self._extractor = SpeechJudge(decoder, vocabulary, extractor), extractor
         self.is_greedy, self.is_guarded = decoder.is_greedy, search.guards is not False
         self.max_seconds = decoder.window_seconds
@@ -86,7 +93,26 @@ class WhisperTranscriber(BoundedTranscriber):
             found.append(aligned and without_stretched_words(aligned))
         return found
 
-    def _transcribe(self, rows: Sequence[Frames], job: _Job) -> list[Transcript]:
+    def transcribe_and_score(self, features: Padded) -> list[tuple[Transcript, TextScorer | None]]:
+        kept: dict[int, Request] = {}
+        found = self._transcribe(_rows(features), _Job(True, None, self.is_guarded), kept)
+        return [
+            (each, functools.partial(self._score, kept[at], each.text) if at in kept else None)
+            for at, each in enumerate(found)
+        ]
+
+    def _score(self, request: Request, heard: str, text: str) -> float:
+        styled = self._vocabulary.normalize(in_style_of(heard, text, self._language))
+        ids = [*self._vocabulary.encode(styled), END]
+        if len(ids) > self._decoder.max_text_tokens:
+            return -math.inf
+        logits = self._decoder.read(request.window, ids, request.language, "transcribe")[1:]
+        return float(sum(row[id] - log_sum(row) for row, id in zip(logits, ids, strict=True)))
+
+    def _transcribe(
+        self, rows: Sequence[Frames], job: _Job, kept: dict[int, Request] | None = None
+    ) -> list[Transcript]:
+        """Also puts each row that fits a window in `kept`, with the language that was found."""
         found: dict[int, Transcript] = {}
         fitting = [at for at, row in enumerate(rows) if len(row) <= self._max_frames]
         for first in range(0, len(fitting), size := self._decoder.batch_windows):
@@ -95,6 +121,8 @@ class WhisperTranscriber(BoundedTranscriber):
             answers = self._decode(requests, job)
             for at, request, decoded in zip(some, requests, answers, strict=True):
                 found[at] = self._settled(rows[at], request, decoded, job)
+                if kept is not None:
+                    kept[at] = request._replace(language=decoded.language)
         return [found.get(at) or self._in_halves(row, job) for at, row in enumerate(rows)]
 
     def _request(self, row: Frames) -> Request:

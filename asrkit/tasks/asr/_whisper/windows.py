@@ -85,7 +85,7 @@ class WindowDecoder:
         extractor: FeatureExtractor,
     ) -> None:
         self._head, self._vocabulary, self._extractor = head, vocabulary, extractor
-        self.tokens = head.tokens
+        self.tokens, self.max_text_tokens = head.tokens, head.max_text_tokens
         self.window_seconds = round(encoder.p.window_frames * extractor.frame_seconds, 6)
         self._window_frames = encoder.p.window_frames
         self._encode = compiled(lambda x: encoder(x).values[0], features_spec(encoder.input_dim))
