@@ -61,19 +61,32 @@ class ScoredSet:
         return {step: x[self.measure] for step, x in self.by_step.items() if self.measure in x}
 
     @functools.cached_property
-    def references(self) -> dict[str, str]:
-        """The texts by id, as they were written."""
-        return _transcripts(self.files.references_file)
+    def ids(self) -> Sequence[str]:
+        """The utterances' ids, in the order of the transcripts."""
+        lines = _lines(self.files.references_file)
+        known = self.about.ids
+        is_same = len(known) == len(lines) and all(map(str.startswith, lines, known))
+        return known if is_same else [line.partition(" ")[0] for line in lines]
+
+    @functools.cached_property
+    def references(self) -> list[str]:
+        """The texts, as they were written."""
+        return self._texts(self.files.references_file) or []
 
     @functools.cached_property
     def rows(self) -> About:
         """`about`, if its rows are those of `references`, and otherwise one with no rows."""
-        return self.about if list(self.about.ids) == list(self.references) else About()
+        return self.about if self.ids is self.about.ids else About()
 
     def hypotheses(self, step: int) -> list[str] | None:
-        """Returns a step's transcripts in the order of `references`, if they are there."""
-        found = _transcripts(self.files.hypotheses_file(step))
-        return [found.get(id, "") for id in self.references] if found and self.references else None
+        """Returns a step's transcripts, if they are there."""
+        return self._texts(self.files.hypotheses_file(step)) if self.references else None
+
+    def _texts(self, file: AnyPath) -> list[str] | None:
+        lines = _lines(file)
+        if len(lines) != len(self.ids) or not all(map(str.startswith, lines, self.ids)):
+            return None
+        return [line[len(id) + 1 :] for line, id in zip(lines, self.ids, strict=True)]
 
     def tally(self, step: int) -> Tally | None:
         """Returns each utterance's errors, unless the task counts them in a way of its own."""
@@ -111,7 +124,7 @@ def _tally(identity: _Identity, step: int, score: float) -> Tally | None:
     scored = identity.opened()
     if (hypotheses := scored.hypotheses(step)) is None:
         return None
-    tally = Tally.of(list(scored.references.values()), hypotheses, scored.measure, scored.rules)
+    tally = Tally.of(scored.references, hypotheses, scored.measure, scored.rules)
     return tally if math.isclose(tally.value(), score, abs_tol=1e-9) else None
 
 
@@ -127,9 +140,9 @@ def _trials(identity: _Identity, history: Sequence[tuple[int, float]]) -> dict[i
     return dict(zip(later, map(Trial, tests, follow_the_audio(list(later.values()))), strict=True))
 
 
-def _transcripts(file: AnyPath) -> dict[str, str]:
-    lines = (file_io.read_if_present(file) or b"").decode("utf-8-sig", "replace").split("\n")
-    return dict(line.rstrip("\r").partition(" ")[::2] for line in lines if line)
+def _lines(file: AnyPath) -> list[str]:
+    text = (file_io.read_if_present(file) or b"").decode("utf-8-sig", "replace")
+    return [line.rstrip("\r") for line in text.split("\n") if line]
 
 
 class Result(NamedTuple):

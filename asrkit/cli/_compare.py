@@ -89,7 +89,7 @@ def _comparisons(runs: Sequence[_Run], dataset: str) -> Iterator[dict[str, Any]]
 def _difference(first: _Run, second: _Run, dataset: str) -> dict[str, Any]:
     """Returns how two runs differ on a set that they share, scored again if their rules differ."""
     sets, steps = (first.sets[dataset], second.sets[dataset]), (first.step or 0, second.step or 0)
-    is_alike = len({(x.measure, _effective_rules(x), *x.references.values()) for x in sets}) == 1
+    is_alike = len({(x.measure, _effective_rules(x), *x.references) for x in sets}) == 1
     values = [each.history[step] for each, step in zip(sets, steps, strict=True)]
     tallies = [each.tally(step) for each, step in zip(sets, steps, strict=True)]
     if not is_alike:
@@ -118,7 +118,7 @@ def _rescored(sets: Sequence[ScoredSet], steps: Sequence[int]) -> list[Tally]:
     """Counts errors by the first set's measure, without case and punctuation, if that is fair."""
     measures = [each.measure for each in sets]
     rules = ScoringRules.of(True, sets[0].about.language or sets[1].about.language)
-    references = [list(each.references.values()) for each in sets]
+    references = [each.references for each in sets]
     hypotheses = [each.hypotheses(step) for each, step in zip(sets, steps, strict=True)]
     if (
         not set(measures) <= set(MEASURES)

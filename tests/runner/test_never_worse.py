@@ -11,17 +11,13 @@ from asrkit._store.results import before_and_after
 from asrkit.core import TrainParams
 from asrkit.runner.config._scoring import scoring_of
 from asrkit.runner.score._choice import Objection, choose
+from asrkit.runner.score._languages import _language_to_decode
+from asrkit.runner.score._measures import guard_job
 from asrkit.runner.score._scorers import Scorer
 from asrkit.runner.score._verdict import Verdict
 from support.own_recipes import Tiny
 from support.scored_runs import REFERENCES, ScoredRun, spoiled
-from support.tones import write_tones
-
-SETTINGS = (
-    "train.score_start:True;train.score_normalized:True;train.score_loss:False;"
-    "train.learning_rate:0.1;train.max_steps:40;train.save_interval_steps:20;input.spec_augment:None"
-    ";dev:Corpus;dev.split:dev;test:Corpus;test.split:test;train.keep_checkpoints:1"
-)
+from support.tones import SETTINGS, write_tones
 
 
 def test_a_gain_within_chance_does_not_displace_the_start(tmp_path):
@@ -66,6 +62,20 @@ def test_a_measure_of_the_tasks_own_is_compared_without_a_test(tmp_path):
     run.logdir.dev_decoder.file(10).write_text("wer: 0.07\n")  # Not what the texts give.
     assert choose(run.p, run.logdir) == (10, {})
     assert Verdict(run.p, run.logdir).lines()[0].endswith("has no test for chance.")
+
+
+def test_ids_that_recur_or_have_spaces_do_not_disable_the_test(tmp_path):
+    run, ids = ScoredRun(tmp_path), ["a clip"] * 60
+    run.add(0, spoiled(range(30)), ids=ids).add(10, spoiled(range(29)), ids=ids)
+    assert choose(run.p, run.logdir) == (0, {10: Objection.CHANCE})
+
+
+def test_the_guard_is_not_held_to_a_language_that_the_task_names():
+    p = registry.get_params("demo.Conformer").FromText("train.guard_corpus:a;input.language:fa")
+    assert _language_to_decode(p, guard_job(p)) is None
+    p.task.heads["ctc"].Define("language", "fa", "As a WhisperHead has.")
+    assert _language_to_decode(p, guard_job(p)) == "mul"
+    assert _language_to_decode(p.FromText("train.guard_language:English"), guard_job(p)) == "en"
 
 
 def test_a_users_own_key_of_the_same_name_turns_nothing_on():

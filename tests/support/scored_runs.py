@@ -31,7 +31,7 @@ class ScoredRun:
     def add(self, step, hypotheses, dataset="dev", references=REFERENCES, digest="d", **about):
         self.logdir.checkpoints.files(step)[1].touch()
         scores = Scores(self.logdir.path / f"decoder_{dataset}")
-        ids = [f"u{row}" for row in range(len(references))]
+        ids = about.get("ids") or [f"u{row}" for row in range(len(references))]
         record_digest(scores.folder / "corpus.txt", digest)
         known = About("corpus", len(ids), measure="wer", ids=ids, seconds=[1.0] * len(ids))
         known = dataclasses.replace(known, **about)

@@ -6,6 +6,12 @@ import numpy as np
 import soundfile
 
 HERTZ = {"do": 250, "re": 900, "mi": 2200, "fa": 5000}
+# With these overrides, the recipe Tiny of own_recipes.py learns them.
+SETTINGS = (
+    "train.score_start:True;train.score_normalized:True;train.score_loss:False;"
+    "train.learning_rate:0.1;train.max_steps:40;train.save_interval_steps:20;input.spec_augment:None"
+    ";dev:Corpus;dev.split:dev;test:Corpus;test.split:test;train.keep_checkpoints:1"
+)
 
 
 def write_tones(folder, split, count, seed, relabel=str):

@@ -58,7 +58,8 @@ def chart(
             for step, value in (each if len(each) <= 40 else ())
         )
         color = f"c{_COLORS.get(name, number + len(_COLORS)) % 6}"
-        shapes.append(f'<g class="{color}"><polyline points="{line}"/>{dots}</g>')
+        dashed = " dashed" * (len(each) == 2)  # Such as Test, of which nothing between is known.
+        shapes.append(f'<g class="{color}{dashed}"><polyline points="{line}"/>{dots}</g>')
         if name:
             legend.insert(number, f' <span class="{color}">{html.escape(name)}</span>')
     return (

@@ -19,6 +19,7 @@ from asrkit.runner.monitor._transcripts import Transcripts
 _MOST, _FEWEST = 10, 3  # Examples in a list.
 _LIST_SECONDS = 90  # A list ends once it has this much audio, so that the page stays small.
 _MOST_WORDS = 300
+_LEGEND = "The marks show <del>what the model missed</del> and <ins>what it wrote wrongly</ins>."
 # What is marked as a whole, with any space after it: a word, or a letter of an unspaced script.
 _WORD = regex.compile(rf"(?:(?={UNSPACED})\X|(?:(?!{UNSPACED})\S)+)\s*", regex.V1)
 _RIGHT_TO_LEFT = regex.compile(r"\P{L}*[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
@@ -28,24 +29,22 @@ class Examples:
     """Lists of one set's utterances."""
 
     def __init__(self, scored: ScoredSet, with_audio: bool) -> None:
-        self._ids, self._about, self._with_audio = list(scored.references), scored.rows, with_audio
+        self._ids, self._about, self._with_audio = scored.ids, scored.rows, with_audio
 
     def worst(self, after: Transcripts) -> Iterator[str]:
         errors = after.tally.errors
-        yield (
-            f"<p>{np.count_nonzero(errors):,} of {counted(len(errors), 'utterance')} have an "
-            "error. The marks show <del>what the model missed</del> and <ins>what it wrote "
-            "wrongly</ins>.</p>"
-        )
+        yield f"<p>With an error: {np.count_nonzero(errors):,} of {len(errors):,}. {_LEGEND}</p>"
         for row in self._leading(errors, after):
             yield self._example(row, counted(int(errors[row]), "error"), {"Model": after})
 
     def changed(self, before: Transcripts, after: Transcripts, worse: bool) -> Iterator[str]:
         """Yields the utterances that got the most worse, or else the most better."""
         changes = (after.tally.errors - before.tally.errors) * (1 if worse else -1)
+        count = int(np.sum(changes > 0))
         yield (
-            f"<p>{np.sum(changes > 0):,} of {counted(len(changes), 'utterance')} have "
-            f"{'more' if worse else 'fewer'} errors at step {after.step:,} than before.</p>"
+            f"<p>With {'more' if worse else 'fewer'} errors at step {after.step:,} than before: "
+            f"{count:,} of {counted(len(changes), 'utterance')}. "
+            f"{_LEGEND if worse and count else ''}</p>"
         )
         for row in self._leading(changes, after)[: _MOST if worse else _FEWEST]:
             counts = f"errors: {before.tally.errors[row]} → {after.tally.errors[row]}"

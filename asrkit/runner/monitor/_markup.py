@@ -21,7 +21,7 @@ p { margin: .5em 0; } small, dt, th, .note { color: #596273; font-weight: 400; }
 .card { border: 1px solid #d5dae3; border-radius: 8px; padding: .8em 1em; }
 .card p { margin: .2em 0; } .figure { font-size: 1.6em; font-weight: 600; white-space: nowrap; }
 .figure span { color: #596273; font-weight: 400; }
-.facts { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: .6em 1.5em; }
+.facts { grid-template-columns: repeat(4, 1fr); gap: .6em 1.5em; }
 dd { margin: 0; } .facts dt { font-size: .87em; }
 .good { color: #17693f; } .bad { color: #b3261e; }
 figure { margin: 0; } figcaption span { font-weight: 400; margin-left: .6em; white-space: nowrap; }
@@ -41,6 +41,8 @@ th:first-child, td:first-child { padding-left: 0; text-align: left; white-space:
   min-width: 5em; }
 .bar { display: inline-block; width: 64px; height: .7em; margin-right: .4em;
   background: linear-gradient(to left, #7fa9e0 var(--share), #0000 0); }
+.bar + em { display: inline-block; min-width: 3.5em; font-style: normal; }
+.dashed polyline { stroke-dasharray: 2 4; }
 .matrix { width: auto; } .matrix th, .matrix td { padding: .3em .45em; text-align: center; }
 .matrix td { min-width: 2.3em; border: 1px solid #eceef3; }
 .matrix tr > :first-child { text-align: right; position: sticky; left: 0; background: #fff; }
@@ -58,6 +60,7 @@ pre { background: #f5f6f9; padding: 1em; overflow-x: auto; font-size: .87em; }
 @media (max-width: 480px) { body { margin: 1em auto; } h1 { font-size: 1.4em; }
   audio { width: 100%; } .bar { width: 30px; }
   .example dl { display: block; } .example dt { margin-top: .3em; line-height: 1.2; } }
+@media (max-width: 720px) { .facts { grid-template-columns: 1fr 1fr; } }
 @media print { audio { display: none; } * { print-color-adjust: exact; } }
 """
 
@@ -74,7 +77,7 @@ def counted(number: int, noun: str) -> str:
 def bar(value: float, largest: float) -> str:
     """Returns a fraction as a percentage, after a bar that is full at `largest`."""
     share = min(max(value / (largest or 1), 0), 1)
-    return f'<span class="bar" style="--share:{share:.0%}"></span>{value:.1%}'
+    return f'<span class="bar" style="--share:{share:.0%}"></span><em>{value:.1%}</em>'
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -17,7 +17,12 @@ from asrkit.runner.monitor._markup import counted, isolated
 from asrkit.runner.score._measures import headline
 from asrkit.runner.score._verdict import Verdict, significance
 
-_ROLES = {"Dev": "chooses the checkpoint", "Test": "has no say", "Guard": "may veto"}
+_ROLES = {"Dev": "chooses the checkpoint", "Test": "plays no part in that", "Guard": "may veto it"}
+_MEANINGS = {
+    "wer": "WER is the word error rate: wrong, missed and added words, per word of the reference.",
+    "cer": "CER is the character error rate: wrong, missed and added characters, per character.",
+    "mer": "MER is the mixed error rate: errors per word, where a Han character or a kana is one.",
+}
 
 
 def overview(
@@ -30,9 +35,8 @@ def overview(
         for dataset, scored in scored_sets(logdir.path, measure.job.task_name).items():
             if best in scored.history and (dataset != "guard" or scoring_of(p).guard_corpus):
                 result = result_of(dataset, scored, best)
-                cards.append(
-                    _card(result, scored.about, measure.job.task_name, measure.style, best)
-                )
+                style = measure.style if result.measure == measure.name else ".4g"  # A loss.
+                cards.append(_card(result, scored.about, measure.job.task_name, style, best))
                 results += [result] * (measure == headline(p))
     if verdict.has_start:
         is_gain = bool(best) and not any(_is_loss(each) for each in results)
@@ -50,10 +54,13 @@ def overview(
         facts["Scores"] = "ignore case and punctuation"
     items = "".join(f"<div><dt>{name}<dd>{text}</div>" for name, text in facts.items())
     yield f'<dl class="facts">{items}</dl>'
+    measures = {each.measure for each in results}
+    if meanings := [text for name, text in _MEANINGS.items() if name in measures]:
+        yield f"<p><small>{' '.join(meanings)} Lower is better.</small></p>"
 
 
 def _is_loss(result: Result) -> bool:
-    return result.dataset == "Test" and not result.is_gain
+    return result.dataset == "Test" and result.before is not None and not result.is_gain
 
 
 def _in_short(results: list[Result], best: int, is_over: bool, style: str) -> str:
@@ -74,7 +81,9 @@ def _card(result: Result, about: About, task_name: str | None, style: str, best:
     figure, notes = f"{result.after:{style}}", []
     if result.before is not None and best:
         figure = f"<span>{result.before:{style}} →</span> {figure}"
-        notes = [escape(significance(result))]
+        notes = [significance(result, briefly=True)]
+        if result.paired and result.before != result.after:
+            notes.append(f"<br><small>{escape(result.paired.describe())}</small>")
         if result.before != result.after and result.before and not result.higher_is_better:
             change = abs(result.after - result.before) / abs(result.before)
             kind, word = ("good", "lower") if result.is_gain else ("bad", "higher")

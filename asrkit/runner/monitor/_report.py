@@ -62,19 +62,19 @@ def _errors(
     start, title = Transcripts.of(dev, 0), escape(f"Dev{of_task}")
     label = escape(label_of(after.measure))
     yield "<h2>Where the errors are</h2>"
-    yield f'<p class="note">The {label} on {title} at step {best:,}'
-    yield ", and before training. Red is worse than before.</p>" if start and best else "</p>"
+    also = ", and before training. Red is worse than before" if start and best else ""
+    yield f'<p class="note">The {label} on {title} at step {best:,}{also}.</p>'
     yield from breakdown(dev.rows, start if best else None, after)
     if tested := Transcripts.of(test, best):
         tables = breakdown(test.rows, Transcripts.of(test, 0) if best else None, tested)
         yield folded(escape(f"The same for Test{of_task}"), tables)
     examples = Examples(dev, scoring_of(p).report_audio)
-    yield f"<h2>The worst utterances of {title}</h2>"
-    yield from examples.worst(after)
     if start and (later := after if best else Transcripts.of(dev, compared)):
         for worse, word in ((True, "worse"), (False, "better")):
             yield f"<h2>What got {word} on {title}</h2>"
             yield from examples.changed(start, later, worse)
+    yield f"<h2>The worst utterances of {title}</h2>"
+    yield from examples.worst(after)
 
 
 def _curves(p: RunParams, logdir: Logdir, best: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from asrkit._scoring.rates import leading_rate, pairs_of
-from asrkit._scoring.tallies import MEASURES, Tally, compared_units
+from asrkit._scoring.tallies import ACCURACY, Tally, compared_units
 from asrkit._store.results import ScoredSet
 from asrkit.ops._edit_distance import align
 
@@ -16,10 +16,13 @@ class Transcripts:
 
     def __init__(self, scored: ScoredSet, step: int, hypotheses: Sequence[str]) -> None:
         """Under a measure of the task's own, the errors are those of the usual rate."""
-        written, self._rules, self.step = list(scored.references.values()), scored.rules, step
+        written, self._rules, self.step = scored.references, scored.rules, step
         self.refs, self.hyps = scored.rules.apply_to_set(written, hypotheses)
-        self.measure = scored.measure if scored.measure in MEASURES else leading_rate(self.refs)
-        self.tally = scored.tally(step) or Tally.of(written, hypotheses, self.measure, self._rules)
+        tally = scored.tally(step)
+        has_labels = any(name.startswith("confusion/") for name in scored.by_step[step])
+        usual = ACCURACY if has_labels else leading_rate(self.refs)
+        self.measure = scored.measure if tally else usual
+        self.tally = tally or Tally.of(written, hypotheses, self.measure, self._rules)
 
     @classmethod
     def of(cls, scored: ScoredSet, step: int | None) -> Self | None:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
-from asrkit._text.languages import choose_language, standard_code
+from asrkit._text.languages import ANY_LANGUAGE, choose_language, standard_code
 from asrkit._text.letter_case import lower
 from asrkit._text.punctuation import most_different
 from asrkit._text.tags import without_tags
@@ -262,6 +262,8 @@ class WindowDecoder:
     def _language(self, given: str | None) -> str | None:
         """Returns the model's code for the given language, or for its own, or None to detect it."""
         own = self._head.language
+        if given == ANY_LANGUAGE:  # Detected, even by a model that was tuned on one language.
+            return None if self.tokens.languages else own
         if not given:
             return own
         if self.tokens.languages:
