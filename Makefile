@@ -7,7 +7,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-preparing
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install
-.PHONY: check-formats check-stores check-deployed check-tuning
+.PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 
 install: .venv/.installed .venv/.extra-export
 
@@ -102,6 +102,15 @@ check-exports: install .venv/.extra-test
 # Holds LoRA runs' Hugging Face exports to transformers and faster-whisper, and runs LoRA on clusters.
 check-tuning: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_tuning.py
+
+# Opens report.html in headless Chromium, which must be on the PATH, and plays its examples.
+check-report: .venv/.installed .venv/.extra-test
+	$(BIN)/pip install --quiet playwright
+	$(BIN)/pytest tests/checks/check_report.py
+
+# Step 0, the guard and the verdict on clusters, across a kill, on a store, and with shuffled labels.
+check-never-worse: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 $(CHECKS) tests/checks/check_never_worse.py
 
 # Measures an index of 3 million rows, and the memory of a long run. About 15 minutes.
 check-scale: .venv/.installed .venv/.extra-test

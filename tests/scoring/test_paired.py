@@ -21,13 +21,13 @@ def test_the_p_value_is_the_share_of_all_signs_that_give_as_much(two_sided):
 
 def test_the_best_of_twenty_equal_systems_seldom_passes():
     random, alone, together = np.random.default_rng(1), 0, 0
-    for _ in range(30):
+    for _ in range(60):
         gains = random.integers(-2, 3, [20, 30])
         best = gains.sum(axis=1).argmax()
         alone += paired_tests(gains[[best]], np.ones(30))[0].is_beyond_chance
         together += paired_tests(gains, np.ones(30))[best].is_beyond_chance
-    assert together <= 3
-    assert alone >= 12
+    assert together <= 6
+    assert alone >= 25
 
 
 def test_a_gain_for_two_speakers_of_ten_proves_nothing_of_speakers():
