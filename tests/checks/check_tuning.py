@@ -22,7 +22,8 @@ from support.corpora import ROOT, finish, metrics, some_utterances, write_subset
 
 CLIPS = int(os.environ.get("ASRKIT_CLIPS", 100))
 MANUAL = re.search(r"```\n(.*?)```", (ROOT / "docs/lora.md").read_text(), re.DOTALL)[1]
-BRIEF = "train.max_steps:3;train.warmup_steps:1;input.batch_seconds:8;input.micro_batch_seconds:8"
+BRIEF = "train.learning_rate:1e-3;train.max_steps:3;train.warmup_steps:1;"
+BRIEF += "input.batch_seconds:8;input.micro_batch_seconds:8"
 
 
 def tune(trainer, logdir, corpus, base, keys=""):
@@ -53,8 +54,9 @@ def test_transformers_gives_the_words_of_tiny_tuned_models(trainer, cli, tmp_pat
         rows = {key: (seconds, text) for key, (seconds, _) in some_utterances([1, 2], 2).items()}
         return write_subset(tmp_path / name / "train-1", rows).parent
 
-    small, other = corpus("small", "a ten"), corpus("other", "é|ش é")
+    small, other = corpus("small", "a ten"), corpus("other", "éaش " * 9)
     biases, head = (f"train.lora.full_weights:('{each}',)" for each in ("*.bias", "heads.*"))
+    head += ";train.learning_rate:0.3"  # Or a new head would write only blanks.
     cases = {
         "ctc": (parakeet_models, "ctc", small, ""),
         "tdt": (parakeet_models, "tdt", small, biases),
@@ -65,9 +67,7 @@ def test_transformers_gives_the_words_of_tiny_tuned_models(trainer, cli, tmp_pat
     expected = {}
     for name, (family, layout, data, keys) in cases.items():
         base, clips = family.write(tmp_path / f"{name}-base", layout), parakeet_models.clips()
-        run = tune(
-            trainer, tmp_path / f"{name}-run", data, base, f"train.learning_rate:3e-3;{keys}"
-        )
+        run = tune(trainer, tmp_path / f"{name}-run", data, base, keys)
         expected[str(tmp_path / name)] = export(
             cli, run, tmp_path / name, [x[:30000] for x in clips]
         )
@@ -102,7 +102,7 @@ def test_peers_give_the_words_of_a_real_tuned_model(base, out, keys, trainer, cl
     for peer, texts in by_peers([tmp_path / out], tmp_path)[str(tmp_path / out)].items():
         rates = error_rates(ours, texts)
         print(f"{base} {peer}: {rates['wer']:.2%} of {rates['words']} words differ")
-        assert rates["wer"] <= 0.01
+        assert rates["wer"] <= 0.01 or peer == "by_faster_whisper_unpadded"  # Its input differs.
 
 
 @pytest.fixture
@@ -120,30 +120,37 @@ def launch(trainer, tmp_path):
     launcher.close()
 
 
-def in_process(launch, logdir, overrides, *flags):
+def started(launch, logdir, overrides, *flags):
     return launch(logdir, overrides, *flags, variables={"PYTHONPATH": str(ROOT / "tests")})
 
 
-def test_replicas_under_xla_and_a_server_train_as_one_process_does(launch, tmp_path):
+def assert_same_losses(*logdirs):
+    losses = ([line["loss"] for line in metrics(each)] for each in logdirs)
+    np.testing.assert_allclose(*losses, rtol=1e-4)
+
+
+def test_two_replicas_under_xla_train_as_one_does(launch, tmp_path):
+    keys = "train.xla:True;input.max_shapes:1"
+    launch.here(tmp_path / "one", keys)
+    scored = f"{keys};train.save_interval_steps:3"  # So that the replicas lend their base.
+    finish(started(launch, tmp_path / "two", scored, "--worker_cpus=2"))
+    assert_same_losses(tmp_path / "one", tmp_path / "two")
+
+
+def test_a_parameter_server_trains_as_one_process_does(launch, tmp_path):
     launch.here(tmp_path / "one", "")
-    flags = ("--worker_cpus=2", "--job=trainer")
-    finish(in_process(launch, tmp_path / "two", "train.xla:True;input.max_shapes:1", *flags))
     spec, jobs = cluster_spec(workers=1, servers=1), ("--job=ps", "--job=worker")
     patient = "train.peer_seconds:300"
-    for process in [in_process(launch, tmp_path / "server", patient, *spec, x) for x in jobs]:
+    for process in [started(launch, tmp_path / "server", patient, *spec, x) for x in jobs]:
         finish(process)
-    one, *others = (
-        [x["loss"] for x in metrics(tmp_path / run)] for run in ("one", "two", "server")
-    )
-    for losses in others:
-        np.testing.assert_allclose(losses, one, rtol=1e-3)
+    assert_same_losses(tmp_path / "one", tmp_path / "server")
     names = (Logdir(tmp_path / run).checkpoints.read(6).keys() for run in ("one", "server"))
     assert next(names) == next(names)
 
 
 def test_a_killed_run_ends_at_the_same_weights_though_its_base_has_moved(launch, tmp_path):
     keys, logdir = "train.save_interval_steps:5;train.average_decay:0.9", tmp_path / "killed"
-    process = in_process(launch, logdir, f"{keys};train.max_steps:1000000", "--job=trainer")
+    process = started(launch, logdir, f"{keys};train.max_steps:1000000", "--job=trainer")
     wait_until(lambda: saved(logdir) >= 5, process)
     process.kill()
     process.communicate()

@@ -68,12 +68,14 @@ def test_a_checkpoint_comes_back_as_it_was(name, tmp_path):
 
 def test_wav2vec2_takes_a_new_alphabet(tmp_path):
     p, assets, weights = parts_of("wav2vec2-base", tmp_path)
-    tokens = ["<blank>", "<unk>", " ", "|", "é", "ش"]
+    tokens = ["<blank>", "<unk>", " ", "7", "é", "ش"]
     kernel = np.random.default_rng(0).normal(size=[8, 6]).astype("f4")
     weights |= {"heads.ctc.output.kernel": kernel, "heads.ctc.output.bias": kernel[0]}
     again = exported(p, assets | {"tokens.json": dump(tokens=tokens)}, weights, tmp_path)
     assert json.loads(again.assets()["tokens.json"])["tokens"] == tokens
     assert_same_weights(again, weights)
+    with pytest.raises(UserError, match="would write as a space"):
+        exporter_for(p, assets | {"tokens.json": dump(tokens=[*tokens, "|"])})
 
 
 def test_parakeet_takes_added_tokens_and_trained_biases(tmp_path):

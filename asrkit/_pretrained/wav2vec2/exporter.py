@@ -14,7 +14,8 @@ from asrkit.inputs import Characters, Waveform
 from asrkit.layers import Wav2Vec2, Wav2Vec2Layout
 from asrkit.tasks.asr import CtcHead
 
-_PAD, _UNKNOWN, _SILENT = "<pad>", "<unk>", {"bos": "<s>", "eos": "</s>"}
+_PAD, _UNKNOWN, _SPACE = "<pad>", "<unk>", "|"
+_SILENT = {"bos": "<s>", "eos": "</s>"}
 
 
 class Wav2Vec2Exporter(Exporter):
@@ -29,8 +30,12 @@ class Wav2Vec2Exporter(Exporter):
         self.require_class(f"task.{self.head_name}", self.head, CtcHead)
         self._layout = self.task.encoder.layout or Wav2Vec2Layout.Params()
         tokens = list(self.input.tokenizer.Instantiate(assets).vocabulary)
-        self._delimiter = "<space>" if "|" in tokens else "|"
-        self._ids, self._order = _numbered(tokens, self._delimiter)
+        if _SPACE in tokens:  # transformers 5 ignores any other word_delimiter_token.
+            raise UserError(
+                f"the model has a token for {_SPACE!r}, which transformers would write as a space. "
+                "Train on transcripts without it, or choose another --format."
+            )
+        self._ids, self._order = _numbered(tokens)
 
     def convert(self, weights: Tensors) -> Checkpoint:
         layout, config = self._layout, self._config()
@@ -56,10 +61,10 @@ class Wav2Vec2Exporter(Exporter):
             "tokenizer_class": "Wav2Vec2CTCTokenizer",
             "clean_up_tokenization_spaces": False,
             "do_lower_case": False,
-            "word_delimiter_token": self._delimiter,
+            "word_delimiter_token": _SPACE,
             "pad_token": _PAD,
             "unk_token": _UNKNOWN,
-            **{f"{role}_token": token for role, token in _SILENT.items()},
+            **{f"{role}_token": x if x in self._ids else None for role, x in _SILENT.items()},
         }
         files = {
             "config.json": config,
@@ -96,7 +101,7 @@ class Wav2Vec2Exporter(Exporter):
         return config
 
 
-def _numbered(tokens: list[str], delimiter: str) -> tuple[dict[str, int], Order]:
+def _numbered(tokens: list[str]) -> tuple[dict[str, int], Order]:
     """Returns the content of vocab.json, and the id that it gives to each of the task's tokens.
 
     The order is that of wav2vec2-base. Only two tokens that write nothing have a place in it.
@@ -104,7 +109,7 @@ def _numbered(tokens: list[str], delimiter: str) -> tuple[dict[str, int], Order]
     silent = [id for id, token in enumerate(tokens) if not token]
     names = {BLANK: _PAD, **dict(zip(silent, _SILENT.values(), strict=False)), UNKNOWN: _UNKNOWN}
     for id, token in list(enumerate(tokens))[len(RESERVED) :]:
-        if (name := delimiter if token == " " else token) in names.values():
+        if (name := _SPACE if token == " " else token) in names.values():
             raise UserError(f"two of the model's tokens are {token!r}, and vocab.json takes one")
         if name:
             names[id] = name

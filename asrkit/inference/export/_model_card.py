@@ -48,7 +48,7 @@ def _descent(p: RunParams, origin: Origin | None) -> str:
 
 def _scores(p: RunParams, results: Sequence[Result]) -> list[str]:
     if not results:
-        absent = "No scores came with this model. An export from a run's logdir has them."
+        absent = "None were recorded for these weights. Only a logdir keeps a run's scores."
         return ["## Scores", absent] if p.train.init_from else []
     has_before = any(each.before is not None for each in results)
     rows = [["Set", "Utterances", "Measure", *["Before", "Beyond chance"] * has_before]]
