@@ -143,7 +143,7 @@ def _report(found: dict[str, Any]) -> Iterator[str]:
     for dataset in SCORED:
         scores: list[Any] = [each["scores"].get(dataset, {}) for each in runs]
         for measure in dict.fromkeys(each["measure"] for each in scores if each):
-            own = [each if each.get("measure") == measure else {} for each in scores]
+            own: list[Any] = [each if each.get("measure") == measure else {} for each in scores]
             title, style = f"{dataset.title()} {label_of(measure)}", _style(measure)
             rows.append([title, *(_or_dash(each.get("value"), style) for each in own)])
             if any(each.get("before") is not None for each in own):

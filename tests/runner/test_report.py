@@ -117,6 +117,16 @@ def test_the_errors_are_split_up_before_and_after_and_what_got_worse_is_shown(tm
     assert not {"script", "img", "b"} & {tag for tag, _ in Page(text).tags}
 
 
+def test_a_veto_is_the_first_thing_on_the_page(tmp_path):
+    run = ScoredRun(tmp_path, "task.metric:cer;train.guard_corpus:a;train.max_steps:10")
+    run.add(0, spoiled(range(60)), measure="cer").add(10, spoiled([]), measure="cer")
+    run.add(0, spoiled(range(3)), "guard").add(10, spoiled(range(30)), "guard")
+    top = report_of(run).partition("<h2>")[0]
+    assert "found nothing better" in top
+    assert "The guard vetoed step 10 (10.00%)" in top
+    assert re.search(r'Guard WER.*?class="figure">1.00%<', top)
+
+
 def test_persian_runs_right_to_left_and_chinese_is_marked_by_character(tmp_path):
     references, hypotheses = ["سلام دنیا", "你好世界"], ["ok دنیا", "你好时界"]
     text = report_of(ScoredRun(tmp_path).add(10, hypotheses, references=references))

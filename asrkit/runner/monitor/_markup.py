@@ -45,7 +45,8 @@ th:first-child, td:first-child { padding-left: 0; text-align: left; white-space:
 .dashed polyline { stroke-dasharray: 2 4; }
 .matrix { width: auto; } .matrix th, .matrix td { padding: .3em .45em; text-align: center; }
 .matrix td { min-width: 2.3em; border: 1px solid #eceef3; }
-.matrix tr > :first-child { text-align: right; position: sticky; left: 0; background: #fff; }
+.matrix tr > :first-child { text-align: right; position: sticky; left: 0; background: #fff;
+  white-space: nowrap; }
 .matrix th { vertical-align: bottom; } .matrix.turned th bdi { writing-mode: vertical-rl; }
 .example { padding: .7em 0; border-bottom: 1px solid #eceef3; break-inside: avoid; }
 .example header { display: flex; flex-wrap: wrap; gap: .3em 1em; align-items: center;
@@ -54,11 +55,12 @@ th:first-child, td:first-child { padding-left: 0; text-align: left; white-space:
 .example dt { font-size: .87em; line-height: 1.72; } audio { height: 36px; width: 300px; }
 del, ins { text-decoration: none; border-radius: 3px; }
 del { background: #d9e9fd; color: #124a96; }
-ins { background: #fde0de; color: #9c1c12; text-decoration: underline dotted; }
+ins { background: #fde0de; color: #9c1c12; }
 details { margin: .8em 0; } summary { cursor: pointer; color: #1f66c1; padding: .2em 0; }
 pre { background: #f5f6f9; padding: 1em; overflow-x: auto; font-size: .87em; }
 @media (max-width: 480px) { body { margin: 1em auto; } h1 { font-size: 1.4em; }
   audio { width: 100%; } .bar { width: 30px; }
+  .matrix { font-size: .75em; } .matrix th, .matrix td { padding: .3em .2em; min-width: 2em; }
   .example dl { display: block; } .example dt { margin-top: .3em; line-height: 1.2; } }
 @media (max-width: 720px) { .facts { grid-template-columns: 1fr 1fr; } }
 @media print { audio { display: none; } * { print-color-adjust: exact; } }

@@ -35,7 +35,7 @@ def overview(
         for dataset, scored in scored_sets(logdir.path, measure.job.task_name).items():
             if best in scored.history and (dataset != "guard" or scoring_of(p).guard_corpus):
                 result = result_of(dataset, scored, best)
-                style = measure.style if result.measure == measure.name else ".4g"  # A loss.
+                style = ".4g" if result.measure == "loss" else measure.style
                 cards.append(_card(result, scored.about, measure.job.task_name, style, best))
                 results += [result] * (measure == headline(p))
     if verdict.has_start:
@@ -105,8 +105,9 @@ def _size(about: About) -> str:
 
 
 def _duration(hours: float) -> str:
-    in_hours = f"{hours:,.{2 if hours < 1 else 1 if hours < 100 else 0}f} hours"
-    return in_hours if hours >= 0.1 else f"{hours * 60:.2g} minutes"
+    if hours < 0.1:
+        return f"{hours * 60:.1f} minutes" if hours > 0.03 else f"{hours * 3600:.0f} seconds"
+    return f"{hours:,.{2 if hours < 1 else 1 if hours < 100 else 0}f} hours"
 
 
 def _origins(p: RunParams, logdir: Logdir) -> dict[str, str]:
