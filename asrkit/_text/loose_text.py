@@ -23,6 +23,7 @@ _SPEAKER = regex.compile(
 )
 _ASIDE = regex.compile(r"\([^()]{1,60}\)|\uff08[^\uff08\uff09]{1,60}\uff09")
 _TIME = regex.compile(r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?(?!\S)")
+_PAGE_NUMBER = regex.compile(r"\W{0,3}\d{1,4}\W{0,3}")
 _SAID = regex.compile(r"[\p{L}\p{N}\p{Sc}%&+=\u00b0\u00a7]")
 _LETTER = regex.compile(r"\p{L}")
 _RUN_TOGETHER = regex.compile(r"\p{Line_Break=Complex_Context}")
@@ -61,18 +62,15 @@ def words_in(lines: Iterable[Line]) -> list[WrittenWord]:
 def _words_of_line(number: int, line: str) -> Iterator[WrittenWord]:
     time = _TIME.match(line)
     speaker = _SPEAKER.match(line, time.end() + 1 if time else 0)
-    turn = max(each.end() if each else 0 for each in (time, speaker))
-    notes = [(0, turn if _LETTER.search(line) else len(line))]
-    notes += [each.span() for each in _ASIDE.finditer(line)][:100]
-    is_first = bool(speaker)
+    turn = max(each.end() if each else 0 for each in (time, speaker))  # Where the speech starts.
+    noted = set(range(len(line) if _PAGE_NUMBER.fullmatch(line) else turn))
+    noted.update(at for each in _ASIDE.finditer(line) for at in range(*each.span()))
+    last = -1
     for start, end in _spans(line):
-        text = line[start:end]
-        is_note = any(a <= start < b for a, b in notes) or not _SAID.search(text)
-        starts_turn, is_first = is_first and start >= turn, is_first and start < turn
-        is_spaced = not start or line[start - 1] == " "
-        yield WrittenWord(
-            text, number, is_spaced, starts_turn or bool(speaker and not start), is_note
-        )
+        text, is_spaced = line[start:end], not start or line[start - 1] == " "
+        follows_break = bool(speaker) and (last < 0 or last < turn <= start)
+        is_note, last = start in noted or not _SAID.search(text), start
+        yield WrittenWord(text, number, is_spaced, follows_break, is_note)
 
 
 def _spans(line: str) -> Iterator[tuple[int, int]]:

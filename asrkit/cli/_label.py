@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tqdm import tqdm
 
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import as_path
+from asrkit._base.file_io import absolute, as_path
 from asrkit._base.pipes import is_pipe
 from asrkit._decoding.preparing import cutting
 from asrkit._text.punctuation import is_lone_mark
@@ -68,7 +68,9 @@ def run(flags: argparse.Namespace) -> int:
     require_files(flags.inputs)
     _transcribe.require_an_input(flags.inputs)
     with _process.StopSignals() as signals, open_output(flags.out, MANIFEST) as output:
-        corpora = Inputs(flags.inputs, flags.allow_shell_commands)
+        corpora = Inputs(
+            flags.inputs, flags.allow_shell_commands, MANIFEST, str(absolute(flags.out))
+        )
         model = _transcribe.load(flags)
         from asrkit._decoding.audio_decoder import utterance_bar
         from asrkit._decoding.preparing.stretches import in_stretches

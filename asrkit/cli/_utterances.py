@@ -46,11 +46,18 @@ class Inputs:
     """
 
     def __init__(
-        self, locations: Sequence[str], allow_commands: bool, format: str = "text"
+        self,
+        locations: Sequence[str],
+        allow_commands: bool,
+        format: str = "text",
+        own_manifest: str = "",
     ) -> None:
         """To make subtitles, a folder's own are ignored: they may well be an earlier output."""
         find = functools.partial(
-            _to_transcribe.find, allow_commands=allow_commands, by_subtitles=format not in SUBTITLES
+            _to_transcribe.find,
+            allow_commands=allow_commands,
+            by_subtitles=format not in SUBTITLES,
+            own_manifest=own_manifest,
         )
         self._parts: list[Index | AudioFiles] = []
         for are_corpora, group in itertools.groupby(locations, _detect.is_corpus):

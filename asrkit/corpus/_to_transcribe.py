@@ -17,13 +17,13 @@ _log = logging.getLogger(__name__)
 
 
 def find(
-    location: str, allow_commands: bool = False, by_subtitles: bool = True
+    location: str, allow_commands: bool = False, by_subtitles: bool = True, own_manifest: str = ""
 ) -> tuple[Index | None, dict[str, str]]:
     """Returns a corpus, if there is one, and the ids by path of the audio files that it leaves.
 
     Manifests or subtitles in a folder count only if they cover all of its audio files. A Kaldi
     folder or a pack always counts. Nothing is decoded for a folder of audio alone. Without
-    `by_subtitles`, subtitles never count.
+    `by_subtitles`, subtitles never count. Nor does `own_manifest`, the absolute path of an output.
     """
     parsed = _location.parse(location)
     top = absolute(as_path(location))
@@ -38,7 +38,9 @@ def find(
     with contextlib.suppress(UserError):  # A file that is no manifest must not get in the way.
         if _layouts.listed_in(top) or (by_subtitles and all(each.has_subtitles for each in files)):
             corpus = _detect.open_corpus(location, allow_commands)
-    if corpus is None:
+    if corpus is not None and own_manifest:
+        corpus = corpus.take([not each.startswith(f"{own_manifest}:") for each in corpus.sources])
+    if not corpus:
         return None, ids
 
     problems = corpus.unreadable_rows()

@@ -43,7 +43,12 @@ def chapters(subset):
     """Returns each chapter's transcripts by file."""
     groups = itertools.groupby(speech.librispeech(subset).items(), lambda each: each[0].parent)
     found = [dict(group) for _, group in groups]
-    return random.Random(0).sample(found, max(round(SHARE * len(found)), 1))
+    random.Random(0).shuffle(found)
+    left, chosen = round(SHARE * sum(map(len, found))), []
+    while left:
+        chosen.append(dict(itertools.islice(found.pop().items(), left)))
+        left -= len(chosen[-1])
+    return chosen
 
 
 def join(files, path):

@@ -68,9 +68,9 @@ def test_labels_are_a_corpus_and_an_interrupted_file_is_carried_on(
 ):
     monkeypatch.setattr(stretches, "STRETCH_SECONDS", 20)
     monkeypatch.setattr(stretches, "_SEARCH_SHARE", 0.25)
-    command = ["label", model, recording[0], "--max_seconds=5"]
-    cli(*command, "--out=out/whole.jsonl")
-    whole = rows_of(Path("out/whole.jsonl").read_text())
+    command = ["label", model, ".", "--max_seconds=5"]  # The folder will hold the output too.
+    cli(*command, "--out=out/whole.txt")
+    whole = rows_of(Path("out/whole.txt").read_text())
     assert jiwer.wer(" ".join(x for _, x in clips()), " ".join(x["text"] for x in whole)) < 0.1
     assert all(0 < x["confidence"] <= 1 and 0 < x["duration"] <= 5 for x in whole)
 

@@ -11,13 +11,11 @@ from asrkit._decoding.preparing.listening import judge_in_clip, judge_in_recordi
 from asrkit._decoding.preparing.suspicion import of_row
 from asrkit._decoding.windowing import Recording
 from asrkit._text.transcripts import Transcript, Word
-from asrkit._text.writing_systems import join_words, word_spans
+from asrkit._text.writing_systems import join_words, untagged_word_spans, word_spans
 from asrkit.core import Padded, ScoringTranscriber
 from asrkit.core._transcriber import TextScorer
 from asrkit.corpus._index import Index
 from asrkit.corpus._strings import Rows
-
-_SKIPPED_WORDS = 3  # Of a label. If the model has no word for this many, it may be at fault.
 
 
 class Difference(NamedTuple):
@@ -74,7 +72,8 @@ def _finding(
 ) -> Finding:
     spans = word_spans(label)
     ref = [label[start:end] for start, end in spans]
-    words = heard.words or [Word(heard.text[a:b], 0, 0, 1) for a, b in word_spans(heard.text)]
+    untimed = (Word(heard.text[a:b], 0, 0, 1) for a, b in untagged_word_spans(heard.text))
+    words = heard.words or list(untimed)
     text, places = _joined([each.word for each in words])
     blocks = [x for x in compare(ref, [each.word for each in words], language) if x.distance]
     suspicions = judge(words, language, ref, blocks)

@@ -12,9 +12,9 @@ from asrkit._decoding.preparing.comparison import Block, size
 
 LIKELY_WRONG = 0.5
 
-_EVEN_NATS = 8.0  # The weighted evidence at which the suspicion is a half.
+_EVEN_NATS = 6.0  # The weighted evidence at which the suspicion is a half.
 _MOST_SHARING_WORDS = 4
-_NATS_PER_LETTER = 5.0  # The usual evidence, for want of a model that scores texts.
+_NATS_PER_LETTER = 4.0  # The usual evidence, for want of a model that scores texts.
 _MOST_NATS = 1000.0
 _FAR_LETTERS, _FAR_SHARE = 14, 0.55
 

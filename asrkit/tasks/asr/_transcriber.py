@@ -134,17 +134,19 @@ class AsrTranscriber(ScoringTranscriber):
         self._encode = functools.cache(self._compile_encoding)
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
-        language = self._vocabulary.language
-        found = self._transcribe(features, with_words)
-        return [dataclasses.replace(respelled(x, self._search), language=language) for x in found]
+        return list(map(self._finished, self._transcribe(features, with_words)))
 
     def transcribe_and_score(self, features: Padded) -> list[tuple[Transcript, TextScorer | None]]:
         kept: dict[int, _Utterance] = {}
         found, searcher = self._transcribe(features, True, kept), self._frame_searcher(False)
         return [
-            (respelled(each, self._search), self._scorer(kept.get(row), searcher, each.text))
+            (self._finished(each), self._scorer(kept.get(row), searcher, each.text))
             for row, each in enumerate(found)
         ]
+
+    def _finished(self, found: Transcript) -> Transcript:
+        language = self._vocabulary.language
+        return dataclasses.replace(respelled(found, self._search), language=language)
 
     def _scorer(
         self, each: _Utterance | None, searcher: FrameSearcher | None, heard: str
