@@ -2,7 +2,7 @@
 
 from asrkit.hyperparams import Configurable, Define
 
-_SUFFIXES = (".lora_a", ".lora_b")
+_SUFFIXES = (":lora_a", ":lora_b")  # No attribute has a colon, so no weight of a user's does.
 
 
 class Lora(Configurable):
@@ -30,4 +30,4 @@ def factor_names(matrix: str) -> list[str]:
 
 def matrix_of(name: str) -> str | None:
     """Returns the name of the matrix that a factor adapts, or None for any other weight."""
-    return name.rpartition(".")[0] if name.endswith(_SUFFIXES) else None
+    return name.rpartition(":")[0] if name.endswith(_SUFFIXES) else None

@@ -6,7 +6,7 @@ from asrkit.core._lora import Lora
 from asrkit.core._optimization import Schedule, UpdateRule, WeightGroup
 from asrkit.corpus import Dataset
 from asrkit.hyperparams import Define, Params
-from asrkit.hyperparams._params import giving_way
+from asrkit.hyperparams._params import gives_way, giving_way
 
 
 class TrainParams(Params):
@@ -41,10 +41,12 @@ class TrainParams(Params):
     init_from: str | None = Define(
         None, "A logdir, a bundle, or a Hugging Face name or folder, whose weights start the run."
     )
-    inherit: tuple[str, ...] = Define(
-        (),
-        "Keys, such as `task` or `input.frontend`, that take their values from `init_from` in "
-        "place of the recipe's, with all the keys below them. Overrides still apply.",
+    inherit: tuple[str, ...] = giving_way(
+        Define(
+            (),
+            "Keys, such as `task` or `input.frontend`, that take their values from `init_from` in "
+            "place of the recipe's, with all the keys below them. Overrides still apply.",
+        )
     )
     keep_tokens: bool = Define(
         False, "Use the tokens of `init_from` too, if they can spell the training set."
@@ -57,13 +59,15 @@ class TrainParams(Params):
     freeze_steps: int = Define(
         0, "The number of steps for which the weights in `freeze_at_first` stay frozen.", at_least=0
     )
-    lora: Lora.Params | None = Define(
-        None, "Train low-rank changes to the matrices of `init_from`, and freeze the rest."
+    lora: Lora.Params | None = giving_way(
+        Define(None, "Train low-rank changes to the matrices of `init_from`, and freeze the rest.")
     )
-    save_changes_only: bool = Define(
-        False,
-        "Leave the frozen weights of `init_from` out of the checkpoints, which then need that "
-        "model. `lora` always does.",
+    save_changes_only: bool = giving_way(
+        Define(
+            False,
+            "Leave the frozen weights of `init_from` out of the checkpoints, which then need that "
+            "model. `lora` always does.",
+        )
     )
 
     learning_rate: float = Define(
@@ -221,3 +225,18 @@ class TrainParams(Params):
         at_most=1e6,
         role="local",
     )
+
+
+def lora_of(p: TrainParams) -> Lora.Params | None:
+    """Returns `lora`, unless a user's recipe has defined that key for itself."""
+    return p.lora if gives_way(p, "lora") else None
+
+
+def inherited_keys(p: TrainParams) -> tuple[str, ...]:
+    """Returns `inherit`, unless that key is the user's own."""
+    return p.inherit if gives_way(p, "inherit") else ()
+
+
+def saves_changes_only(p: TrainParams) -> bool:
+    """Returns whether a run's checkpoints leave out what it keeps of its base."""
+    return lora_of(p) is not None or (gives_way(p, "save_changes_only") and p.save_changes_only)

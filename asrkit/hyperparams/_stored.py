@@ -4,8 +4,9 @@ import dataclasses
 import re
 from typing import Any
 
+from asrkit._base.errors import UserError
 from asrkit.hyperparams import _syntax, _value_types
-from asrkit.hyperparams._params import _CLASSES, Params
+from asrkit.hyperparams._params import _CLASSES, Params, _from_text, gives_way
 from asrkit.hyperparams._tree import subtrees
 
 
@@ -29,7 +30,7 @@ def load_stored_text(p: Params, text: str, source: str) -> list[str]:
     def add_if_unknown(entry: _syntax.Entry) -> bool:
         path, _, name = entry.key.rpartition(".")
         owner = subtrees(p).get(path)
-        if owner is None or name in owner._fields:
+        if owner is None or (name in owner._fields and not _was_the_recipes(owner, name, entry)):
             return False
         added.append(entry.key)
         has_keys = re.search(rf"^{re.escape(entry.key)}[.[]", text, re.MULTILINE) is not None
@@ -39,6 +40,18 @@ def load_stored_text(p: Params, text: str, source: str) -> list[str]:
 
     p._apply(text, source, add_if_unknown)
     return added
+
+
+def _was_the_recipes(owner: Params, name: str, entry: _syntax.Entry) -> bool:
+    """Returns whether a value cannot be that of a newer key of asrkit's, which then gives way."""
+    if not gives_way(owner, name):
+        return False
+    try:
+        field = owner._fields[name]
+        field.check(name, _from_text(entry, field, None))
+    except UserError:
+        return True
+    return False
 
 
 def _kind_of(text: str, has_keys: bool) -> Any:

@@ -15,6 +15,8 @@ from asrkit._pretrained.find import find_source
 from asrkit._store.logdir import Logdir
 from asrkit._store.restoring import value_of
 from asrkit.core import Metric, RunParams, TrainParams, named_weights, weight
+from asrkit.core._train_params import saves_changes_only
+from asrkit.hyperparams._stored import load_stored_text
 from asrkit.layers import Linear
 from asrkit.optimizers import Lora, WeightGroup
 from asrkit.runner.cluster._devices import Devices, Replicas
@@ -63,12 +65,12 @@ def test_the_gradient_is_that_of_the_merged_matrices(xla):
     model = adapted(Mixed(), p)
     weights = model.weights
     for name in matrices:
-        weights[f"{name}.lora_b"].assign(tf.random.normal([2, 4], stddev=0.3))
+        weights[f"{name}:lora_b"].assign(tf.random.normal([2, 4], stddev=0.3))
     gradients = Gradients(RunParams(train=p), model, Replicas(Devices()))
     gradients.dry_run({"main": batch(X)})
     found = gradients.compute(step_of(X), 1, 1.0).values
 
-    factors = {x: [weights[f"{x}.lora_{side}"].numpy() for side in "ab"] for x in matrices}
+    factors = {x: [weights[f"{x}:lora_{side}"].numpy() for side in "ab"] for x in matrices}
     for name, (a, b) in factors.items():
         weights[name].assign_add(1.5 * a @ b)
     with tf.GradientTape() as tape:
@@ -77,7 +79,7 @@ def test_the_gradient_is_that_of_the_merged_matrices(xla):
     expected = {"frozen.bias": full["frozen.bias"].numpy()}
     for name, (a, b) in factors.items():
         by_matrix = 1.5 * tf.convert_to_tensor(full[name]).numpy()
-        expected |= {f"{name}.lora_a": by_matrix @ b.T, f"{name}.lora_b": a.T @ by_matrix}
+        expected |= {f"{name}:lora_a": by_matrix @ b.T, f"{name}:lora_b": a.T @ by_matrix}
     trained = _freezing.trained(p, weights)
     assert trained.keys() == expected.keys()
     expected = np.concatenate([expected[name].ravel() for name in trained])
@@ -87,6 +89,12 @@ def test_the_gradient_is_that_of_the_merged_matrices(xla):
         graph = gradients._rounds["main", False].get_concrete_function().graph
         ops = [op for op in graph.get_operations() if op.type == "AsrkitLinearGradient"]
         assert sorted(op.inputs[1].shape.as_list() for op in ops) == [[2, 4], [3, 2]]
+        # Of the frozen products' backward passes, only that above the lowest factor ever runs.
+        run, waiting = set(), [*graph.control_outputs, *(each.op for each in graph.outputs)]
+        while waiting:
+            run.add(op := waiting.pop())
+            waiting += {*op.control_inputs, *(each.op for each in op.inputs)} - run
+        assert [op.inputs[1].shape for op in run if op.type == "AsrkitRowProducts"] == [[4, 4]]
 
 
 def test_a_matrix_that_lora_cannot_reach_is_refused():
@@ -114,12 +122,24 @@ def test_patterns_that_reach_nothing_are_refused(keys, message):
 
 
 def test_freezing_and_groups_follow_a_factors_matrix():
-    group = WeightGroup.Params(weights=("dense.kernel",), exclude=("*.lora_a",))
+    group = WeightGroup.Params(weights=("dense.kernel",), exclude=("*:lora_a",))
     lora = Lora.Params(full_weights=("frozen.*",))
     p = TrainParams(lora=lora, freeze=("below.*", "frozen.bias"), groups={"own": group})
     treatments = WeightGroups(p, adapted(Mixed(), p).weights).treatments
     groups = {name: each.group for name, each in treatments.items()}
-    assert groups == {"frozen.kernel": 0, "dense.kernel.lora_a": 0, "dense.kernel.lora_b": 1}
+    assert groups == {"frozen.kernel": 0, "dense.kernel:lora_a": 0, "dense.kernel:lora_b": 1}
+
+
+def test_a_users_own_keys_and_weights_keep_their_names():
+    p = TrainParams().Define("lora", 4, "Theirs.").Define("save_changes_only", True, "Theirs.")
+    task = Mixed()
+    task.dense.lora_a = weight([3, 4])
+    model = adapted(task, p)
+    assert _freezing.trained(p, model.weights).keys() == named_weights(task).keys()
+    assert not saves_changes_only(p)
+    assert load_stored_text(stored := TrainParams(), "lora : 4", "params.txt") == ["lora"]
+    assert (stored.lora, saves_changes_only(stored)) == (4, False)
+    Gradients(RunParams(train=p), model, Replicas(Devices()))._refuse_unadapted([])
 
 
 def test_a_frozen_weight_is_its_own_average():
@@ -157,7 +177,7 @@ def test_a_checkpoint_holds_the_changes_and_loads_merged(runs):
     assert not [name for name in saved if name.endswith((".kernel", "linear.bias"))]
     expected = base | {bias: saved[f"weights/{bias}"]}
     for name in ("encoder.linear.kernel", "heads.ctc.output.kernel"):
-        a, b = (saved[f"weights/{name}.lora_{side}"] for side in "ab")
+        a, b = (saved[f"weights/{name}:lora_{side}"] for side in "ab")
         assert b.any()
         expected[name] = base[name] + 8 * a @ b
     found = weights_of(logdir.checkpoints.prefix(4))

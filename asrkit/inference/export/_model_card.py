@@ -7,6 +7,7 @@ from asrkit._store.origin import Origin
 from asrkit._store.results import Result
 from asrkit._text.languages import ANY_LANGUAGE, base_of
 from asrkit.core import RunParams
+from asrkit.core._train_params import lora_of
 from asrkit.inputs._text import known_languages_of, language_of
 
 
@@ -37,7 +38,7 @@ def _descent(p: RunParams, origin: Origin | None) -> str:
         base = f"[{origin.name}](https://huggingface.co/{origin.name}) at commit {origin.commit}"
     if p.train.init_from is None:
         change = f"This is {base}, converted by asrkit without further training."
-    elif lora := p.train.lora:
+    elif lora := lora_of(p.train):
         change = f"This is {base}, fine-tuned with asrkit by LoRA of rank {lora.rank}, and merged."
     else:
         change = f"This is {base}, fine-tuned with asrkit."

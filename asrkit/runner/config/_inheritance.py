@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from asrkit._base.errors import UserError
 from asrkit._pretrained.find import find_source
 from asrkit.core import RunParams
+from asrkit.core._train_params import inherited_keys
 from asrkit.hyperparams import _syntax
 from asrkit.hyperparams._tree import key_texts, keys_with_role
 from asrkit.runner.config._overrides import Override
@@ -16,7 +17,7 @@ _INHERITABLE = ("task.", "input.")
 
 def inherits(p: RunParams, key: str) -> bool:
     """Returns whether `train.inherit` has a key, or one above it."""
-    return _is_among(key, p.train.inherit)
+    return _is_among(key, inherited_keys(p.train))
 
 
 def with_inherited(
@@ -32,7 +33,7 @@ def with_inherited(
     for each in overrides:
         p.FromText(each.only(r"train\.(init_from|inherit)$").text, each.source)
     if (origin := p.train.init_from) is None:
-        if p.train.inherit:
+        if inherited_keys(p.train):
             raise UserError("train.inherit needs a model to take them from, in train.init_from")
         return list(overrides)
 
@@ -48,12 +49,12 @@ def with_inherited(
         lines = (f"{key} : {text}\n" for key, text in texts if _is_among(key, keys))
         return Override("train.init_from", "".join(lines))
 
-    for key in p.train.inherit:
+    for key in inherited_keys(p.train):
         if not f"{key}.".startswith(_INHERITABLE):
             raise UserError(f"train.inherit has {key!r}, but takes only keys of task and input")
         if key not in theirs():
             raise UserError(f"train.inherit has {key!r}, but {origin} has no such key")
-    chosen = values_of(p.train.inherit)
+    chosen = values_of(inherited_keys(p.train))
     p.FromText(chosen.text, "train.inherit")
     final = _as_far_as_possible(p, overrides)
     before, after = key_texts(p), key_texts(final)

@@ -8,15 +8,16 @@ from asrkit._base.errors import UserError
 from asrkit.core import TrainParams
 from asrkit.core._fixed_weights import FixedWeight
 from asrkit.core._lora import factor_names, matrix_of
+from asrkit.core._train_params import lora_of
 from asrkit.runner.train._patterns import matches, require_matches
 
 
 def trained(p: TrainParams, weights: Mapping[str, tf.Variable]) -> dict[str, tf.Variable]:
     """Returns the weights that the run changes. The others get no gradient and no slots."""
     free = {k: v for k, v in weights.items() if v.trainable and not matches(k, p.freeze)}
-    if p.lora is None:
+    if (lora := lora_of(p)) is None:
         return free
-    return {k: v for k, v in free.items() if matrix_of(k) or matches(k, p.lora.full_weights)}
+    return {k: v for k, v in free.items() if matrix_of(k) or matches(k, lora.full_weights)}
 
 
 def fixed(p: TrainParams, weights: Mapping[str, tf.Variable], is_early: bool) -> list[FixedWeight]:
@@ -32,7 +33,7 @@ def fixed(p: TrainParams, weights: Mapping[str, tf.Variable], is_early: bool) ->
 
 def lora_scale(p: TrainParams) -> float:
     """Returns the number by which the product of two factors is multiplied."""
-    return p.lora.alpha / p.lora.rank if p.lora else 1.0
+    return lora.alpha / lora.rank if (lora := lora_of(p)) else 1.0
 
 
 def starts_frozen(p: TrainParams, name: str) -> bool:

@@ -17,13 +17,14 @@ from asrkit._store.model import Model, count_parameters, model_analysis
 from asrkit.core import Assets, RunParams, UnlabelledTask
 from asrkit.core._lora import matrix_of
 from asrkit.core._multi_task import MAIN
+from asrkit.core._train_params import lora_of, saves_changes_only
 from asrkit.core._weights import UndrawnWeights
 from asrkit.corpus import Index
 from asrkit.hyperparams._tree import key_texts, keys_with_role
 from asrkit.runner.train import _freezing, _lora
 from asrkit.runner.train._base_weights import BaseWeights
 from asrkit.runner.train._task_sampling import TaskFeeds
-from asrkit.runner.train._warm_start import Loaded, saves_changes_only, warm_start, with_kept_assets
+from asrkit.runner.train._warm_start import Loaded, warm_start, with_kept_assets
 
 _log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ def _drawn_model(p: RunParams, logdir: Logdir) -> Model:
 def _model_on_base(p: RunParams, logdir: Logdir, leads: bool) -> tuple[Model, BaseWeights]:
     """Returns `first_model` for a new run whose checkpoints will hold only changes."""
     if p.train.init_from is None:
-        key = "lora" if p.train.lora else "save_changes_only"
+        key = "lora" if lora_of(p.train) else "save_changes_only"
         raise UserError(f"train.{key} needs a model to start from, in train.init_from")
     with UndrawnWeights() as undrawn:
         model = Model(p, logdir.assets())
@@ -169,7 +170,7 @@ def describe(p: RunParams, logdir: Logdir, model: Model, feeds: TaskFeeds) -> No
     _log.info("%s: %s parameters, %d tokens", p.model, f"{parameters:,}", tokens)
     if frozen := parameters - count_parameters(_freezing.trained(p.train, own)):
         _log.info("%s of them are frozen", f"{frozen:,}")
-    if p.train.lora:
+    if lora_of(p.train):
         matrices, added = (len(model.weights) - len(own)) // 2, count_parameters(model.weights)
         _log.info("LoRA adapts %d matrices with %s parameters", matrices, f"{added - parameters:,}")
     for name, features in (

@@ -11,8 +11,9 @@ from asrkit._store.base_pin import with_checksums
 from asrkit._store.model import Model
 from asrkit._store.restoring import take_over
 from asrkit._store.source import NoVocabulary, OneTask, Source, Weights
-from asrkit.core import Assets, Input, RunParams, TrainParams
+from asrkit.core import Assets, Input, RunParams
 from asrkit.core._assets import STATISTICS
+from asrkit.core._train_params import saves_changes_only
 from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus import Index
 from asrkit.hyperparams._tree import key_texts
@@ -28,10 +29,6 @@ class Loaded(NamedTuple):
     location: str
     hub_revision: str | None
     checksums: dict[str, int]  # Of each weight that was loaded. They are 0 unless they are needed.
-
-
-def saves_changes_only(p: TrainParams) -> bool:
-    return p.save_changes_only or p.lora is not None
 
 
 def with_kept_assets(p: RunParams, corpus: Index, fitted: Assets) -> Assets:
