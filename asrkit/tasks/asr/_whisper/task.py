@@ -54,7 +54,9 @@ class WhisperTask(AsrTask):
         return super().can_learn(frames, labels) & fits
 
     def predict_for_export(self, features: Padded) -> Prediction:
-        raise UserError("a Whisper model cannot become a graph. Choose --format=bundle.")
+        raise UserError(
+            "a Whisper model cannot become a graph. Use --format=bundle or huggingface."
+        )
 
     def _whisper_parts(self) -> tuple[WhisperEncoder, WhisperHead]:
         encoder, head = self.encoder, self.heads[self._decode_with]
