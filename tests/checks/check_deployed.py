@@ -85,7 +85,7 @@ def test_the_logits_are_those_of_transformers(model, tmp_path):
 def test_the_persian_characters_are_those_of_transformers(tmp_path):
     files = speech.persian_clips(tmp_path)
     ours, _ = transcribed(BASE, *PLAIN, "--language=fa", *files)
-    theirs = speech.by_transformers(BASE, files, tmp_path, "fa")
+    theirs = speech.by_transformers(BASE, files, tmp_path, language="fa")
     assert differences(theirs, ours, jiwer.process_characters) <= 0.01
 
 
@@ -125,8 +125,9 @@ def test_whisper_writes_nothing_over_noise(tmp_path):
     ours, _ = transcribed(BASE, *files)
     print({file.name: text[:60] for file, text in zip(files, ours, strict=True) if text})
     print(f"words for {share_with_words(ours):.1%} of {len(files)} clips")
-    theirs = speech.by_transformers(BASE, files, tmp_path)
-    print(f"transformers has words for {share_with_words(theirs):.1%}")
+    # The first tokens tell whether there are words, and its loops would take an hour.
+    theirs = speech.by_transformers(BASE, files[::5], tmp_path, max_new_tokens=10)
+    print(f"of every fifth, transformers has words for {share_with_words(theirs):.1%}")
     assert len(ours) == 403
     assert not any(ours[400:])
     assert share_with_words(ours) <= 0.02

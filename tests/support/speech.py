@@ -81,9 +81,10 @@ def as_wav(files, name, scratch):
     return copies
 
 
-def by_transformers(model, files, scratch, language=None):
-    """Returns transformers' greedy transcript of each file."""
-    out = kept_folder("peer", scratch) / f"{model.split('/')[1]}.{language or 'any'}.jsonl"
+def by_transformers(model, files, scratch, **options):
+    """Returns transformers' greedy transcript of each file. The options are `generate`'s."""
+    variant = ".".join(map(str, options.values())) or "any"
+    out = kept_folder("peer", scratch) / f"{model.split('/')[1]}.{variant}.jsonl"
 
     def texts():
         rows = map(json.loads, out.read_text().splitlines()) if out.exists() else ()
@@ -92,7 +93,7 @@ def by_transformers(model, files, scratch, language=None):
     if set(map(str, files)) - set(texts()):
         (listing := scratch / "files.txt").write_text("".join(f"{file}\n" for file in files))
         script = ROOT / "tests/support/transformers_transcriber.py"
-        command = [os.environ["TORCH_PYTHON"], script, model, listing, out]
-        subprocess.run(command + [language] * bool(language), check=True)
+        command = [os.environ["TORCH_PYTHON"], script, model, listing, out, json.dumps(options)]
+        subprocess.run(command, check=True)
     found = texts()
     return [found[str(file)] for file in files]

@@ -1,6 +1,7 @@
-"""Run in PyTorch's environment: MODEL FILES.txt OUT.jsonl [LANGUAGE].
+"""Run in PyTorch's environment: MODEL FILES.txt OUT.jsonl OPTIONS.
 
 Adds to OUT.jsonl transformers' greedy transcript of each 16 kHz file that it lacks, one at a time.
+OPTIONS are those of `generate`, as JSON.
 """
 
 import json
@@ -11,11 +12,11 @@ import soundfile
 import torch
 import transformers
 
-name, listing, out, *language = sys.argv[1:]
+name, listing, out, options = sys.argv[1:]
 config, out = transformers.AutoConfig.from_pretrained(name), Path(out)
 processor = transformers.AutoProcessor.from_pretrained(name)
 model = getattr(transformers, config.architectures[0]).from_pretrained(name, dtype=torch.float32)
-options = {"language": language[0]} if language else {}
+options = json.loads(options)
 
 
 def remember_last_call(encoder):
