@@ -5,8 +5,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 
 .PHONY: install demo test test-processes bench lint format reference clean
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
-.PHONY: check-preparing
-.PHONY: check-pretrained check-exports check-scale check-lhotse check-install
+.PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 
 install: .venv/.installed .venv/.extra-export
@@ -85,7 +84,7 @@ check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/checks/check_pretrained.py
 
 # Holds Parakeet and Whisper to transformers, and measures long recordings, the guards and hotwords.
-# It needs the corpora in $ASRKIT_SPEECH, and takes two hours. CHECKS='-k hour' picks some.
+# It needs the corpora in $ASRKIT_SPEECH, and takes three hours. CHECKS='-k hour' picks some.
 check-deployed: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) $(addprefix tests/checks/check_, \
 	  tdt_loss.py parakeet_outputs.py whisper_outputs.py hotwords.py deployed.py)
