@@ -72,7 +72,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     if flags.drop and not flags.out:
         raise UserError("--drop needs --out, the manifest to create")
-    if flags.json and str(flags.out) in ("-", "/dev/stdout"):
+    if flags.json and _process.is_stdout(flags.out):
         raise UserError("--json has standard output to itself, so give --out a file")
     corpus = _detect.open_corpus(flags.corpus, flags.allow_shell_commands)
     if len(problems := corpus.known_problems()) == len(corpus):

@@ -8,7 +8,7 @@ from typing import NamedTuple, TextIO
 
 from asrkit._base import file_io
 from asrkit._base.errors import UserError
-from asrkit.cli._process import StopSignals
+from asrkit.cli._process import StopSignals, is_stdout
 
 
 class NewFile(NamedTuple):
@@ -19,7 +19,7 @@ class NewFile(NamedTuple):
 @contextlib.contextmanager
 def new_file(path: Path) -> Iterator[NewFile]:
     """Opens --out before the work starts, so that a path that will not do costs no time."""
-    if str(path) in ("-", "/dev/stdout"):
+    if is_stdout(path):
         yield NewFile(sys.stdout.write, sys.stderr)
         return
     with StopSignals(), contextlib.ExitStack() as stack:

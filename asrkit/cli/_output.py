@@ -23,6 +23,7 @@ from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit._base.versions import require_known_version
 from asrkit.cli._formats import Position
+from asrkit.cli._process import is_stdout
 
 _log = logging.getLogger(__name__)
 
@@ -258,7 +259,7 @@ def _without_numbers(line: bytes) -> bytes:
 @contextlib.contextmanager
 def open_output(path: Path | None, format: str) -> Iterator[Output]:
     """Opens --out, or standard output for None."""
-    if path is None or str(path) in ("-", "/dev/stdout"):
+    if path is None or is_stdout(path):
         yield Output(sys.stdout.buffer)
         return
     with contextlib.ExitStack() as stack:

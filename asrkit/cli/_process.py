@@ -205,3 +205,8 @@ def _status_of(command: Callable[[], int | None], after_interrupt: str) -> int:
 def _fail(status: int, message: object) -> int:
     print(f"error: {message}", file=sys.stderr)
     return status
+
+
+def is_stdout(path: object) -> bool:
+    """Returns whether an --out names standard output."""
+    return str(path) in ("-", "/dev/stdout")
