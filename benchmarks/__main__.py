@@ -36,6 +36,8 @@ _LOSS = {"loss": within(1e-4), "gradient": within(5e-3)}  # The peers sum in flo
 _TRAINING = {"loss": within(1e-4), "audio": within(1e-6)}
 _SAME_TEXT = {"text": np.array_equal}
 _PRETRAINED = ("pretrained", "pretrained_peers")
+_FIRST_LOSS, _TUNING = {"loss": within(1e-3)}, ("tuning", "tuning_peers")
+_LARGER_CORPORA = {"finetune_parakeet": "speechocean762", "finetune_whisper": "persian"}
 PAIRS = {
     "encoder_step": Pair(
         1.5, ("torchaudio",), dict.fromkeys(("output", "gradient"), within(1e-4)), turns=3
@@ -66,6 +68,8 @@ PAIRS = {
         modules=_PRETRAINED,
         own_targets={"faster-whisper": 1},
     ),
+    "finetune_parakeet": Pair(1.5, ("transformers + peft",), _FIRST_LOSS, modules=_TUNING),
+    "finetune_whisper": Pair(4, ("transformers + peft",), _FIRST_LOSS, modules=_TUNING),
 }
 
 
@@ -117,7 +121,7 @@ def compare(name: str, pair: Pair) -> tuple[list[dict[str, Any]], work.Measured,
 def main() -> int:
     parser, known = argparse.ArgumentParser("benchmarks", description=__doc__), [*PAIRS, *FIGURES]
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)} (default: all)")
-    names = parser.parse_args().names or known
+    names = (chosen := parser.parse_args().names) or list(known)
     if unknown := [name for name in names if name not in known]:
         parser.error(f"there is no benchmark {unknown[0]}. There are: {', '.join(known)}")
     if not (work.librispeech() and (work.DATA / "an4/etc").is_dir()):
@@ -125,6 +129,13 @@ def main() -> int:
             f"{work.DATA} lacks LibriSpeech/train-clean-5 or an4. Set ASRKIT_DATA, or run "
             "`asrkit download mini-librispeech` and `asrkit download an4`."
         )
+    for name, corpus in _LARGER_CORPORA.items():
+        if name in names and not (work.SPEECH / corpus).is_dir():
+            lack = f"{name} needs {corpus} in {work.SPEECH}, or under $ASRKIT_SPEECH"
+            if chosen:
+                parser.error(lack)
+            print(f"Left out: {lack}")
+            names.remove(name)
     rows, measured, all_agree = [], dict[str, work.Measured](), True
     for name in (name for name in known if name in names):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -62,6 +62,20 @@ def train(recipe: str, data: Path, overrides: str, steps: int) -> Run:
     return Run(first, peak, [json.loads(line) for line in lines[:steps]])
 
 
+def params_for(recipe: str, data: Path, overrides: str) -> Any:
+    """Returns the Params that a recipe chooses for a corpus on a CPU."""
+    from asrkit.corpus import DataOptions
+    from asrkit.runner.config._choices import Hardware
+    from asrkit.runner.config._experiment import experiment_of
+    from asrkit.runner.config._overrides import overrides_of
+    from asrkit.runner.config._run_params import for_inspection
+
+    options = DataOptions(os.fspath(data), False)
+    return for_inspection(
+        experiment_of(recipe), overrides_of(overrides), options, Hardware("CPU", 1)
+    )
+
+
 def model_and_feed(recipe: str, overrides: str) -> tuple[Any, Any]:
     """Returns a new model and its training feed, on the LibriSpeech sample."""
     from asrkit import registry

@@ -15,11 +15,13 @@ from typing import Any
 
 import numpy as np
 import soundfile
+import soxr
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
 DATA = Path(os.environ.get("ASRKIT_DATA") or "data").absolute()
+SPEECH = Path(os.environ.get("ASRKIT_SPEECH") or "speech").absolute()
 RATE = 16000
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
@@ -91,6 +93,26 @@ def whisper_clips() -> list[Path]:
     return list(librispeech())[1:160:5]
 
 
+def speechocean() -> dict[Path, str]:
+    """Returns the transcripts of every twelfth utterance of speechocean762's training set."""
+    root = SPEECH / "speechocean762"
+    paths, texts = (
+        dict(line.split(maxsplit=1) for line in (root / "train" / name).read_text().splitlines())
+        for name in ("wav.scp", "text")
+    )
+    return {root / paths[id]: texts[id] for id in list(paths)[::12]}
+
+
+def persian() -> dict[Path, str]:
+    """Returns the transcripts of every sixth clip of the Persian training set."""
+    rows = [x.split("\t") for x in (SPEECH / "persian/train.tsv").read_text("utf-8").splitlines()]
+    return {SPEECH / "persian/clips" / row[1]: row[2] for row in rows[1::6]}
+
+
+def as_sentence(text: str) -> str:
+    return f"{text.capitalize()}." if text.isupper() else text
+
+
 def short_clip() -> Path:
     return min(librispeech(), key=lambda file: file.stat().st_size)
 
@@ -104,6 +126,11 @@ def an4(split: str) -> dict[Path, str]:
 
 def an4_dev() -> dict[Path, str]:
     return dict(list(an4("train").items())[::10])
+
+
+def resampled(file: Path) -> Floats:
+    audio, rate = soundfile.read(file, dtype="float32")
+    return audio if rate == RATE else soxr.resample(audio, rate, RATE)
 
 
 def samples(file: Path) -> Floats:

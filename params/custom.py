@@ -1,25 +1,34 @@
 """Your own corpus, in any format of docs/corpora.md. The settings follow from its size."""
 
+import abc
 import math
+from typing import Any, ClassVar
 
 from asrkit import registry
-from asrkit.core import AdaptiveRecipe, TrainParams
+from asrkit._base.errors import UserError
+from asrkit.core import AdaptiveRecipe, RunParams, TrainParams, TuningRecipe
 from asrkit.corpus import Corpus
 from asrkit.inputs import (
     Characters,
+    HuggingFaceTokenizer,
+    LanguageColumn,
     LingvoLogMel,
     LogMel,
+    ParakeetLogMel,
     SentencePieces,
     SpecAugment,
     SpeechInput,
     TextNormalizer,
     Tokenizer,
     Waveform,
+    WhisperLogMel,
     Words,
 )
 from asrkit.layers import Conformer as ConformerEncoder
+from asrkit.layers import FastConformer, FastConformerLayout, WhisperEncoder
 from asrkit.layers import Wav2Vec2 as Wav2Vec2Encoder
-from asrkit.tasks.asr import AsrTask
+from asrkit.optimizers import Lora
+from asrkit.tasks.asr import AsrTask, TdtHead, WhisperPacking, WhisperTask
 from asrkit.tasks.classify import ClassifierTask
 
 from . import an4, fsdd
@@ -27,6 +36,8 @@ from . import an4, fsdd
 _SMALL_HOURS, _LARGE_HOURS = 5, 100
 _DEV_HOURS, _DEV_SPEAKERS = 2, 5  # More would only take longer to score.
 _CLIP_SECONDS = 10
+_CPU_SCORE_SECONDS = 900
+_NEW_PIECES = 256  # For a new alphabet: its letters, and then merges of them.
 
 
 class _OwnCorpus(AdaptiveRecipe):
@@ -173,6 +184,196 @@ class Wav2Vec2(_OwnCorpus):
             save_interval_steps=min(steps // 4, 2000),
         )
         return self._on_corpus(p, steps, 0.1)
+
+
+class _Tuning(_OwnCorpus, TuningRecipe):
+    """The base of the recipes that adapt a strong model by LoRA, and prove that it got better."""
+
+    chosen_keys: ClassVar[tuple[str, ...]] = (
+        "train.init_from",
+        "task.metric",
+        "input.language",
+        "input.batch_seconds",
+        "train.freeze",
+        "train.lora.rank",
+        "train.lora.full_weights",
+        "train.learning_rate",
+        "train.max_steps",
+        "train.save_interval_steps",
+    )
+    _default_base: ClassVar[str]
+    _encoder_class: ClassVar[type]
+
+    @abc.abstractmethod
+    def _stand_in(self) -> RunParams:
+        """Returns the task and the input to show until the base has been read."""
+
+    def _base(self) -> Any:
+        """Returns a copy of the Params of the model in train.init_from."""
+        base = self.tuning_facts.base or self._stand_in()
+        encoder = base.task.Get("encoder").cls
+        if not issubclass(encoder, self._encoder_class):
+            raise UserError(
+                f"train.init_from has a {encoder.__name__}, and this recipe is for a "
+                f"{self._encoder_class.__name__}. custom.Parakeet, custom.Whisper and "
+                "custom.Wav2Vec2 each take their own family."
+            )
+        return base.Copy()
+
+    def _is_on_cpu(self) -> bool:
+        return self.tuning_facts.device == "CPU"
+
+    def _input(self) -> SpeechInput.Params:
+        """Returns an input with the base's features and tokens, and text that those can write."""
+        base, facts, tuning = self._base().input, self.corpus_facts, self.tuning_facts
+        p = SpeechInput.Params(frontend=base.frontend, tokenizer=base.tokenizer, spec_augment=None)
+        p.Set(known_languages=base.known_languages, language=tuning.language)
+        if facts.tagged or not (tuning.writes_case and tuning.writes_punctuation):
+            p.text = TextNormalizer.Params(drop_tags=facts.tagged, revision=2)
+            p.text.Set(
+                lowercase=not tuning.writes_case, strip_punctuation=not tuning.writes_punctuation
+            )
+        return p.Set(max_seconds=base.max_seconds)
+
+    def _training(self, epochs: float, learning_rate: float, rank: int) -> TrainParams:
+        """Returns a LoRA run of about that many epochs, with step 0 and an early stop."""
+        scorings = 4 if self._is_on_cpu() else 10
+        interval = max(round(self._steps(epochs, 40, 0) / scorings), 1)
+        p = TrainParams(init_from=self._default_base, keep_tokens=True, keep_style=True)
+        p.Set(lora=Lora.Params(rank=rank, alpha=2 * rank), learning_rate=learning_rate)
+        p.Set(decay="cosine", clip_norm=1.0, save_interval_steps=interval, keep_checkpoints=1)
+        p.Set(score_start=True, score_normalized=True, score_loss=False)
+        p.Set(score_seconds=_CPU_SCORE_SECONDS if self._is_on_cpu() else None)
+        p.Set(early_stop_steps=interval * (scorings // 2))
+        return self._on_corpus(p, interval * scorings, 0.08)
+
+    def _epochs(self, at_three_hours: float) -> float:
+        """Returns the length of the run, in which more speech is heard fewer times."""
+        return min(max(at_three_hours * math.sqrt(3 / self.corpus_facts.hours), 1), 12)
+
+    def _seconds(self, p: RunParams) -> tuple[float, float]:
+        """Returns the seconds of speech that a run trains on, and that it decodes from Dev."""
+        scorings = p.train.max_steps / p.train.save_interval_steps + 1
+        dev = min(p.train.score_seconds or math.inf, 360 * self.corpus_facts.hours)
+        return 0.9 * p.train.max_steps * p.input.batch_seconds, scorings * dev
+
+
+@registry.RegisterSingleTaskModel
+class Parakeet(_Tuning):
+    """Fine-tunes Parakeet TDT v3, or the FastConformer in train.init_from, on --data_dir."""
+
+    chosen_keys = (*_Tuning.chosen_keys, "input.tokenizer.vocab_size")
+    _default_base, _encoder_class = "nvidia/parakeet-tdt-0.6b-v3", FastConformer
+
+    def Task(self) -> AsrTask.Params:
+        return self._base().task.Set(metric=self._metric())
+
+    def Input(self) -> SpeechInput.Params:
+        p, tuning = self._input(), self.tuning_facts
+        longest = math.ceil(min(self.corpus_facts.longest_seconds, p.max_seconds) + 0.01)
+        p.Set(batch_seconds=max(self._batch_seconds(), longest), micro_batch_seconds=40)
+        if not self._is_on_cpu():
+            p.Set(spec_augment=SpecAugment.Params(), micro_batch_seconds=60)
+        if tuning.new_characters and p.tokenizer:
+            p.Set(drop_unknown=True, **{"tokenizer.extend": True})  # Dropped rows are listed.
+        if self._has_new_alphabet() and p.tokenizer:
+            merges = max(_NEW_PIECES - tuning.new_characters, 0) * (tuning.unspelled_share > 0.5)
+            p.tokenizer.Set(
+                vocab_size=p.tokenizer.Get("vocab_size") + tuning.new_characters + merges
+            )
+        return p
+
+    def Train(self) -> TrainParams:
+        is_foreign = self.tuning_facts.unspelled_share > 0.5
+        p = self._training(self._epochs(8 if is_foreign else 3), 1e-3, 8)
+        if self._has_new_alphabet():
+            p.Set(keep_style=not is_foreign, **{"lora.full_weights": ("heads.*",)})
+        if frozen := self._frozen_blocks():
+            p.Set(freeze=("encoder.subsampling.*", *_first_blocks(frozen)), cache_gigabytes=4)
+        return p
+
+    def count_operations(self, p: RunParams) -> float:
+        layout, (trained, scored) = self._layout(), self._seconds(p)
+        block = 12.5 * 2 * (7 * layout.dim**2 + 4 * layout.dim * layout.feed_forward_dim)
+        whole, upper = (
+            block * layout.num_blocks,
+            block * (layout.num_blocks - self._frozen_blocks()),
+        )
+        return whole * (3600 * self.corpus_facts.hours + scored) + 3 * upper * trained
+
+    def _stand_in(self) -> RunParams:
+        task = AsrTask.Params(encoder=FastConformer.Params(), heads={"tdt": TdtHead.Params()})
+        tokenizer = HuggingFaceTokenizer.Params(vocab_size=8193, blank_id=8192, unknown_id=0)
+        input = SpeechInput.Params(frontend=ParakeetLogMel.Params(), tokenizer=tokenizer)
+        return RunParams(task=task, input=input)
+
+    def _layout(self) -> Any:
+        return self._base().task.encoder.layout or FastConformerLayout.Params()
+
+    def _frozen_blocks(self) -> int:
+        return 2 * self._layout().num_blocks // 3 if self._is_on_cpu() else 0
+
+    def _has_new_alphabet(self) -> bool:
+        """Returns whether to add tokens. A few stray characters cost only their utterances."""
+        return self.tuning_facts.unspelled_share > 0.01
+
+    def _batch_seconds(self) -> int:
+        alone = 40 * math.sqrt(max(self.corpus_facts.hours / 3, 1))
+        return round(max(min(alone, 600), 20 * self.tuning_facts.replicas))
+
+
+@registry.RegisterSingleTaskModel
+class Whisper(_Tuning):
+    """Fine-tunes whisper-small, or the Whisper in train.init_from, on --data_dir."""
+
+    chosen_keys = (*_Tuning.chosen_keys, "input.columns.language.source")
+    needs_language = True
+    _default_base, _encoder_class = "openai/whisper-small", WhisperEncoder
+
+    def Task(self) -> WhisperTask.Params:
+        p = self._base().task.Set(metric=self._metric(), packing=WhisperPacking.Params())
+        if self._has_language_column():
+            p.packing.language_column = "language"
+        return p
+
+    def Input(self) -> SpeechInput.Params:
+        p = self._input().Set(batch_seconds=self._batch_seconds())
+        p.micro_batch_seconds = 30 if self._is_on_cpu() else 120
+        if self._has_language_column():
+            column = LanguageColumn.Params(known=p.known_languages)
+            p.columns = {"language": column.Set(source=self.tuning_facts.language_column)}
+        return p
+
+    def Train(self) -> TrainParams:
+        return self._training(self._epochs(3), 1e-3, 16)
+
+    def count_operations(self, p: RunParams) -> float:
+        encoder, (trained, scored) = self._base().task.encoder, self._seconds(p)
+        frames, dim = encoder.window_frames / 2, encoder.dim
+        block = 2 * frames * dim * (6 * dim + 2 * encoder.feed_forward_dim + 2 * frames)
+        return encoder.num_blocks * block * (2.7 * trained / 30 + scored / 5)
+
+    def _stand_in(self) -> RunParams:
+        input = SpeechInput.Params(frontend=WhisperLogMel.Params(), max_seconds=30)
+        return RunParams(
+            task=WhisperTask.Params(), input=input.Set(tokenizer=HuggingFaceTokenizer.Params())
+        )
+
+    def _has_language_column(self) -> bool:
+        return bool(self.tuning_facts.language_column)
+
+    def _batch_seconds(self) -> int:
+        alone = 90 * math.sqrt(max(self.corpus_facts.hours / 3, 1))
+        return round(max(min(alone, 1000), 60 * self.tuning_facts.replicas))
+
+
+def _first_blocks(count: int) -> list[str]:
+    """Returns patterns for the weights of an encoder's first blocks."""
+    tens, rest = divmod(count, 10)
+    numbers = [f"{ten or ''}?" for ten in range(tens)] + [f"{tens or ''}[0-{rest - 1}]"] * (
+        rest > 0
+    )
+    return [f"encoder.blocks.{each}.*" for each in numbers]
 
 
 @registry.RegisterSingleTaskModel

@@ -42,6 +42,7 @@ class Logdir:
         self.path = path
         self.control = path / "control"
         self.train = path / "train"
+        self.first_pass = path / "first_pass"
         self.params_file = self.control / "params.txt"
         self.assets_folder = self.control / "assets"
         self.facts_file = self.control / "facts.json"

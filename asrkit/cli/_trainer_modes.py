@@ -16,6 +16,7 @@ from asrkit.corpus import DataOptions
 from asrkit.runner._launch import DeviceChoice, default_logdir
 from asrkit.runner.cluster._devices import choose_devices
 from asrkit.runner.config import _overrides, _run_params
+from asrkit.runner.config._choices import Hardware
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._experiment import experiment_of
 from asrkit.runner.train._set_up import fit_assets
@@ -28,14 +29,14 @@ def run(
     data: DataOptions,
 ) -> str:
     """Does what --mode says, and returns the text to print."""
-    choose_devices(*devices)
+    hardware = Hardware.of(choose_devices(*devices))
     experiment, task_name = experiment_of(flags.model), flags.model_task_name
     registry.import_built_in_recipes()
     if flags.mode == "write_inference_graph":
         logdir = Logdir(flags.logdir or default_logdir(flags.model))
         p = _overrides.for_scoring(logdir, experiment.params, overrides)
         return _write_inference_graph(p, logdir, task_name) + "\n"
-    p = _run_params.for_inspection(experiment, overrides, data)
+    p = _run_params.for_inspection(experiment, overrides, data, hardware)
     p = params_of_task(p, task_name) if task_name else p
     return p.ToText() if flags.mode == "inspect_params" else _inspect_model(p, data)
 

@@ -2,14 +2,16 @@
 
 from asrkit.core._assets import Assets
 from asrkit.core._features import FeatureExtractor, FeatureStream
-from asrkit.core._input import Batch, Feed, HostShare, Input, Step
+from asrkit.core._input import Batch, Feed, HostShare, Input, RepeatingFeed, Step
 from asrkit.core._layer import Layer, StagedLayer, StreamingLayer, stages_of
 from asrkit.core._memory import MemoryEstimator, memory_of
 from asrkit.core._multi_task import OtherTask, SharedEncoder
+from asrkit.core._packing import Example, Packer, PackingTask
 from asrkit.core._padded import Padded
 from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._recipe import AdaptiveRecipe, MultiTaskRecipe, Recipe, RunParams
 from asrkit.core._seed import Seed, fold
+from asrkit.core._split_layer import SplitLayer
 from asrkit.core._task import ExportableTask, Metric, Task, TranscribingTask, UnlabelledTask
 from asrkit.core._train_params import TrainParams
 from asrkit.core._transcriber import (
@@ -19,6 +21,7 @@ from asrkit.core._transcriber import (
     ScoringTranscriber,
     Transcriber,
 )
+from asrkit.core._tuning import TuningFacts, TuningRecipe
 from asrkit.core._vocabulary import SpecialIds, Vocabulary
 from asrkit.core._weights import named_weights, weight
 
@@ -27,6 +30,7 @@ __all__ = [
     "Assets",
     "Batch",
     "BoundedTranscriber",
+    "Example",
     "ExportableTask",
     "FeatureExtractor",
     "FeatureStream",
@@ -40,14 +44,18 @@ __all__ = [
     "MultiTaskRecipe",
     "OpenTranscript",
     "OtherTask",
+    "Packer",
+    "PackingTask",
     "Padded",
     "Prediction",
     "Recipe",
+    "RepeatingFeed",
     "RunParams",
     "ScoringTranscriber",
     "Seed",
     "SharedEncoder",
     "SpecialIds",
+    "SplitLayer",
     "StagedLayer",
     "Step",
     "Stepper",
@@ -56,6 +64,8 @@ __all__ = [
     "TrainParams",
     "Transcriber",
     "TranscribingTask",
+    "TuningFacts",
+    "TuningRecipe",
     "UnlabelledTask",
     "Vocabulary",
     "fold",

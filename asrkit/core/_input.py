@@ -1,6 +1,7 @@
 """The input pipeline, as the jobs see it: a corpus in, batches out."""
 
 import abc
+import contextlib
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -72,6 +73,24 @@ class Feed(abc.ABC):
     def example_features(self) -> dict[str, NDArray[np.float32]]:
         """Returns one utterance's [time, feature_dim] "before" and "after" augmentation."""
         return {}
+
+
+class RepeatingFeed(Feed):
+    """A feed that names its utterances, so that what is computed from one can be kept."""
+
+    @abc.abstractmethod
+    def cause_of_variation(self) -> str | None:
+        """Returns a key under which training's features differ from those of evaluation, if any."""
+
+    @abc.abstractmethod
+    def steps_with_rows(
+        self, numbers: Iterable[int], on_lost: OnLost
+    ) -> Generator[tuple[Step, list[Rows]], None, None]:
+        """Yields what `steps` does, with the corpus's rows in each batch."""
+
+    def steps(self, numbers: Iterable[int], on_lost: OnLost) -> Generator[Step, None, None]:
+        with contextlib.closing(self.steps_with_rows(numbers, on_lost)) as steps:
+            yield from (step for step, _ in steps)
 
 
 class Input(Configurable):

@@ -93,6 +93,11 @@ class StagedLayer(Layer):
             reports[1].append(frames)
 
 
+def is_collecting_stages() -> bool:
+    """Returns whether `stages_of` is running."""
+    return _reports.get() is not None
+
+
 def output_of(layer: Layer, x: Padded, seed: Seed | None) -> Padded:
     """Calls a layer, and raises a UserError unless the frames are of the size that it states."""
     name = type(layer).__name__

@@ -69,6 +69,21 @@ class TrainParams(Params):
             "model. `lora` always does.",
         )
     )
+    cache_gigabytes: float = giving_way(
+        Define(
+            0.0,
+            "Above 0, the encoder's frozen lower blocks run once for each utterance, without "
+            "dropout, and up to this much of their output is kept in memory.",
+            at_least=0,
+        )
+    )
+    keep_style: bool = giving_way(
+        Define(
+            False,
+            "Give transcripts that lack case or punctuation those that `init_from` writes for "
+            "their audio, so that it does not unlearn them.",
+        )
+    )
 
     learning_rate: float = Define(
         1e-3, "The peak learning rate, unless a schedule or a group sets its own.", at_least=0
@@ -235,6 +250,16 @@ def lora_of(p: TrainParams) -> Lora.Params | None:
 def inherited_keys(p: TrainParams) -> tuple[str, ...]:
     """Returns `inherit`, unless that key is the user's own."""
     return p.inherit if gives_way(p, "inherit") else ()
+
+
+def cache_gigabytes_of(p: TrainParams) -> float:
+    """Returns `cache_gigabytes`, unless that key is the user's own."""
+    return p.cache_gigabytes if gives_way(p, "cache_gigabytes") else 0
+
+
+def keeps_style(p: TrainParams) -> bool:
+    """Returns `keep_style`, unless that key is the user's own."""
+    return gives_way(p, "keep_style") and p.keep_style
 
 
 def saves_changes_only(p: TrainParams) -> bool:

@@ -2,7 +2,7 @@
 
 from asrkit.inputs._augmentation import Augmentation, ClipAugmentation
 from asrkit.inputs._cache import AudioCache
-from asrkit.inputs._columns import CategoryColumn, Column, NumberColumn
+from asrkit.inputs._columns import CategoryColumn, Column, LanguageColumn, NumberColumn
 from asrkit.inputs._frontends import Frontend, LingvoLogMel, LogMel, Waveform
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._parakeet_frontend import ParakeetLogMel
@@ -25,6 +25,7 @@ __all__ = [
     "Frontend",
     "HuggingFaceTokenizer",
     "Labels",
+    "LanguageColumn",
     "LingvoLogMel",
     "LogMel",
     "Noise",

@@ -2,6 +2,7 @@
 
 import abc
 import re
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError, suggest
+from asrkit._text.languages import choose_language
 from asrkit._text.writing_systems import clean
 from asrkit.corpus import Index
 from asrkit.corpus._strings import Strings
@@ -104,6 +106,30 @@ class CategoryColumn(Column):
             hint = f" {suggest(name, self._places)}" if few else ""
             raise ValueError(f"is {text!r}, which is not among its values.{hint}")
         return self._places[name]
+
+
+class LanguageColumn(Column):
+    """A column of languages, as codes or names. The task gets `number_of` each, in int32."""
+
+    class Params(Column.Params):
+        known: tuple[str, ...] = Define(
+            (), "The model's codes for its languages. A row in any other is unusable."
+        )
+
+    dtype = tf.int32
+
+    @staticmethod
+    def number_of(code: str) -> int:
+        """Returns the number that stands for one of `known`."""
+        return zlib.crc32(code.encode()) >> 1
+
+    def parse(self, text: str) -> int:
+        if not text:
+            raise ValueError("has no value")
+        try:
+            return self.number_of(choose_language(text, self.p.known))
+        except UserError:
+            raise ValueError(f"is {text!r}, which is not a language that the model knows") from None
 
 
 class ColumnReader:

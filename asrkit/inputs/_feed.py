@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
-from asrkit.core import Batch, Feed, HostShare, Padded, Step, Task, memory_of
+from asrkit.core import Batch, HostShare, Padded, RepeatingFeed, Step, Task, memory_of
 from asrkit.core._input import OnLost
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus import Index
@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     samples: int  # Of the whole step.
 
 
-class SpeechFeed(Feed):
+class SpeechFeed(RepeatingFeed):
     """The training steps of a SpeechInput."""
 
     def __init__(
@@ -57,7 +57,19 @@ class SpeechFeed(Feed):
         self.token_counts = selection.token_counts[self._usable]
         self._lengths = pipeline.lengths(self.corpus, self._p.speeds)  # [speeds, utterances]
 
-    def steps(self, numbers: Iterable[int], on_lost: OnLost) -> Generator[Step, None, None]:
+    def cause_of_variation(self) -> str | None:
+        p = self._p
+        causes = {step.key: True for step in self._pipeline.augmentation} | {
+            "input.speeds": tuple(p.speeds) != (1.0,),
+            "input.crop_seconds": p.crop_seconds,
+            "input.pad_seconds": p.pad_seconds,
+            "input.normalization": p.normalization == "speaker",
+        }
+        return next((key for key, varies in causes.items() if varies), None)
+
+    def steps_with_rows(
+        self, numbers: Iterable[int], on_lost: OnLost
+    ) -> Generator[tuple[Step, list[Rows]], None, None]:
         pipeline = self._pipeline
         loader = pipeline.loader(self.corpus, lambda row, why: on_lost(int(self._usable[row]), why))
         loader.cache, loader.augmentation = pipeline.cache, pipeline.augmentation
@@ -70,12 +82,13 @@ class SpeechFeed(Feed):
                 own = [
                     each for each in itertools.islice(loaded, len(micro_batches)) if len(each[0])
                 ]
-                yield Step(
+                step = Step(
                     [shape.fill(batch) if shape else batch for _, batch in own],
                     counts=[len(rows) for rows, _ in own],
                     audio_seconds=samples / pipeline.frontend.sample_rate,
                     epochs=(number + 1) / self.plan.steps_per_epoch,
                 )
+                yield step, [self._usable[rows] for rows, _ in own]
 
     def layout(self, number: int) -> Layout:
         """Returns this host's part of a step.

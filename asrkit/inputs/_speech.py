@@ -53,6 +53,7 @@ from asrkit.inputs._text import (
     warn_of_unsuited_rules,
 )
 from asrkit.inputs._tokenizer import Tokenizer, checked_assets
+from asrkit.inputs._tokenizer_json import HuggingFaceTokenizer
 from asrkit.inputs._tokenizers import Characters
 from asrkit.inputs._vocabulary import EmptyVocabulary, TokenizerVocabulary
 
@@ -232,7 +233,10 @@ class SpeechInput(Input):
         if not (self._tokenizer and theirs and theirs.cls is self.p.tokenizer.cls):
             return {}
         with user_code("trying the tokens of train.init_from on the training set"):
-            assets = self._tokenizer.assets_to_keep(_Transcripts(p, corpus))
+            if isinstance(self._tokenizer, HuggingFaceTokenizer) and theirs.extend:
+                assets = self._tokenizer.extended_assets(theirs, _Transcripts(p, corpus))
+            else:
+                assets = self._tokenizer.assets_to_keep(_Transcripts(p, corpus))
         return checked_assets(assets, theirs.cls)
 
     def make_vocabulary(self) -> Vocabulary:

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tokenizers
@@ -11,11 +11,13 @@ import tokenizers
 from asrkit._base.errors import UserError
 from asrkit.core import Assets, SpecialIds
 from asrkit.hyperparams import Define
+from asrkit.inputs._new_alphabet import add_merges, lacking_characters
 from asrkit.inputs._tokenizer import Tokenizer
 
 TOKENIZER_JSON = "tokenizer.json"
 
 _CONTROL = re.compile(r"<\|.*\|>")  # Such as <|0.00|>, which the files do not mark as special.
+_UNUSED = "<|unused"  # How the name of an id that the file lacks begins.
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 # Byte-level BPE writes a printable byte as itself, and the others as the characters from U+0100 on.
 _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
@@ -55,6 +57,11 @@ class HuggingFaceTokenizer(Tokenizer):
             "Encode a text with a space before its first word, as Whisper writes it.",
             role="inherited",
         )
+        extend: bool = Define(
+            False,
+            "Keep the tokens of train.init_from even if they cannot spell the training set, and "
+            "learn pieces for what they lack, in the ids that `vocab_size` leaves free.",
+        )
 
     def __init__(self, p: Params, assets: Assets) -> None:
         super().__init__(p, assets)
@@ -86,6 +93,30 @@ class HuggingFaceTokenizer(Tokenizer):
     def token_bytes(self) -> list[bytes]:
         return list(self._bytes)
 
+    def extended_assets(self, p: Params, texts: Iterable[str]) -> Assets:
+        """Returns its assets for a tokenizer with the Params `p`, with any new pieces that fit."""
+        content, room = json.loads(self._file), (p.vocab_size or 0) - len(self.vocabulary)
+        new = lacking_characters(texts, self.can_spell)[: max(room, 0)]
+        if not new:
+            return {TOKENIZER_JSON: self._file}
+        if content["model"].get("type") != "BPE":
+            raise UserError("input.tokenizer.extend needs a tokenizer.json whose model is BPE")
+        # The model lists every id, since the library would number the blank after its last piece.
+        content["model"]["vocab"] = {x: id for id, x in enumerate([*self.vocabulary, *new])}
+        with_letters = HuggingFaceTokenizer(p, {TOKENIZER_JSON: json.dumps(content).encode()})
+
+        def pieces_of(word: str) -> list[str]:
+            return [with_letters.vocabulary[id] for id in with_letters.encode(word)]
+
+        add_merges(content, texts, pieces_of, new, room - len(new))
+        return {TOKENIZER_JSON: json.dumps(content, ensure_ascii=False).encode()}
+
+    def can_spell(self, text: str) -> bool:
+        try:
+            return self.special_ids.unknown not in self.encode(text)
+        except UserError:
+            return False
+
     @functools.cached_property
     def _text_ids(self) -> dict[str, int]:
         return {name: id for id, name in enumerate(self.vocabulary) if self._bytes[id]}
@@ -114,14 +145,16 @@ def _read_tokens(content: dict[str, Any], size: int | None) -> tuple[list[str], 
     listed, spell = content["model"]["vocab"], _speller(content)
     if isinstance(listed, list):  # A unigram model lists each piece with its score.
         listed = {piece: id for id, (piece, _) in enumerate(listed)}
-    tokens = {id: (piece, spell(piece)) for piece, id in listed.items()}
+    tokens = {id: (x, b"" if x.startswith(_UNUSED) else spell(x)) for x, id in listed.items()}
     for added in content.get("added_tokens") or ():
         id, text = added["id"], added["content"]
         if added.get("special") or _CONTROL.fullmatch(text):
             tokens[id] = (text, b"")
         elif id not in tokens:
             tokens[id] = (text, text.replace("\u2581", " ").encode())
-    in_order = [tokens.get(id) or (f"<|unused{id}|>", b"") for id in range(size or max(tokens) + 1)]
+    in_order = [
+        tokens.get(id) or (f"{_UNUSED}{id}|>", b"") for id in range(size or max(tokens) + 1)
+    ]
     return [name for name, _ in in_order], [spelling for _, spelling in in_order]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit.core import Layer, MemoryEstimator, Padded, Seed, StagedLayer, fold, weight
+from asrkit.core import Layer, MemoryEstimator, Padded, Seed, SplitLayer, fold, weight
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers._basic import FeedForward, LayerNorm, Linear, dropout, residual
 from asrkit.layers._convolution import FixedBatchNorm
@@ -43,7 +43,7 @@ class FastConformerLayout(Configurable):
         scale_input: bool = Define(True, "Multiply the subsampled frames by the root of dim.")
 
 
-class FastConformer(StagedLayer, MemoryEstimator):
+class FastConformer(SplitLayer, MemoryEstimator):
     """Depthwise-separable subsampling, then Conformer blocks with relative positions."""
 
     class Params(Layer.Params):
@@ -79,16 +79,23 @@ class FastConformer(StagedLayer, MemoryEstimator):
     def output_lengths(self, lengths: Any) -> Any:
         return self.subsampling.output_lengths(lengths)
 
-    def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
-        frames = self.subsampling(x)[0] if seed else self.subsampling.for_inference(x)
-        packing, dim = Packing.of(frames), self.output_dim
-        y = packing.pack(frames.values) * (dim**0.5 if self._layout.scale_input else 1)
-        y = dropout(y, self.p.dropout, fold(seed, "input"))
+    def parts_below(self, block: int) -> list[tf.Module]:
+        return [self.subsampling, *self.blocks[:block]]
+
+    def run_blocks(self, x: Padded, blocks: range, seed: Seed | None = None) -> Padded:
+        if not blocks.start:
+            x = self.subsampling(x)[0] if seed else self.subsampling.for_inference(x)
+        packing, dim = Packing.of(x), self.output_dim
+        y = packing.pack(x.values)
+        if not blocks.start:
+            y *= dim**0.5 if self._layout.scale_input else 1
+            y = dropout(y, self.p.dropout, fold(seed, "input"))
         speeds = (10000.0 ** -(np.arange(0, dim, 2) / dim)).astype(np.float32)
         turns = tf.expand_dims(angles(0, packing.time, speeds), 0)
         sinusoids = tf.cast(tf.cos(turns), y.dtype), tf.cast(tf.sin(turns), y.dtype)
         is_untraced = not seed and packing.places is not None and tf.executing_eagerly()
-        for number, block in enumerate(self.blocks):
+        for number in blocks:
+            block = self.blocks[number]
             apply = functools.partial(
                 block, packing=packing, sinusoids=sinusoids, seed=fold(seed, number)
             )

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit.core import MemoryEstimator, Padded, Seed, StagedLayer, fold, weight
+from asrkit.core import MemoryEstimator, Padded, Seed, SplitLayer, fold, weight
 from asrkit.hyperparams import Define
 from asrkit.layers._basic import FeedForward, LayerNorm, Linear, dropout, gelu, residual
 from asrkit.ops import _fused
@@ -17,14 +17,14 @@ from asrkit.ops._plain_layers import AttentionSpan
 _RANGE, _SILENCE = 2.0, -1.5
 
 
-class WhisperEncoder(StagedLayer, MemoryEstimator):
+class WhisperEncoder(SplitLayer, MemoryEstimator):
     """Two convolutions and a Transformer, over a window of a fixed length. The defaults are base's.
 
     It fills the window with WhisperLogMel's silence, and gives a frame for every two of the
     window's, those of the silence too.
     """
 
-    class Params(StagedLayer.Params):
+    class Params(SplitLayer.Params):
         dim: int = Define(512, "The width of the encoder.", at_least=4)
         num_blocks: int = Define(6, "How many Transformer blocks there are.", at_least=1)
         num_heads: int = Define(
@@ -55,15 +55,24 @@ class WhisperEncoder(StagedLayer, MemoryEstimator):
     def stage_count(self) -> int:
         return len(self.blocks)
 
-    def __call__(self, x: Padded, seed: Seed | None = None) -> Padded:
-        y, lengths = self._window(x, is_training=seed is not None), self.output_lengths(x.lengths)
-        for convolution in self.convolutions:
-            y = convolution(y)
-        y = dropout(y + tf.cast(self.positions, y.dtype), self.p.dropout, fold(seed, "input"))
-        for number, block in enumerate(self.blocks):
-            y = block(y, fold(seed, number))
+    def parts_below(self, block: int) -> list[tf.Module]:
+        return [
+            *self.convolutions,
+            *self.blocks[:block],
+            *[self.norm] * (block == len(self.blocks)),
+        ]
+
+    def run_blocks(self, x: Padded, blocks: range, seed: Seed | None = None) -> Padded:
+        y, lengths = x.values, self.output_lengths(x.lengths)
+        if not blocks.start:
+            y = self._window(x, is_training=seed is not None)
+            for convolution in self.convolutions:
+                y = convolution(y)
+            y = dropout(y + tf.cast(self.positions, y.dtype), self.p.dropout, fold(seed, "input"))
+        for number in blocks:
+            y = self.blocks[number](y, fold(seed, number))
             self.report_stage(Padded(y, lengths))
-        return Padded(self.norm(y), lengths)
+        return Padded(self.norm(y) if blocks.stop == len(self.blocks) else y, lengths)
 
     def output_lengths(self, lengths: Any) -> Any:
         return (tf if tf.is_tensor(lengths) else np).sign(lengths) * (self.p.window_frames // 2)

@@ -49,6 +49,7 @@ class JobProcess:
         jobs: Jobs,
         logdir: Logdir,
         data: DataOptions,
+        hardware: _choices.Hardware,
         task_name: str | None = None,
         allow_new_corpus: bool = False,
     ) -> None:
@@ -58,7 +59,9 @@ class JobProcess:
             _overrides.for_scoring, logdir, experiment.params, overrides
         )
         if jobs.trainer:
-            self._p, self._facts = _run_params.for_training(experiment, overrides, logdir, data)
+            self._p, self._facts = _run_params.for_training(
+                experiment, overrides, logdir, data, hardware
+            )
         else:
             self._p, self._facts = self._params_for_scoring(), None
         self._jobs = jobs._replace(

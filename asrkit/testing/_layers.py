@@ -8,7 +8,16 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit.core import Layer, Padded, Seed, StagedLayer, StreamingLayer, named_weights, stages_of
+from asrkit.core import (
+    Layer,
+    Padded,
+    Seed,
+    SplitLayer,
+    StagedLayer,
+    StreamingLayer,
+    named_weights,
+    stages_of,
+)
 from asrkit.core._layer import require_streaming, step_frames_of
 from asrkit.core._optimization_contract import is_finite
 from asrkit.testing._assertions import as_assertion, require, valid_frames
@@ -53,6 +62,8 @@ def check_layer(
             _check_dtype(layer, x, expected, dtype)
         if isinstance(layer, StagedLayer):
             _check_stages(layer, x)
+        if isinstance(layer, SplitLayer):
+            _check_splits(layer, x, expected)
         if step_frames_of(layer):
             _check_streaming(require_streaming(layer), max(lengths), dtypes)
 
@@ -166,6 +177,26 @@ def _check_stages(layer: StagedLayer, x: Padded) -> None:
         require(
             any(each is not None for each in tape.gradient(frames, sources)),
             f"no gradient flows back from the reported frames of block {number}",
+        )
+
+
+def _check_splits(layer: SplitLayer, x: Padded, expected: Padded) -> None:
+    """Checks that the blocks give the same apart, and that `parts_below` has their weights."""
+    for block in range(1, layer.stage_count + 1):
+        with tf.GradientTape() as tape:
+            frames = layer.run_blocks(x, range(block))
+        listed = {id(w) for part in layer.parts_below(block) for w in named_weights(part).values()}
+        require(
+            listed.issuperset(map(id, tape.watched_variables())),
+            f"the first {block} blocks read a weight that is not in parts_below({block})",
+        )
+        np.testing.assert_array_equal(
+            frames.lengths, expected.lengths, "the blocks' frames must have the output's lengths"
+        )
+        if upper := range(block, layer.stage_count):
+            frames = layer.run_blocks(frames, upper)
+        _require_close(
+            frames.zeroed(), expected.zeroed(), f"the output differs when split at block {block}"
         )
 
 

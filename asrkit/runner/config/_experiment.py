@@ -1,12 +1,13 @@
 """What a process is asked to train: a recipe by name, class or instance, or a tree of Params."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from asrkit import registry
 from asrkit._base.errors import UserError
-from asrkit.core import AdaptiveRecipe, Recipe, RunParams
+from asrkit.core import AdaptiveRecipe, Recipe, RunParams, TuningRecipe
 from asrkit.corpus import CorpusFacts
 
 
@@ -19,6 +20,7 @@ class Experiment(NamedTuple):
         None  # Gives an AdaptiveRecipe's for a corpus.
     )
     chosen_keys: Sequence[str] = ()
+    tunes: TuningRecipe | None = None  # The instance that `adapt` asks, if it is such a recipe.
 
 
 def experiment_of(recipe: Any) -> Experiment:
@@ -36,6 +38,10 @@ def experiment_of(recipe: Any) -> Experiment:
     name = name or registry.name_of(cls)
     build = functools.partial(registry.params_of, recipe, name)
     experiment = Experiment(build(), is_built_in=name in registry.built_in_recipes())
+    if issubclass(cls, TuningRecipe):
+        tunes = recipe() if recipe is cls else copy.copy(recipe)
+        build = functools.partial(registry.params_of, tunes, name)
+        experiment = experiment._replace(tunes=tunes)
     if issubclass(cls, AdaptiveRecipe):
         return experiment._replace(adapt=build, chosen_keys=cls.chosen_keys)
     return experiment

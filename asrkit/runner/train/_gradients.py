@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,15 +14,17 @@ from asrkit._base import shutdown
 from asrkit._base.errors import RunError, UserError
 from asrkit._base.user_code import user_code
 from asrkit._store.model import Model, added_up
-from asrkit._store.multi_task import task_names
 from asrkit.core import Batch, Metric, RunParams, Seed, Step
 from asrkit.core._fixed_weights import holding_fixed
-from asrkit.core._graphs import compiled
+from asrkit.core._graphs import compiled, of_any_size
 from asrkit.core._input import batch_spec
 from asrkit.core._lora import matrix_of
 from asrkit.core._multi_task import MAIN
+from asrkit.core._split_layer import starting_from
+from asrkit.core._train_params import cache_gigabytes_of
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.train import _freezing
+from asrkit.runner.train._frozen_blocks import FrozenBlocks
 from asrkit.runner.train._task_sampling import TaskSampler
 
 _log = logging.getLogger(__name__)
@@ -65,20 +66,15 @@ class Gradients:
         self.backward: Any = self._backward
         if uses_xla(p, replicas) and replicas.kind != "TPU":
             self.backward = tf.function(self._backward, autograph=False, jit_compile=True)
-        scalar, counts = tf.TensorSpec([]), tf.TensorSpec([replicas.devices], tf.int32)
-        keys = tf.TensorSpec([replicas.devices, 2], tf.int64)
-        self._rounds = {}  # Early steps have a graph of their own, which stops at frozen weights.
-        for task_name, is_early in itertools.product(task_names(p), (False, True)):
-            batches = [batch_spec(model.of_task(task_name).input)] * replicas.devices
-            work = functools.partial(self._on_each_replica, task_name, is_early)
-            self._rounds[task_name, is_early] = compiled(work, batches, counts, keys, scalar)
-            if replicas.kind == "TPU":  # It would pad a shape that is unknown when it is traced.
-                self._rounds[task_name, is_early] = tf.function(work, autograph=False)
+        self._frozen = FrozenBlocks(p.train, model) if cache_gigabytes_of(p.train) else None
+        self._rounds: dict[tuple[str, bool], Any] = {}
+        scalar = tf.TensorSpec([])
         self._collect = compiled(lambda scale: self._strategy.run(self._reduce, (scale,)), scalar)
 
     def dry_run(self, batches: Mapping[str, Batch]) -> None:
         """Shows that each task's costliest batch fits, and changes nothing. It must come first."""
         for task_name, batch in batches.items():
+            self._compile_rounds(task_name, batch)
             size, advice = self._advice(task_name, batch)
             # Said beforehand, because a system that runs out of memory may just kill the process.
             _log.info("Trying the costliest batch: %s. If memory runs out, %s", size, advice)
@@ -86,6 +82,24 @@ class Gradients:
             with user_code(doing), self._explaining_precision():
                 self._add(task_name, [batch], [0], 0, 0, 1.0).numpy()
         self._collect(tf.constant(0.0))
+
+    def _compile_rounds(self, task_name: str, batch: Batch) -> None:
+        """Makes a task's graphs. Early steps have their own, which stops at frozen weights."""
+        spec, devices = batch_spec(self._model.of_task(task_name).input), self._replicas.devices
+        for name in batch.columns.keys() - spec.columns.keys():  # A packer's, or a cache's.
+            column = batch.columns[name]
+            spec.columns[name] = (
+                of_any_size(column)
+                if column.shape.rank > 1
+                else tf.TensorSpec([None], column.dtype)
+            )
+        counts, keys = tf.TensorSpec([devices], tf.int32), tf.TensorSpec([devices, 2], tf.int64)
+        for is_early in (False, True):
+            work = functools.partial(self._on_each_replica, task_name, is_early)
+            graph = compiled(work, [spec] * devices, counts, keys, tf.TensorSpec([]))
+            if self._replicas.kind == "TPU":  # It would pad a shape that is unknown when traced.
+                graph = tf.function(work, autograph=False)
+            self._rounds[task_name, is_early] = graph
 
     @contextlib.contextmanager
     def _explaining_precision(self) -> Iterator[None]:
@@ -188,14 +202,16 @@ class Gradients:
     ) -> tf.Tensor:
         """Adds to this replica's sums. Returns the metrics as [names, 2]."""
         values = tf.cast(batch.features.values, self._p.train.precision)
+        features = batch.features._replace(values=values)
         fixed = _freezing.fixed(self._p.train, self._model.weights, is_early)
         with (
             self._noisy_weights(key),
             holding_fixed(fixed, self._strategy.experimental_local_results),
+            starting_from(self._frozen.kept_in(batch, features) if self._frozen else None),
         ):
             with tf.GradientTape() as tape:
                 each_row = self._model.of_task(task_name).task.loss(
-                    batch.features._replace(values=values), batch.labels_with_columns(), Seed(key)
+                    features, batch.labels_with_columns(), Seed(key)
                 )
                 metrics = added_up(each_row, count)
                 scaled = metrics["loss"].total * loss_scale

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 import tensorflow as tf
 
 from asrkit._base.errors import RunError, UserError
-from asrkit._base.user_code import user_code
+from asrkit._store.first_pass import FirstPassFiles
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
 from asrkit.core import Feed, HostShare, RunParams
@@ -22,6 +22,8 @@ from asrkit.runner.cluster._spec import Cluster
 from asrkit.runner.config import _skipped
 from asrkit.runner.monitor._stopwatch import Stopwatch
 from asrkit.runner.train import _set_up
+from asrkit.runner.train._feeds import feed_of, main_feed
+from asrkit.runner.train._first_pass import FirstPass
 from asrkit.runner.train._gradients import Gradients, uses_xla
 from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._learner import Outcome, Skips, SyncLearner
@@ -140,13 +142,20 @@ class Training:
         with replicas.strategy.scope():
             model, base = _set_up.first_model(p, logdir, step, leads=replicas.host == 0)
         share = HostShare(replicas.host, replicas.hosts, replicas.devices, self._xla)
-        feeds = self._feeds(model, corpora, share)
+
+        def complete(first_pass: FirstPass) -> None:
+            first_pass.run(replicas.host, replicas.hosts, self._start_loader(model, step))
+            replicas.gather(0)
+
+        feeds = self._feeds(model, corpora, share, complete, step)
         if replicas.host == 0 and not step:
             _set_up.describe(p, logdir, model, feeds)
         check_model(model)
         learner = SyncLearner(p, model, feeds, replicas, self._watch, base)
         Trainer(p, logdir, step, learner, replicas).run(base.lending_to(after_checkpoint))
         base.release()  # For the scoring that follows.
+        if replicas.host == 0:
+            FirstPassFiles(logdir.first_pass).delete_frames()
 
     def _as_first_server(
         self, cluster: Cluster, corpora: Corpora, after_checkpoint: Callable[[], None]
@@ -155,8 +164,9 @@ class Training:
         step = _set_up.prepare(p, logdir, corpora)
         self._check_profiled(step)
         model, base = _set_up.first_model(p, logdir, step, leads=True)
+        load_start = self._start_loader(model, step)
+        feeds = self._feeds(model, corpora, HostShare(), lambda x: x.run(0, 1, load_start), step)
         base.release()  # Each worker reads its own.
-        feeds = self._feeds(model, corpora, HostShare())
         if not step:
             _set_up.describe(p, logdir, model, feeds)
         fingerprint = _set_up.fingerprint(p, logdir, corpora)
@@ -164,6 +174,7 @@ class Training:
         learner = ServerLearner(p.train, groups, base, cluster.servers, self._board, fingerprint)
         Trainer(p, logdir, step, learner, self._replicas).run(after_checkpoint)
         self._board.close()
+        FirstPassFiles(logdir.first_pass).delete_frames()
         time.sleep(LINGER_SECONDS)
 
     def _as_other_server(self) -> None:
@@ -187,7 +198,8 @@ class Training:
         with replicas.strategy.scope():
             model, base = _set_up.resumed_model(p, logdir)
         after_checkpoint = base.lending_to(after_checkpoint)
-        feeds = self._feeds(model, corpora, HostShare(devices=replicas.devices, static=self._xla))
+        share = HostShare(devices=replicas.devices, static=self._xla)
+        feeds = self._feeds(model, corpora, share, lambda _: None, notice["step"])  # ps 0 ran it.
         groups = WeightGroups(p.train, model.weights)
         shards, skips = Shards(cluster.servers, p.train, groups, base.others), Skips()
         gradients = Gradients(p, model, replicas)
@@ -222,12 +234,28 @@ class Training:
                     after_checkpoint()
                     look_at = time.monotonic() + 1
 
-    def _feeds(self, model: Model, corpora: Corpora, share: HostShare) -> TaskFeeds:
-        feeds, on_lost = {}, {}
+    def _start_loader(self, model: Model, step: int) -> Callable[[], None]:
+        """Returns what gives a model the starting weights, which a new run's has already."""
+        return lambda: _set_up.load_start(self._p, self._logdir, model) if step else None
+
+    def _feeds(
+        self,
+        model: Model,
+        corpora: Corpora,
+        share: HostShare,
+        complete: Callable[[FirstPass], None],
+        step: int,
+    ) -> TaskFeeds:
+        p, logdir, feeds, on_lost = self._p, self._logdir, {}, {}
+        will_train = step < p.train.max_steps and not logdir.stop_requested(
+            p.train.early_stop_steps
+        )
         for number, (name, corpus) in enumerate(corpora.items()):
-            own, seed = model.of_task(name), (self._p.train.seed + 1009 * number) % 2**31
-            with user_code("the training set was being screened"):
-                feeds[name] = own.input.make_feed(corpus, own.task, seed, share)
+            if name == MAIN:
+                feeds[name] = main_feed(p, logdir, model, corpus, share, complete, will_train)
+            else:
+                seed = (p.train.seed + 1009 * number) % 2**31
+                feeds[name] = feed_of(model.of_task(name), corpus, seed, share)
             on_lost[name] = self._list_skipped(name, corpus, feeds[name])
         return TaskFeeds(self._p, feeds, on_lost)
 

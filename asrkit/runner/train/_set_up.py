@@ -113,7 +113,7 @@ def _model_on_base(p: RunParams, logdir: Logdir, leads: bool) -> tuple[Model, Ba
         BaseWeights(weights, pin := BasePin.read(logdir.checkpoints.base_file)).load()
     loaded = warm_start(p, model, pin.location if pin else p.train.init_from)
     _lora.require_loaded(p.train, weights, loaded.checksums)
-    if fresh := model.weights.keys() - loaded.checksums.keys():
+    if fresh := model.weights.keys() - loaded.checksums.keys() - loaded.extended:
         drawn = _drawn_model(p, logdir).weights
         for name in sorted(fresh):
             model.weights[name].assign(drawn[name])
@@ -138,6 +138,13 @@ def resumed_model(p: RunParams, logdir: Logdir) -> tuple[Model, BaseWeights]:
     base = BaseWeights(model.weights, pin)
     base.load()
     return model, base
+
+
+def load_start(p: RunParams, logdir: Logdir, model: Model) -> None:
+    """Gives `resumed_model`'s result the weights that the run started from."""
+    assert p.train.init_from
+    pin = BasePin.read(logdir.checkpoints.base_file) if saves_changes_only(p.train) else None
+    warm_start(p, model, pin.location if pin else p.train.init_from)
 
 
 def _pin(

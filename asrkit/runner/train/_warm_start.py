@@ -3,7 +3,10 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._pretrained.find import find_source
@@ -13,6 +16,7 @@ from asrkit._store.restoring import take_over
 from asrkit._store.source import NoVocabulary, OneTask, Source, Weights
 from asrkit.core import Assets, Input, RunParams
 from asrkit.core._assets import STATISTICS
+from asrkit.core._lora import matrix_of
 from asrkit.core._train_params import saves_changes_only
 from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus import Index
@@ -29,6 +33,7 @@ class Loaded(NamedTuple):
     location: str
     hub_revision: str | None
     checksums: dict[str, int]  # Of each weight that was loaded. They are 0 unless they are needed.
+    extended: set[str]  # The weights that were loaded with room for new tokens, and have none.
 
 
 def with_kept_assets(p: RunParams, corpus: Index, fitted: Assets) -> Assets:
@@ -72,17 +77,26 @@ def _kept_statistics(p: RunParams, source: Source, fitted: Assets) -> Assets:
 
 def warm_start(p: RunParams, model: Model, origin: str) -> Loaded:
     """Copies the weights that have the same name and shape, and says which do not."""
-    reasons, unused = dict.fromkeys(model.weights, "not there"), list[str]()
+    own = [name for name in model.weights if not matrix_of(name)]
+    reasons, unused, extended = dict.fromkeys(own, "not there"), list[str](), set[str]()
 
     def fitting(source: Source) -> Weights:
-        stale = tuple(_weights_of_other_tokens(model, source))
+        theirs = _input_of(source)
+        old_tokens = len(theirs.vocabulary) if theirs and _extends(model.input, theirs) else -1
+        stale = tuple(_weights_of_other_tokens(model, source, theirs))
         for name, value in source.weights():
             if name not in model.weights:
                 unused.append(name)
             elif name.startswith(stale):
                 reasons[name] = "the vocabulary differs"
-            elif value.shape != model.weights[name].shape:
-                reasons[name] = "the shape differs"
+            elif value.shape != (shape := model.weights[name].shape):
+                sizes = old_tokens, len(model.input.vocabulary)
+                if (larger := _with_new_tokens(value, shape, *sizes)) is None:
+                    reasons[name] = "the shape differs"
+                else:
+                    model.weights[name].assign(larger)
+                    extended.add(name)
+                    del reasons[name]
             else:
                 del reasons[name]
                 yield name, value
@@ -95,11 +109,13 @@ def warm_start(p: RunParams, model: Model, origin: str) -> Loaded:
         if not checksums:
             raise UserError(f"no weight in {origin} fits this model")
         stored = key_texts(source.params())
-    _report(source.name, list(model.weights), reasons, unused)
+    _report(source.name, own, reasons, unused)
+    if extended:
+        _log.info("Extended for the new tokens: %s", ", ".join(sorted(extended)))
     for key, text in key_texts(p).items():
         if key.startswith("input.frontend") and stored.get(key, text) != text:
             _log.warning("%s is %s, but those weights were trained with %s", key, text, stored[key])
-    return Loaded(source.location(), source.hub_revision(), checksums)
+    return Loaded(source.location(), source.hub_revision(), checksums, extended)
 
 
 @contextlib.contextmanager
@@ -117,9 +133,9 @@ def _input_of(source: Source) -> Input | None:
         return None
 
 
-def _weights_of_other_tokens(model: Model, source: Source) -> Iterator[str]:
+def _weights_of_other_tokens(model: Model, source: Source, theirs: Input | None) -> Iterator[str]:
     """Yields the prefixes of the weights that the source trained for another vocabulary."""
-    if not _have_same_tokens(model.input, _input_of(source)):
+    if not (_have_same_tokens(model.input, theirs) or _extends(model.input, theirs)):
         yield from model.task.vocabulary_weights
     for name, other in model.others.items():
         is_there = name in source.params().other_tasks
@@ -134,6 +150,29 @@ def _have_same_tokens(ours: Input, theirs: Input | None) -> bool:
         list(ours.vocabulary[first:]) == list(map(in_case, theirs.vocabulary[first:]))
         for in_case in (str, str.lower, str.upper)
     )
+
+
+def _extends(ours: Input, theirs: Input | None) -> bool:
+    """Returns whether an input's tokenizer has kept another's tokens, by its key `extend`."""
+    if theirs is None or key_texts(ours.p).get("tokenizer.extend") != "True":
+        return False
+    return list(ours.vocabulary[: len(theirs.vocabulary)]) == list(theirs.vocabulary)
+
+
+def _with_new_tokens(value: NDArray[Any], shape: Any, old: int, new: int) -> NDArray[Any] | None:
+    """Returns a weight with its axis of `old` tokens extended, or None if that is not the misfit.
+
+    A new token gets the mean of the others, so its logit is never the highest at first.
+    """
+    for axis in range(value.ndim):
+        if value.shape[axis] == old and shape == (
+            *value.shape[:axis],
+            new,
+            *value.shape[axis + 1 :],
+        ):
+            mean = np.repeat(value.mean(axis, keepdims=True), new - old, axis)
+            return np.concatenate([value, mean], axis)
+    return None
 
 
 def _report(origin: str, names: list[str], reasons: dict[str, str], unused: list[str]) -> None:

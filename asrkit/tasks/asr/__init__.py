@@ -21,6 +21,7 @@ from asrkit.tasks.asr._tdt import TdtHead
 from asrkit.tasks.asr._transducer import TransducerHead
 from asrkit.tasks.asr._transformer import TransformerHead
 from asrkit.tasks.asr._whisper.head import WhisperHead
+from asrkit.tasks.asr._whisper.packing import WhisperPacking
 from asrkit.tasks.asr._whisper.task import WhisperTask
 from asrkit.tasks.asr._whisper.tokens import WhisperTokens
 
@@ -48,6 +49,7 @@ __all__ = [
     "TransducerSearcher",
     "TransformerHead",
     "WhisperHead",
+    "WhisperPacking",
     "WhisperTask",
     "WhisperTokens",
 ]

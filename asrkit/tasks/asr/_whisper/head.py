@@ -21,6 +21,7 @@ from asrkit.layers import (
 from asrkit.layers._whisper import AttentionWeights
 from asrkit.ops import _decoder_steps
 from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
+from asrkit.tasks.asr._head import log_softmax
 from asrkit.tasks.asr._whisper.tokens import END, WhisperTokens
 
 _UNKNOWN, _IMPOSSIBLE = 1, -1e4
@@ -112,9 +113,7 @@ class WhisperHead(AttentionHead, MemoryEstimator):
         self.output = self.embedding if p.tied_output else weight([vocab_size, p.dim], fan_in=p.dim)
 
     def start_decoder(self, encoded: Padded) -> tuple[Any, Any]:
-        memory = [block.source_attention.memory(encoded) for block in self.blocks]
-        batch = tf.size(encoded.lengths)
-        state = [tf.zeros([batch, 0, 3 * self.p.dim], encoded.values.dtype) for _ in self.blocks]
+        (memory, state), batch = self._before_first_token(encoded), tf.size(encoded.lengths)
         if not (rest := self._after_language()):
             return memory, state
         # `run_decoder` reads the last of the special tokens.
@@ -139,6 +138,12 @@ class WhisperHead(AttentionHead, MemoryEstimator):
         chosen = (divmod(each, self.p.num_heads) for each in self._timing_heads)
         attention = tf.add_n([weights[block][:, head] for block, head in chosen])
         return DecoderOutput(logits, attention / len(self._timing_heads), state)
+
+    def window_log_probs(self, encoded: Padded, tokens: tf.Tensor, seed: Seed | None) -> tf.Tensor:
+        """Returns those of the token after each of [batch, tokens], which has the special ones."""
+        memory, state = self._before_first_token(encoded)
+        x = self._read(memory, state, tokens, seed)[0]
+        return log_softmax(self._without_unknown(self._logits(x, self.output)))
 
     def apply_logit_filters(self, logits: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
         ids, count = np.arange(self.embedding.shape[0]), tf.shape(tokens)[1]
@@ -183,6 +188,11 @@ class WhisperHead(AttentionHead, MemoryEstimator):
             key_kernel = self.blocks[block].source_attention.key_value.kernel[:, own]
             folded = _decoder_steps.row_products(queries[block, :, own] * size**-0.5, key_kernel)
             yield tf.nn.softmax(_decoder_steps.row_products(folded, encoded))
+
+    def _before_first_token(self, encoded: Padded) -> tuple[Any, Any]:
+        memory = [block.source_attention.memory(encoded) for block in self.blocks]
+        shape = [tf.size(encoded.lengths), 0, 3 * self.p.dim]
+        return memory, [tf.zeros(shape, encoded.values.dtype) for _ in self.blocks]
 
     def _after_language(self) -> list[int]:
         task = self.p.task or (self.language and "transcribe")

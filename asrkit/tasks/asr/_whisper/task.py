@@ -5,18 +5,33 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
-from asrkit.core import FeatureExtractor, Layer, Padded, Prediction, Transcriber, Vocabulary
+from asrkit.core import (
+    FeatureExtractor,
+    Layer,
+    Metric,
+    Packer,
+    PackingTask,
+    Padded,
+    Prediction,
+    Seed,
+    Transcriber,
+    Vocabulary,
+    fold,
+)
 from asrkit.core._method_order import is_overridden
 from asrkit.hyperparams import Define
 from asrkit.layers import WhisperEncoder
+from asrkit.tasks._row_weights import weighted
 from asrkit.tasks.asr._head import Head
 from asrkit.tasks.asr._task import AsrTask
 from asrkit.tasks.asr._whisper.head import WhisperHead
+from asrkit.tasks.asr._whisper.packing import FIRST_TARGET, WhisperPacking
+from asrkit.tasks.asr._whisper.tokens import END
 from asrkit.tasks.asr._whisper.transcriber import WhisperTranscriber
 from asrkit.tasks.asr._whisper.windows import WindowDecoder
 
 
-class WhisperTask(AsrTask):
+class WhisperTask(AsrTask, PackingTask):
     """A WhisperEncoder under a WhisperHead. It trains as any AsrTask does, and decodes in windows,
     with languages, prompts and timestamps.
     """
@@ -33,6 +48,11 @@ class WhisperTask(AsrTask):
             "train.init_from.",
             role="inherited",
         )
+        packing: WhisperPacking.Params | None = Define(
+            None,
+            "How utterances become training windows. None gives each its own, without timestamps, "
+            "in the head's language.",
+        )
 
     p: Params
 
@@ -48,6 +68,37 @@ class WhisperTask(AsrTask):
         self._refuse_skipped_overrides()
         decoder = WindowDecoder(*self._whisper_parts(), self.p.search, vocabulary, extractor)
         return WhisperTranscriber(decoder, self.p.search, vocabulary, extractor)
+
+    def make_packer(self, vocabulary: Vocabulary, extractor: FeatureExtractor) -> Packer | None:
+        if not self.p.packing:
+            return None
+        encoder, head = self._whisper_parts()
+        self._refuse_skipped_overrides()
+        if (
+            len(self.heads) > 1
+            or is_overridden(head, "loss", WhisperHead)
+            or head.p.label_smoothing
+        ):
+            raise UserError(
+                "task.packing trains one WhisperHead by its plain loss, without label smoothing. "
+                "Set it to None."
+            )
+        return self.p.packing.Instantiate(
+            head, encoder.p.window_frames, extractor, vocabulary.language
+        )
+
+    def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
+        if FIRST_TARGET not in labels.columns:
+            return super().loss(features, labels, seed)
+        encoder, head = self._whisper_parts()
+        tokens, encoded = labels.zeroed(), encoder(features, fold(seed, "encoder"))
+        log_probs = head.window_log_probs(encoded, tokens, fold(seed, self._decode_with))
+        targets = tf.pad(tokens[:, 1:], [[0, 0], [0, 1]], constant_values=END)
+        places = tf.range(tf.shape(tokens)[1]) + 1
+        counts = labels.mask() & (places >= tf.expand_dims(labels.columns[FIRST_TARGET], 1))
+        losses = tf.where(counts, -tf.gather(log_probs, targets, batch_dims=2), 0)
+        loss = Metric(tf.reduce_sum(losses, 1), tf.math.count_nonzero(counts, 1, dtype=tf.float32))
+        return weighted({"loss": loss}, labels, self.p.weight_column)
 
     def can_learn(self, frames: NDArray[np.int64], labels: tf.RaggedTensor) -> NDArray[np.bool_]:
         fits = frames <= self._whisper_parts()[0].p.window_frames
