@@ -240,6 +240,7 @@ class _Tuning(_OwnCorpus, TuningRecipe):
         scorings = 4 if self._is_on_cpu() else 10
         interval = max(round(self._steps(epochs, 40, 0) / scorings), 1)
         p = TrainParams(init_from=self._default_base, keep_tokens=True, keep_style=True)
+        p.Set(cut_long_rows=True)
         p.Set(lora=Lora.Params(rank=rank, alpha=2 * rank), learning_rate=learning_rate)
         p.Set(decay="cosine", clip_norm=1.0, save_interval_steps=interval, keep_checkpoints=1)
         p.Set(score_start=True, score_normalized=True, score_loss=False)
@@ -345,13 +346,13 @@ class Whisper(_Tuning):
         return p
 
     def Train(self) -> TrainParams:
-        return self._training(self._epochs(3), 1e-3, 16)
+        return self._training(self._epochs(2), 1e-3, 16).Set(**{"lora.merged_share": 0.8})
 
     def count_operations(self, p: RunParams) -> float:
         encoder, (trained, scored) = self._base().task.encoder, self._seconds(p)
         frames, dim = encoder.window_frames / 2, encoder.dim
         block = 2 * frames * dim * (6 * dim + 2 * encoder.feed_forward_dim + 2 * frames)
-        return encoder.num_blocks * block * (2.7 * trained / 30 + scored / 5)
+        return encoder.num_blocks * block * (3.5 * trained / 30 + scored / 4)
 
     def _stand_in(self) -> RunParams:
         input = SpeechInput.Params(frontend=WhisperLogMel.Params(), max_seconds=30)
@@ -363,8 +364,9 @@ class Whisper(_Tuning):
         return bool(self.tuning_facts.language_column)
 
     def _batch_seconds(self) -> int:
-        alone = 90 * math.sqrt(max(self.corpus_facts.hours / 3, 1))
-        return round(max(min(alone, 1000), 60 * self.tuning_facts.replicas))
+        """Returns a whole number of windows."""
+        alone = min(2 * math.sqrt(self.corpus_facts.hours / 3), 32)
+        return 30 * max(round(alone), 2 * self.tuning_facts.replicas)
 
 
 def _first_blocks(count: int) -> list[str]:

@@ -21,6 +21,13 @@ class Lora(Configurable):
         )
         rank: int = Define(8, "The rank of each matrix's change.", at_least=1, at_most=4096)
         alpha: float = Define(16.0, "The change is multiplied by alpha / rank.", at_least=1e-9)
+        merged_share: float = Define(
+            1.0,
+            "How much of each change is merged when the model is scored, loaded or exported. Less "
+            "than 1 averages the matrices with the base's, and so forgets less.",
+            at_least=0,
+            at_most=1,
+        )
 
 
 def factor_names(matrix: str) -> list[str]:

@@ -84,6 +84,13 @@ class TrainParams(Params):
             "their audio, so that it does not unlearn them.",
         )
     )
+    cut_long_rows: bool = giving_way(
+        Define(
+            False,
+            "Cut the utterances over `input.max_seconds` at pauses, and their transcripts with "
+            "them, by the word times of `init_from`.",
+        )
+    )
 
     learning_rate: float = Define(
         1e-3, "The peak learning rate, unless a schedule or a group sets its own.", at_least=0
@@ -260,6 +267,11 @@ def cache_gigabytes_of(p: TrainParams) -> float:
 def keeps_style(p: TrainParams) -> bool:
     """Returns `keep_style`, unless that key is the user's own."""
     return gives_way(p, "keep_style") and p.keep_style
+
+
+def cuts_long_rows(p: TrainParams) -> bool:
+    """Returns `cut_long_rows`, unless that key is the user's own."""
+    return gives_way(p, "cut_long_rows") and p.cut_long_rows
 
 
 def saves_changes_only(p: TrainParams) -> bool:

@@ -28,7 +28,7 @@ def bases(tmp_path_factory):
 
 @pytest.fixture
 def tune(trainer, bases, tmp_path):
-    """Runs a recipe on twelve clips of noise, whose manifest has these texts and columns in turn."""
+    """Runs a recipe on twelve clips of noise, which have these texts and columns in turn."""
 
     def run(recipe, name, texts, keys="", *flags, status=0, seconds=(0.5, 0.7), **columns):
         rows = []
@@ -64,7 +64,7 @@ def test_cached_blocks_train_as_computed_ones_do_and_resume_exactly(tune, tmp_pa
     tune("Parakeet", "resumed", texts, keys, job)
     ends = (Logdir(tmp_path / run).checkpoints.read(4) for run in ("cached", "resumed"))
     np.testing.assert_equal(*ends)
-    monkeypatch.delattr(FirstPass, "_compute")
+    monkeypatch.setattr(FirstPass, "compute", None)
     assert "saved already" in tune("Parakeet", "resumed", texts, keys, job).err
 
 

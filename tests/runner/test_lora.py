@@ -165,7 +165,7 @@ def runs(tiny_corpus, tmp_path_factory):
     train("base", "train.max_steps:1;train.hold_out_share:0.5")  # Its statistics are its own.
     keys = f"train.init_from:{folder}/base;train.keep_tokens:True;train.save_interval_steps:2;"
     lora = f"{keys}train.score_start:True;train.lora:Lora;train.lora.rank:2;"
-    lora += "train.lora.full_weights:('heads.*.bias',)"
+    lora += "train.lora.full_weights:('heads.*.bias',);train.lora.merged_share:0.75"
     train("run", lora, "trainer,evaler_dev")
     return SimpleNamespace(folder=folder, train=train, keys=keys, lora=lora)
 
@@ -179,7 +179,7 @@ def test_a_checkpoint_holds_the_changes_and_loads_merged(runs):
     for name in ("encoder.linear.kernel", "heads.ctc.output.kernel"):
         a, b = (saved[f"weights/{name}:lora_{side}"] for side in "ab")
         assert b.any()
-        expected[name] = base[name] + 8 * a @ b
+        expected[name] = base[name] + 0.75 * 8 * a @ b
     found = weights_of(logdir.checkpoints.prefix(4))
     assert found.keys() == expected.keys()
     for name in found:

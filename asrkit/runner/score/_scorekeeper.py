@@ -183,8 +183,11 @@ class Scorekeeper:
         model = self._languages.model_for(job)
         if job.folder not in self._scorers:
             parts = (model, self._corpus(job), self._scores(job))
-            about = self._abouts.get(job.folder)
-            self._scorers[job.folder] = Decoder(*parts, about) if about else Evaler(*parts)
+            self._scorers[job.folder] = (
+                Decoder(*parts, self._abouts[job.folder])
+                if job.kind == "decoder"
+                else Evaler(*parts)
+            )
         with user_code(f"step {step} was being scored on {job.dataset.title()}"):
             return self._scorers[job.folder].score(model, self._load(step))
 

@@ -5,15 +5,18 @@ from collections.abc import Callable
 
 from asrkit._base.errors import UserError
 from asrkit._base.user_code import user_code
+from asrkit._store.first_pass import FRAMES, FirstPassFiles
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
 from asrkit.core import Feed, HostShare, RepeatingFeed, RunParams
 from asrkit.core._packing import packer_of
-from asrkit.core._train_params import cache_gigabytes_of, keeps_style
+from asrkit.core._train_params import cache_gigabytes_of, cuts_long_rows, keeps_style
 from asrkit.corpus import Index
 from asrkit.runner.train._first_pass import FirstPass
 from asrkit.runner.train._frozen_blocks import CachedFeed, FrozenBlocks
+from asrkit.runner.train._long_rows import LongRows
 from asrkit.runner.train._packed_feed import PackedFeed
+from asrkit.runner.train._passes import Pass
 
 _log = logging.getLogger(__name__)
 
@@ -35,24 +38,44 @@ def main_feed(
     model: Model,
     corpus: Index,
     share: HostShare,
-    complete: Callable[[FirstPass], None],
+    complete: Callable[[Pass], None],
     will_train: bool,
-) -> Feed:
-    """Returns the main task's feed. `complete` sees to it that the logdir has a pass's results."""
-    feed = feed_of(model, corpus, p.train.seed, share)
-    frozen = _blocks_to_cache(p, model, feed) if cache_gigabytes_of(p.train) else None
-    if not (frozen or keeps_style(p.train)) or not will_train:
-        return feed
+) -> tuple[Feed, Index]:
+    """Returns the main task's feed, and the training set as that has it.
+
+    `complete` sees to it that the logdir has all of a pass's results.
+    """
+    keys = {
+        "cache_gigabytes": cache_gigabytes_of(p.train),
+        "keep_style": keeps_style(p.train),
+        "cut_long_rows": cuts_long_rows(p.train),
+    }
+    if not (asked := [key for key, value in keys.items() if value]):
+        return feed_of(model, corpus, p.train.seed, share), corpus
     if p.train.init_from is None:
-        key = "cache_gigabytes" if frozen else "keep_style"
-        raise UserError(f"train.{key} needs a model to start from, in train.init_from")
+        raise UserError(f"train.{asked[0]} needs a model to start from, in train.init_from")
+    if cuts_long_rows(p.train):
+        complete(long_rows := LongRows(p, logdir, model, corpus))
+        corpus = long_rows.cut()
+    feed = feed_of(model, corpus, p.train.seed, share)
+    if not will_train:
+        return feed, corpus
+    frozen = _blocks_to_cache(p, model, feed) if cache_gigabytes_of(p.train) else None
     first_pass = FirstPass(p, logdir, model, corpus, corpus.rows_except(feed.unusable), frozen)
+    if frozen and not share.host:
+        first_pass.files.delete_frames(but=[each.digest for each in first_pass.parts])
     complete(first_pass)
     if (restyled := first_pass.restyled()) is not corpus:
         feed = feed_of(model, restyled, p.train.seed, share)
     if frozen and isinstance(feed, RepeatingFeed):
-        return CachedFeed(feed, frozen, first_pass.frames())
-    return feed
+        feed = CachedFeed(feed, frozen, first_pass.results(FRAMES))
+    return feed, restyled
+
+
+def clean_up(p: RunParams, logdir: Logdir) -> None:
+    """Deletes the frozen blocks' output, once a run has ended."""
+    if cache_gigabytes_of(p.train):
+        FirstPassFiles(logdir.first_pass).delete_frames()
 
 
 def _blocks_to_cache(p: RunParams, model: Model, feed: Feed) -> FrozenBlocks | None:

@@ -1,6 +1,7 @@
 """The trainer job in each of its roles: alone, a synchronous worker, a server or its worker."""
 
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 import tensorflow as tf
 
 from asrkit._base.errors import RunError, UserError
-from asrkit._store.first_pass import FirstPassFiles
 from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
 from asrkit.core import Feed, HostShare, RunParams
@@ -22,8 +22,7 @@ from asrkit.runner.cluster._spec import Cluster
 from asrkit.runner.config import _skipped
 from asrkit.runner.monitor._stopwatch import Stopwatch
 from asrkit.runner.train import _set_up
-from asrkit.runner.train._feeds import feed_of, main_feed
-from asrkit.runner.train._first_pass import FirstPass
+from asrkit.runner.train._feeds import clean_up, feed_of, main_feed
 from asrkit.runner.train._gradients import Gradients, uses_xla
 from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._learner import Outcome, Skips, SyncLearner
@@ -35,6 +34,7 @@ from asrkit.runner.train._parameter_servers import (
     Shards,
     serve,
 )
+from asrkit.runner.train._passes import Pass
 from asrkit.runner.train._set_up import Corpora
 from asrkit.runner.train._signals import StopSignals
 from asrkit.runner.train._task_sampling import TaskFeeds
@@ -142,9 +142,10 @@ class Training:
         with replicas.strategy.scope():
             model, base = _set_up.first_model(p, logdir, step, leads=replicas.host == 0)
         share = HostShare(replicas.host, replicas.hosts, replicas.devices, self._xla)
+        load_start = self._start_loader(model, step)
 
-        def complete(first_pass: FirstPass) -> None:
-            first_pass.run(replicas.host, replicas.hosts, self._start_loader(model, step))
+        def complete(work: Pass) -> None:
+            work.run(replicas.host, replicas.hosts, load_start)
             replicas.gather(0)
 
         feeds = self._feeds(model, corpora, share, complete, step)
@@ -155,7 +156,7 @@ class Training:
         Trainer(p, logdir, step, learner, replicas).run(base.lending_to(after_checkpoint))
         base.release()  # For the scoring that follows.
         if replicas.host == 0:
-            FirstPassFiles(logdir.first_pass).delete_frames()
+            clean_up(p, logdir)
 
     def _as_first_server(
         self, cluster: Cluster, corpora: Corpora, after_checkpoint: Callable[[], None]
@@ -174,7 +175,7 @@ class Training:
         learner = ServerLearner(p.train, groups, base, cluster.servers, self._board, fingerprint)
         Trainer(p, logdir, step, learner, self._replicas).run(after_checkpoint)
         self._board.close()
-        FirstPassFiles(logdir.first_pass).delete_frames()
+        clean_up(p, logdir)
         time.sleep(LINGER_SECONDS)
 
     def _as_other_server(self) -> None:
@@ -236,14 +237,16 @@ class Training:
 
     def _start_loader(self, model: Model, step: int) -> Callable[[], None]:
         """Returns what gives a model the starting weights, which a new run's has already."""
-        return lambda: _set_up.load_start(self._p, self._logdir, model) if step else None
+        return functools.cache(
+            lambda: _set_up.load_start(self._p, self._logdir, model) if step else None
+        )
 
     def _feeds(
         self,
         model: Model,
         corpora: Corpora,
         share: HostShare,
-        complete: Callable[[FirstPass], None],
+        complete: Callable[[Pass], None],
         step: int,
     ) -> TaskFeeds:
         p, logdir, feeds, on_lost = self._p, self._logdir, {}, {}
@@ -252,7 +255,8 @@ class Training:
         )
         for number, (name, corpus) in enumerate(corpora.items()):
             if name == MAIN:
-                feeds[name] = main_feed(p, logdir, model, corpus, share, complete, will_train)
+                made = main_feed(p, logdir, model, corpus, share, complete, will_train)
+                feeds[name], corpus = made
             else:
                 seed = (p.train.seed + 1009 * number) % 2**31
                 feeds[name] = feed_of(model.of_task(name), corpus, seed, share)

@@ -162,7 +162,8 @@ def _pin(
             f"train.save_changes_only has nothing to leave out: no weight of {p.train.init_from} "
             "is in train.freeze"
         )
-    file, scale = logdir.checkpoints.base_file, _freezing.lora_scale(p.train)
+    file, lora = logdir.checkpoints.base_file, lora_of(p.train)
+    scale = _freezing.lora_scale(p.train) * (lora.merged_share if lora else 1)
     return BasePin(file, loaded.location, loaded.hub_revision, scale, checksums)
 
 
