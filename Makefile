@@ -7,6 +7,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
+.PHONY: check-fine-tuning
 
 install: .venv/.installed .venv/.extra-export
 
@@ -101,6 +102,10 @@ check-exports: install .venv/.extra-test
 # Holds LoRA runs' Hugging Face exports to transformers and faster-whisper, and runs LoRA on clusters.
 check-tuning: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_tuning.py
+
+# Runs custom.Parakeet and custom.Whisper on the corpora in $ASRKIT_SPEECH. It takes three hours.
+check-fine-tuning: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
+	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_fine_tuning.py
 
 # Opens report.html in headless Chromium, which must be on the PATH, and plays its examples.
 check-report: .venv/.installed .venv/.extra-test

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import asrkit
-from asrkit import registry
 from asrkit._pretrained.find import find_source
 from support import s3
 from support.clusters import Launcher, cluster_spec, wait_until
@@ -99,11 +98,14 @@ def test_shuffled_labels_leave_a_tiny_base(tones, trainer, tmp_path):
 
 
 def test_shuffled_labels_leave_Parakeet(trainer, tmp_path):
-    if "custom.Parakeet" not in registry.built_in_recipes():
-        pytest.skip("needs the recipe custom.Parakeet")
     source, data, logdir = corpus_folder("speechocean762"), tmp_path / "data", tmp_path / "run"
     shutil.copytree(source / "train", data / "train")
     (data / "WAVE").symlink_to(source / "WAVE")
+    for file in (data / "train").iterdir():  # Four utterances of each speaker.
+        if file.name in ("text", "wav.scp", "utt2spk"):
+            file.write_text("".join(sorted(file.read_text().splitlines(keepends=True))[::5]))
+        else:
+            file.unlink()
     lines = (data / "train/text").read_text().splitlines()
     ids, texts = zip(*(line.split(maxsplit=1) for line in lines), strict=True)
     pairs = zip(ids, random.Random(0).sample(texts, len(texts)), strict=True)

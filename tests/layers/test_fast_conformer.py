@@ -13,6 +13,7 @@ from asrkit.ops._separable_subsampling import plain_separable_subsampling, separ
 
 
 def encoder(num_blocks):
+    tf.random.set_seed(1)  # Under some weights, all three channels of the subsampling are dead.
     sizes = {"dim": 8, "num_heads": 2, "feed_forward_dim": 6, "subsampling_channels": 3}
     layout = FastConformerLayout.Params(num_blocks=num_blocks, **sizes)
     return FastConformer.Params(layout=layout).Instantiate(10)
