@@ -75,7 +75,12 @@ class Restyler:
         # How it writes each word within a sentence, where that is not in small letters.
         usual = {key: each.most_common(1)[0][0] for key, each in forms.items()}
         self._forms = {key: form for key, form in usual.items() if form != key}
-        self._usual_ending = max(endings, key=endings.__getitem__, default="")
+        marks = [
+            x
+            for x, count in endings.most_common()
+            if x and count >= _STYLED_SHARE * endings.total()
+        ]
+        self._usual_ending = marks[0] if marks else ""
         self._opens_with_capital = capitals > 0
 
     def restyle(self, text: str, heard: str, lacks: Lacks) -> str:
@@ -83,6 +88,7 @@ class Restyler:
         own, theirs = _words(text), _words(heard)
         pairs = list(_pairs(own, theirs, self._language))
         is_trusted = sum(agrees for _, agrees in pairs) >= _TRUSTED_SHARE * len(own)
+        is_punctuated = is_trusted and any(each.after for each in theirs)
         styled: list[_Word] = []
         for word, (place, agrees) in zip(own, pairs, strict=True):
             other = None if place is None else theirs[place]
@@ -91,7 +97,7 @@ class Restyler:
                 continue
             if lacks.punctuation and not word.after:
                 if len(styled) == len(own) - 1:
-                    ending = theirs[-1].after if theirs and is_trusted else self._usual_ending
+                    ending = theirs[-1].after if is_punctuated else self._usual_ending
                     word = word._replace(after=ending)
                 elif other and is_trusted and place != len(theirs) - 1:
                     word = word._replace(after=other.after)

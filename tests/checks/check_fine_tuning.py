@@ -73,7 +73,9 @@ def test_it_still_writes_read_english(recipe, margin, tmp_path_factory):
     texts, logdir = speech.librispeech("test-ten"), tuned(recipe, tmp_path_factory)[0]
     after, _ = transcribed(logdir, *["--language=en"] * (recipe == "Whisper"), *texts)
     write_down(f"tuned.{recipe}", after)
-    both = clips_of_test_ten(BASES[recipe]), after
+    if not (kept := logdir.with_suffix(".base.json")).exists():
+        kept.write_text(json.dumps(clips_of_test_ten(BASES[recipe])))
+    both = json.loads(kept.read_text()), after
     references = list(map(whisper_normalize, texts.values()))
     rates = [jiwer.wer(references, list(map(whisper_normalize, each))) for each in both]
     print("WER {:.2%} to {:.2%}".format(*rates), "style {} to {}".format(*map(style_of, both)))
@@ -82,7 +84,7 @@ def test_it_still_writes_read_english(recipe, margin, tmp_path_factory):
 
 
 def persian_recording(tmp_path, count):
-    """Returns clips of Test with pauses between them, their texts, and the spans of their speech."""
+    """Returns clips of Test with pauses between, their texts, and the spans of their speech."""
     rows = (speech.corpus_folder("persian") / "test.tsv").read_text("utf-8").splitlines()[1:]
     pieces, spans, random = [], [], np.random.default_rng(0)
     for file in speech.persian_clips(tmp_path)[:count]:

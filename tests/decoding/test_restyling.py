@@ -20,6 +20,8 @@ HABITS = ["So I met Tom in May.", "Then I left, and Tom did too.", "The end."]
         ("I SAW THE DOG", "I saw it. The dog.", BOTH, "I saw the dog."),
         ("WE GO ON AND ON", "We go on.", BOTH, "We go on and on."),
         ("ZERO THREE FIVE", "035, да?", BOTH, "Zero three five."),
+        ("GO HOME", "Go home", BOTH, "Go home."),
+        ("SO AS WE", "So, as we", BOTH, "So, as we"),
         ("TOM AND I", "", BOTH, "Tom and I."),
         ("no; ask nasa", "No, ask NASA.", CASE, "No; ask NASA"),
         ("ask McCoy now", "Ask Mccoy, now.", MARKS, "ask McCoy, now."),
