@@ -36,9 +36,11 @@ class Job {
   // nothing left, and so never touches `work_`.
   void Finish() {
     Drain(0);
-    while (done_ < count_) std::this_thread::yield();
+    while (!IsDone()) std::this_thread::yield();
     if (error_) std::rethrow_exception(error_);
   }
+
+  bool IsDone() const { return done_ == count_; }
 
  private:
   struct alignas(64) Slice {
@@ -72,14 +74,18 @@ class Job {
   std::exception_ptr error_;
 };
 
-// Threads that help with the newest job. A caller waits only for work that they have begun.
+// Threads that help with every job that is not done, the newest first. TensorFlow runs several
+// kernels at once, and a large one must not lose its helpers to a small one that came just after.
+// A caller waits only for work that they have begun.
 class Pool {
  public:
   void Submit(std::shared_ptr<Job> job, int helpers) {
     {
       const std::lock_guard lock(mutex_);
       while (size_ < helpers) std::thread([this, worker = ++size_] { Serve(worker); }).detach();
-      newest_ = std::move(job);
+      const auto is_done = [](const auto& each) { return each->IsDone(); };
+      jobs_.erase(std::remove_if(jobs_.begin(), jobs_.end(), is_done), jobs_.end());
+      jobs_.push_back(std::move(job));
       ++submitted_;
     }
     has_job_.notify_all();
@@ -88,6 +94,7 @@ class Pool {
  private:
   void Serve(int worker) {
     using Clock = std::chrono::steady_clock;
+    std::vector<std::shared_ptr<Job>> jobs;
     for (int64_t seen = 0;;) {
       // Spin first: the next kernel tends to come sooner than a sleeping thread wakes.
       const auto spin_until = Clock::now() + std::chrono::microseconds(200);
@@ -95,16 +102,16 @@ class Pool {
       std::unique_lock lock(mutex_);
       has_job_.wait(lock, [&] { return submitted_ != seen; });
       seen = submitted_;
-      const std::shared_ptr<Job> job = newest_;
+      jobs = jobs_;
       lock.unlock();
-      job->Help(worker);
+      for (; !jobs.empty(); jobs.pop_back()) jobs.back()->Help(worker);
     }
   }
 
   std::mutex mutex_;
   std::condition_variable has_job_;
   std::atomic<int64_t> submitted_ = 0;
-  std::shared_ptr<Job> newest_;
+  std::vector<std::shared_ptr<Job>> jobs_;
   int size_ = 0;
 };
 
