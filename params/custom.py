@@ -36,7 +36,7 @@ from . import an4, fsdd
 _SMALL_HOURS, _LARGE_HOURS = 5, 100
 _DEV_HOURS, _DEV_SPEAKERS = 2, 5  # More would only take longer to score.
 _CLIP_SECONDS = 10
-_CPU_SCORE_SECONDS = 900
+_CPU_SCORE_SECONDS = 720
 _NEW_PIECES = 256  # For a new alphabet: its letters, and then merges of them.
 
 
@@ -235,17 +235,17 @@ class _Tuning(_OwnCorpus, TuningRecipe):
             )
         return p.Set(max_seconds=base.max_seconds)
 
-    def _training(self, epochs: float, learning_rate: float, rank: int) -> TrainParams:
+    def _training(self, epochs: float, lora: Lora.Params) -> TrainParams:
         """Returns a LoRA run of about that many epochs, with step 0 and an early stop."""
-        scorings = 4 if self._is_on_cpu() else 10
+        scorings = 3 if self._is_on_cpu() else 10
         interval = max(round(self._steps(epochs, 40, 0) / scorings), 1)
         p = TrainParams(init_from=self._default_base, keep_tokens=True, keep_style=True)
-        p.Set(cut_long_rows=True)
-        p.Set(lora=Lora.Params(rank=rank, alpha=2 * rank), learning_rate=learning_rate)
+        p.Set(cut_long_rows=True, round_frozen=True)
+        p.Set(lora=lora, learning_rate=1e-3)
         p.Set(decay="cosine", clip_norm=1.0, save_interval_steps=interval, keep_checkpoints=1)
         p.Set(score_start=True, score_normalized=True, score_loss=False)
         p.Set(score_seconds=_CPU_SCORE_SECONDS if self._is_on_cpu() else None)
-        p.Set(early_stop_steps=interval * (scorings // 2))
+        p.Set(early_stop_steps=interval * math.ceil(scorings / 2))
         return self._on_corpus(p, interval * scorings, 0.08)
 
     def _epochs(self, at_three_hours: float) -> float:
@@ -286,7 +286,9 @@ class Parakeet(_Tuning):
 
     def Train(self) -> TrainParams:
         is_foreign = self.tuning_facts.unspelled_share > 0.5
-        p = self._training(self._epochs(8 if is_foreign else 3), 1e-3, 8)
+        epochs = self._epochs(1.4 if self._is_on_cpu() else 5) * (3 if is_foreign else 1)
+        # NVIDIA's matrices have values near 0.5, twenty times the usual, and need larger changes.
+        p = self._training(epochs, Lora.Params(rank=8, alpha=128))
         if self._has_new_alphabet():
             p.Set(keep_style=not is_foreign, **{"lora.full_weights": ("heads.*",)})
         if frozen := self._frozen_blocks():
@@ -300,7 +302,7 @@ class Parakeet(_Tuning):
             block * layout.num_blocks,
             block * (layout.num_blocks - self._frozen_blocks()),
         )
-        return whole * (3600 * self.corpus_facts.hours + scored) + 3 * upper * trained
+        return whole * (3600 * self.corpus_facts.hours + scored) + 2.2 * upper * trained
 
     def _stand_in(self) -> RunParams:
         task = AsrTask.Params(encoder=FastConformer.Params(), heads={"tdt": TdtHead.Params()})
@@ -312,7 +314,7 @@ class Parakeet(_Tuning):
         return self._base().task.encoder.layout or FastConformerLayout.Params()
 
     def _frozen_blocks(self) -> int:
-        return 2 * self._layout().num_blocks // 3 if self._is_on_cpu() else 0
+        return self._layout().num_blocks // 3 if self._is_on_cpu() else 0
 
     def _has_new_alphabet(self) -> bool:
         """Returns whether to add tokens. A few stray characters cost only their utterances."""
@@ -346,7 +348,7 @@ class Whisper(_Tuning):
         return p
 
     def Train(self) -> TrainParams:
-        return self._training(self._epochs(2), 1e-3, 16).Set(**{"lora.merged_share": 0.8})
+        return self._training(self._epochs(2), Lora.Params(rank=16, alpha=32, merged_share=0.8))
 
     def count_operations(self, p: RunParams) -> float:
         encoder, (trained, scored) = self._base().task.encoder, self._seconds(p)

@@ -14,6 +14,7 @@ class FixedWeight(NamedTuple):
     variable: tf.Variable
     factors: Sequence[tf.Variable] = ()
     scale: float = 1.0
+    rounds: bool = False  # Whether products with W may be of 16-bit integers.
 
     def stored(self) -> tf.Tensor:
         """Returns W, in a way that no gradient tape sees."""

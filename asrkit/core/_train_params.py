@@ -156,6 +156,14 @@ class TrainParams(Params):
         "losses stay float32.",
         role="runtime",
     )
+    round_frozen: bool = giving_way(
+        Define(
+            False,
+            "On a CPU, train faster by multiplying the frozen and adapted matrices of dense "
+            "layers as 16-bit integers. Scoring is exact.",
+            role="runtime",
+        )
+    )
     max_nonfinite_steps: int = Define(
         20,
         "The run stops after this many steps in a row whose loss or gradient is not finite.",
@@ -272,6 +280,11 @@ def keeps_style(p: TrainParams) -> bool:
 def cuts_long_rows(p: TrainParams) -> bool:
     """Returns `cut_long_rows`, unless that key is the user's own."""
     return gives_way(p, "cut_long_rows") and p.cut_long_rows
+
+
+def rounds_frozen(p: TrainParams) -> bool:
+    """Returns `round_frozen`, unless that key is the user's own."""
+    return gives_way(p, "round_frozen") and p.round_frozen
 
 
 def saves_changes_only(p: TrainParams) -> bool:

@@ -33,7 +33,7 @@ class Linear(tf.Module):
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         if (fixed := as_fixed(self.kernel)) is None:
             return _fused.linear(x, self.kernel, self.bias)
-        y = frozen_linear(x, fixed.stored(), self.bias)
+        y = frozen_linear(x, fixed.stored(), self.bias, fixed.rounds)
         if not fixed.factors:
             return y
         a, b = fixed.factors  # Neither A B nor its gradient is ever formed.

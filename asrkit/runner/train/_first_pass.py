@@ -14,9 +14,10 @@ from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
 from asrkit.core import BoundedTranscriber, Example, Padded, RunParams
 from asrkit.core._features import features_spec
+from asrkit.core._fixed_weights import FixedWeight, holding_fixed
 from asrkit.core._graphs import compiled
 from asrkit.core._split_layer import starting_from
-from asrkit.core._train_params import cache_gigabytes_of, keeps_style
+from asrkit.core._train_params import cache_gigabytes_of, keeps_style, rounds_frozen
 from asrkit.corpus import Index
 from asrkit.corpus._strings import Rows
 from asrkit.runner.train._frozen_blocks import FrozenBlocks
@@ -43,6 +44,8 @@ class FirstPass(Pass):
     ) -> None:
         super().__init__(p, logdir, model, corpus)
         self._frozen, self._graph = frozen, functools.cache(self._compile)
+        rounded = model.weights.values() if rounds_frozen(p.train) else ()
+        self._rounded = [FixedWeight(each, rounds=True) for each in rounded]
         self._lacks = _lacks_by_subset(model, corpus) if keeps_style(p.train) else {}
         self.parts = [x for x in self._plan(usable, 1e9 * cache_gigabytes_of(p.train)) if x.kinds]
         aims = {"its style": self._lacks, "the frozen blocks' output": frozen}
@@ -124,9 +127,11 @@ class FirstPass(Pass):
         """Returns a graph from features to the frozen blocks' frames and the ids, or to either."""
 
         def compute(features: Padded) -> tuple[Padded | None, Padded | None]:
-            kept = self._frozen.run(features) if self._frozen and keeps_frames else None
-            with starting_from(kept):
-                return kept and kept.frames, self.model.task.decode(features) if decodes else None
+            with holding_fixed(self._rounded, lambda _: ()):
+                kept = self._frozen.run(features) if self._frozen and keeps_frames else None
+                with starting_from(kept):
+                    ids = self.model.task.decode(features) if decodes else None
+            return kept and kept.frames, ids
 
         return compiled(compute, features_spec(self.model.input.feature_dim))
 

@@ -8,7 +8,7 @@ from asrkit._base.errors import UserError
 from asrkit.core import TrainParams
 from asrkit.core._fixed_weights import FixedWeight
 from asrkit.core._lora import factor_names, matrix_of
-from asrkit.core._train_params import lora_of
+from asrkit.core._train_params import lora_of, rounds_frozen
 from asrkit.runner.train._patterns import matches, require_matches
 
 
@@ -23,9 +23,9 @@ def trained(p: TrainParams, weights: Mapping[str, tf.Variable]) -> dict[str, tf.
 def fixed(p: TrainParams, weights: Mapping[str, tf.Variable], is_early: bool) -> list[FixedWeight]:
     """Returns the trainable variables that get no gradient in a step, with any LoRA factors."""
     changing = {name for name in trained(p, weights) if not (is_early and starts_frozen(p, name))}
-    scale = lora_scale(p)
+    scale, rounds = lora_scale(p), rounds_frozen(p)
     return [
-        FixedWeight(each, [weights[x] for x in factor_names(name) if x in weights], scale)
+        FixedWeight(each, [weights[x] for x in factor_names(name) if x in weights], scale, rounds)
         for name, each in weights.items()
         if each.trainable and name not in changing
     ]
