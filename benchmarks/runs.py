@@ -72,7 +72,7 @@ def params_for(recipe: str, data: Path, overrides: str) -> Any:
 
     options = DataOptions(os.fspath(data), False)
     return for_inspection(
-        experiment_of(recipe), overrides_of(overrides), options, Hardware("CPU", 1)
+        experiment_of(recipe), overrides_of(overrides), options, lambda: Hardware("CPU", 1)
     )
 
 

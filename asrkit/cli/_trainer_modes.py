@@ -29,14 +29,15 @@ def run(
     data: DataOptions,
 ) -> str:
     """Does what --mode says, and returns the text to print."""
-    hardware = Hardware.of(choose_devices(*devices))
+    chosen = choose_devices(*devices)
+    hardware = Hardware(chosen.kind, len(chosen.names) or 1)
     experiment, task_name = experiment_of(flags.model), flags.model_task_name
     registry.import_built_in_recipes()
     if flags.mode == "write_inference_graph":
         logdir = Logdir(flags.logdir or default_logdir(flags.model))
         p = _overrides.for_scoring(logdir, experiment.params, overrides)
         return _write_inference_graph(p, logdir, task_name) + "\n"
-    p = _run_params.for_inspection(experiment, overrides, data, hardware)
+    p = _run_params.for_inspection(experiment, overrides, data, lambda: hardware)
     p = params_of_task(p, task_name) if task_name else p
     return p.ToText() if flags.mode == "inspect_params" else _inspect_model(p, data)
 

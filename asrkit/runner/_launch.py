@@ -100,7 +100,6 @@ def run_jobs(
     from asrkit._store.logdir import Logdir
     from asrkit.runner._process import JobProcess
     from asrkit.runner.cluster._devices import choose_devices
-    from asrkit.runner.config._choices import Hardware
     from asrkit.runner.config._experiment import experiment_of
 
     devices = choose_devices(*choice.for_jobs(jobs, cluster))  # Before a recipe can run any op.
@@ -109,9 +108,16 @@ def run_jobs(
     logdir = logdir or default_logdir(experiment.params.model)
     role = f", as {cluster.describe()}" if cluster else ""
     _log.info("Running %s on %s%s", experiment.params.model, devices.description, role)
-    hardware = Hardware.of(devices, cluster)
     process = JobProcess(
-        experiment, overrides, jobs, Logdir(logdir), data, hardware, task_name, allow_new_corpus
+        experiment,
+        overrides,
+        jobs,
+        Logdir(logdir),
+        data,
+        devices,
+        cluster,
+        task_name,
+        allow_new_corpus,
     )
-    process.run(devices, cluster, profiled)
+    process.run(profiled)
     return logdir

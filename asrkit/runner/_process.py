@@ -18,7 +18,7 @@ from asrkit._store.multi_task import task_names
 from asrkit._store.scores import Scores
 from asrkit.core._multi_task import MAIN
 from asrkit.corpus import DataOptions, Index, NotPresent
-from asrkit.runner.cluster._devices import Devices
+from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.cluster._spec import Cluster
 from asrkit.runner.config import _choices, _new_corpus, _overrides, _run_params
 from asrkit.runner.config._datasets import Datasets
@@ -32,7 +32,7 @@ from asrkit.runner.score._kept import keep_best
 from asrkit.runner.score._languages import LanguageSwitch
 from asrkit.runner.score._scorekeeper import Scorekeeper
 from asrkit.runner.score._verdict import Verdict
-from asrkit.runner.train._roles import Training
+from asrkit.runner.train._roles import Training, open_replicas
 
 _log = logging.getLogger(__name__)
 
@@ -49,18 +49,20 @@ class JobProcess:
         jobs: Jobs,
         logdir: Logdir,
         data: DataOptions,
-        hardware: _choices.Hardware,
+        devices: Devices,
+        cluster: Cluster | None,
         task_name: str | None = None,
         allow_new_corpus: bool = False,
     ) -> None:
         """`task_name` keeps the evalers and decoders to one task."""
         self._recipe, self._logdir, self._data = experiment.params, logdir, data
+        self._devices, self._cluster = devices, cluster
         self._params_for_scoring = functools.partial(
             _overrides.for_scoring, logdir, experiment.params, overrides
         )
         if jobs.trainer:
             self._p, self._facts = _run_params.for_training(
-                experiment, overrides, logdir, data, hardware
+                experiment, overrides, logdir, data, self._hardware
             )
         else:
             self._p, self._facts = self._params_for_scoring(), None
@@ -80,12 +82,26 @@ class JobProcess:
             following = _measures.without_needless_losses(self._p, self._jobs.following)
             self._jobs = self._jobs._replace(following=following)
 
-    def run(self, devices: Devices, cluster: Cluster | None, profiled: range) -> None:
+    @functools.cached_property
+    def _replicas(self) -> Replicas:
+        cluster, folder = self._cluster, self._logdir.train
+        if (cluster is None or cluster.leads) and is_locked(folder):
+            raise already_running(folder, "trainer")  # Before it can disturb that one's cluster.
+        return open_replicas(self._devices, cluster)
+
+    def _hardware(self) -> _choices.Hardware:
+        """Returns what trains, which is the same for every process of a run."""
+        replicas = self._replicas
+        if self._cluster and self._cluster.servers:  # A server cannot see its workers' devices.
+            return _choices.Hardware("CPU", 1)
+        return _choices.Hardware(replicas.kind, replicas.hosts * replicas.devices)
+
+    def run(self, profiled: range) -> None:
         """Returns when all of the jobs are done."""
         jobs, logdir = self._jobs, self._logdir
         with contextlib.ExitStack() as locks:
             if jobs.trainer:
-                self._train(devices, cluster, profiled, locks)
+                self._train(profiled, locks)
             elif logdir.params_file.exists() or not self._other_search():
                 self._lock_other_jobs(locks)  # Otherwise its folder depends on the run to come.
             if jobs.controller or jobs.following:
@@ -94,20 +110,13 @@ class JobProcess:
         if jobs.trainer:
             _log.info("The run is in %s", logdir.path)
 
-    def _train(
-        self,
-        devices: Devices,
-        cluster: Cluster | None,
-        profiled: range,
-        locks: contextlib.ExitStack,
-    ) -> None:
+    def _train(self, profiled: range, locks: contextlib.ExitStack) -> None:
+        cluster = self._cluster
         logdir, leads = self._logdir, cluster is None or cluster.leads
         logdir.refuse_foreign_files()
         if logdir.checkpoints.steps():
             _overrides.refuse_changes(logdir, self._p)
-        if leads and is_locked(logdir.train):  # Before it can disturb that one's cluster.
-            raise already_running(logdir.train, "trainer")
-        training = Training(self._p, logdir, devices, cluster, profiled)
+        training = Training(self._p, logdir, self._replicas, cluster, profiled)
         with training.joined():
             has_new_corpus = False
             if cluster is None or leads or cluster.role != "ps":

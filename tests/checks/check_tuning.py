@@ -3,6 +3,7 @@
 $ASRKIT_CLIPS, by default 100, is the number of clips on which the real models are compared.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -162,3 +163,40 @@ def test_a_killed_run_ends_at_the_same_weights_though_its_base_has_moved(launch,
     launch.here(logdir, keys)
     ends = (Logdir(tmp_path / run).checkpoints.read(last) for run in ("killed", "whole"))
     np.testing.assert_equal(*ends)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "family", "keys"),
+    [
+        ("Parakeet", parakeet_models, "train.freeze:('encoder.[s]*','encoder.blocks.0.*')"),
+        ("Whisper", whisper_models, "input.language:en"),
+    ],
+)
+def test_the_recipes_run_on_every_kind_of_cluster(recipe, family, keys, tmp_path):
+    """Parakeet's frames come from a cache that is whole, or empty, and its losses do not differ."""
+    rows = {k: (seconds, "A TEN") for k, (seconds, _) in some_utterances([1, 2, 3]).items()}
+    data, base = (
+        write_subset(tmp_path / "data/train-1", rows).parent,
+        family.write(tmp_path / "base"),
+    )
+    keys += f";train.init_from:{base};train.max_steps:4;train.summary_interval_steps:1"
+    keys += ";train.peer_seconds:300;input.batch_seconds:6;task.encoder.dropout:0"
+    keys += ";train.cache_gigabytes:1;train.lora.alpha:8" * (recipe == "Parakeet")
+    spec, xla = cluster_spec(workers=1, servers=1), "train.xla:True;input.max_shapes:1"
+    with contextlib.closing(Launcher(data, f"custom.{recipe}", keys)) as launch:
+        for start in (
+            lambda: launch.workers(tmp_path / "workers", ""),
+            lambda: [
+                launch(tmp_path / "server", "", *spec, f"--job={x}") for x in ("ps", "worker")
+            ],
+            lambda: [launch(tmp_path / "xla", xla, "--worker_cpus=2", "--job=trainer")],
+            lambda: [launch(tmp_path / "empty", "train.cache_gigabytes:1e-9", "--job=trainer")],
+        ):
+            for process in start():
+                finish(process)
+    runs = ("workers", "server", "xla", "empty")
+    losses = np.array([[line["loss"] for line in metrics(tmp_path / run)] for run in runs])
+    assert losses.shape == (4, 4)
+    np.testing.assert_allclose(losses[1], losses[3], rtol=2e-3)
+    if recipe == "Parakeet":  # Each host packs Whisper's windows for itself.
+        np.testing.assert_allclose(losses[0], losses[3], rtol=2e-3)

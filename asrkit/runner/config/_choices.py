@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from asrkit._base import file_io, text_files
@@ -13,18 +13,16 @@ from asrkit._store.logdir import Logdir
 from asrkit.core import RunParams, TuningFacts
 from asrkit.corpus import CorpusFacts, DataOptions
 from asrkit.hyperparams._tree import key_texts
-from asrkit.runner.cluster._devices import Devices
-from asrkit.runner.cluster._spec import Cluster
 from asrkit.runner.config import _tuning_facts
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._experiment import Experiment
+from asrkit.runner.config._inheritance import with_inherited
 from asrkit.runner.config._overrides import Override, overridden
 
 _log = logging.getLogger(__name__)
 
 VERSION = 2  # That of a file with a TuningRecipe's facts. Any other is written as version 1.
 
-_TPU_CORES = 8  # They are not known until it starts.
 _SHARE_OF_MATRIX_RATE = 0.7  # What a whole run reaches on a CPU.
 
 
@@ -41,20 +39,12 @@ class Hardware(NamedTuple):
     device: str
     replicas: int
 
-    @classmethod
-    def of(cls, devices: Devices, cluster: Cluster | None = None) -> "Hardware":
-        """Returns the same for every process of a run.
-
-        A parameter server cannot see its workers' devices, so they all count as one CPU.
-        """
-        if cluster and cluster.servers:
-            return cls("CPU", 1)
-        hosts = len(cluster.workers) if cluster else 1
-        return cls(devices.kind, hosts * (len(devices.names) or _TPU_CORES))
-
 
 def measure(
-    experiment: Experiment, overrides: Sequence[Override], data: DataOptions, hardware: Hardware
+    experiment: Experiment,
+    overrides: Sequence[Override],
+    data: DataOptions,
+    hardware: Callable[[], Hardware],
 ) -> Facts:
     """Returns the facts of the training set, and for a TuningRecipe those of its base.
 
@@ -71,16 +61,28 @@ def measure(
     corpus = corpus.take(corpus.rows_except(corpus.bad_rows()))
     if not experiment.tunes:
         return Facts(CorpusFacts.of(corpus))
-    tuning = _tuning_facts.measure(p, corpus, experiment.tunes.needs_language)
-    return Facts(CorpusFacts.of(corpus), dataclasses.replace(tuning, **hardware._asdict()))
+    facts, tunes = CorpusFacts.of(corpus), experiment.tunes
+    machine = hardware()  # First: no cluster can be joined once TensorFlow has run an op.
+    tunes.tuning_facts = dataclasses.replace(_tuning_facts.measure(p, corpus), **machine._asdict())
+    if tunes.needs_language:
+        assert experiment.adapt
+        experiment.adapt(facts)  # A base that the recipe refuses is not asked.
+        tunes.tuning_facts = _tuning_facts.with_language(tunes.tuning_facts, p, corpus)
+    return Facts(facts, tunes.tuning_facts)
 
 
-def adapted(experiment: Experiment, overrides: Sequence[Override], facts: Facts) -> RunParams:
+def adapted(
+    experiment: Experiment,
+    overrides: Sequence[Override],
+    facts: Facts,
+    stored: RunParams | None = None,
+) -> RunParams:
     """Returns the recipe's Params for these facts, with the overrides, and logs its choices."""
     assert experiment.adapt
     if experiment.tunes and facts.tuning:
         experiment.tunes.tuning_facts = facts.tuning
-    p = overridden(experiment.adapt(facts.corpus), overrides)
+    p = experiment.adapt(facts.corpus)
+    p = overridden(p, with_inherited(p, overrides, stored) if experiment.tunes else overrides)
     texts = key_texts(p)
     chosen = "".join(f"\n  {key} : {texts[key]}" for key in experiment.chosen_keys if key in texts)
     if chosen:

@@ -1,7 +1,7 @@
 """Settles the Params that a trainer works with, for a new run or one that resumes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from asrkit._base.errors import UserError
 from asrkit._store.logdir import Logdir
@@ -20,7 +20,7 @@ def for_training(
     overrides: Sequence[Override],
     logdir: Logdir,
     data: DataOptions,
-    hardware: _choices.Hardware,
+    hardware: Callable[[], _choices.Hardware],
 ) -> tuple[RunParams, _choices.Facts | None]:
     """Returns the Params, and the facts of the corpus if they were built from those.
 
@@ -30,12 +30,12 @@ def for_training(
     stored = logdir.params() if logdir.checkpoints.steps() else None
     if stored and experiment.is_built_in and stored.model == experiment.params.model:
         return overridden(stored, overrides), None
-    if not experiment.tunes:  # Such a recipe sees its base's Params, and takes them itself.
+    if not experiment.tunes:  # Such a recipe's keys follow from its base, so it comes later.
         overrides = with_inherited(experiment.params, overrides, stored)
     if not experiment.adapt:
         return overridden(experiment.params, overrides), None
     facts = _choices.stored(logdir) or _choices.measure(experiment, overrides, data, hardware)
-    p = _choices.adapted(experiment, overrides, facts)
+    p = _choices.adapted(experiment, overrides, facts, stored)
     if not stored:
         _choices.tell_length(experiment, p, facts)
     return p, facts
@@ -45,7 +45,7 @@ def for_inspection(
     experiment: Experiment,
     overrides: Sequence[Override],
     data: DataOptions,
-    hardware: _choices.Hardware,
+    hardware: Callable[[], _choices.Hardware],
 ) -> RunParams:
     """Returns a new run's Params, as far as they can be told without its corpus or its start."""
     try:

@@ -23,7 +23,7 @@ from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus import Index
 from asrkit.hyperparams._stored import load_stored_text
 from asrkit.inputs._new_alphabet import lacking_characters
-from asrkit.inputs._text import language_of
+from asrkit.inputs._text import known_languages_of, language_of
 from asrkit.ops import _fused
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _SAMPLE_SIZE = 20_000
 _DETECTED_CLIPS = 16
 
 
-def measure(p: RunParams, corpus: Index, needs_language: bool) -> TuningFacts:
+def measure(p: RunParams, corpus: Index) -> TuningFacts:
     """Returns the facts, but for the hardware's. `corpus` has no bad rows."""
     if p.train.init_from is None:
         raise UserError(f"{p.model} needs a model to start from, in train.init_from")
@@ -46,11 +46,22 @@ def measure(p: RunParams, corpus: Index, needs_language: bool) -> TuningFacts:
         language, column = _languages_in_column(corpus)
     if not (language or column):
         language = vocabulary.language
-    if needs_language and not (language or column) and is_multilingual(vocabulary.known_languages):
-        language = _detected_language(source, corpus)
     lacks = Lacks.of_tokens(vocabulary)
     new, share = _unspelled(corpus, vocabulary, lacks, language)
     return TuningFacts(base, not lacks.case, not lacks.punctuation, new, share, language, column)
+
+
+def with_language(facts: TuningFacts, p: RunParams, corpus: Index) -> TuningFacts:
+    """Adds the language that a multilingual base hears, unless a key or a column has given it."""
+    assert facts.base
+    if (
+        facts.language
+        or facts.language_column
+        or not is_multilingual(known_languages_of(facts.base.input))
+    ):
+        return facts
+    language = _detected_language(find_source(p.train.Get("init_from")), corpus)
+    return dataclasses.replace(facts, language=language)
 
 
 def as_json(facts: TuningFacts) -> dict[str, Any]:

@@ -92,7 +92,9 @@ class CachedFeed(Feed):
         kept = [self._frames.get(row) for row in rows.tolist()]
         for place, frames in enumerate(kept):
             if frames is None or len(frames) != lengths[place]:
-                return _with_column(batch, self._compute(batch.features))
+                computed = self._compute(batch.features).numpy()
+                values[:, : computed.shape[1]] = computed
+                break
             values[place, : len(frames)] = frames
         return _with_column(batch, values)
 

@@ -42,6 +42,15 @@ from asrkit.runner.train._task_sampling import TaskFeeds
 _log = logging.getLogger(__name__)
 
 
+def open_replicas(devices: Devices, cluster: Cluster | None) -> Replicas:
+    """Opens a synchronous worker's port. It must come before TensorFlow runs anything."""
+    if cluster:
+        _proxies.bypass_for(cluster)
+    if cluster and cluster.listens:
+        require_free_port(cluster)
+    return Replicas(devices, None if cluster and cluster.servers else cluster)
+
+
 class Training:
     """The trainer job of one process."""
 
@@ -49,27 +58,21 @@ class Training:
         self,
         p: RunParams,
         logdir: Logdir,
-        devices: Devices,
+        replicas: Replicas,
         cluster: Cluster | None,
         profiled: range,
     ) -> None:
-        """Opens this process's port. It must come before TensorFlow runs anything."""
         self._p, self._logdir, self._cluster = p, logdir, cluster
-        self._profiled = profiled
+        self._replicas, self._profiled = replicas, profiled
         folder = f"profile-{cluster.task}" if cluster else "profile"
         self._watch = Stopwatch(profiled, logdir.train / folder)
         self._was_finished = self._is_finished()  # Then no peer of an asynchronous run would wait.
-        if cluster:
-            _proxies.bypass_for(cluster)
-        if cluster and cluster.listens:
-            require_free_port(cluster)
-        self._replicas = Replicas(devices, None if cluster and cluster.servers else cluster)
         self._xla = uses_xla(p, self._replicas)
         if cluster and cluster.role == "ps":
             self._server = serve(cluster.address)
         elif self._xla or p.train.precision != "float32" or self._replicas.kind != "CPU":
             how = "with" if self._xla else "without"
-            cores = f" on {self._replicas.devices} TPU cores" if devices.tpu else ""
+            cores = f" on {self._replicas.devices} TPU cores" if replicas.kind == "TPU" else ""
             _log.info("Training%s in %s, %s XLA", cores, p.train.precision, how)
 
     @contextlib.contextmanager
@@ -238,7 +241,7 @@ class Training:
     def _start_loader(self, model: Model, step: int) -> Callable[[], None]:
         """Returns what gives a model the starting weights, which a new run's has already."""
         return functools.cache(
-            lambda: _set_up.load_start(self._p, self._logdir, model) if step else None
+            lambda: _set_up.load_start(self._p, self._logdir, model, step) if step else None
         )
 
     def _feeds(

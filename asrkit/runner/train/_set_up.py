@@ -14,6 +14,7 @@ from asrkit._store import multi_task
 from asrkit._store.base_pin import BasePin
 from asrkit._store.logdir import Logdir, record_digest
 from asrkit._store.model import Model, count_parameters, model_analysis
+from asrkit._store.restoring import restore
 from asrkit.core import Assets, RunParams, UnlabelledTask
 from asrkit.core._lora import matrix_of
 from asrkit.core._multi_task import MAIN
@@ -140,9 +141,13 @@ def resumed_model(p: RunParams, logdir: Logdir) -> tuple[Model, BaseWeights]:
     return model, base
 
 
-def load_start(p: RunParams, logdir: Logdir, model: Model) -> None:
+def load_start(p: RunParams, logdir: Logdir, model: Model, step: int) -> None:
     """Gives `resumed_model`'s result the weights that the run started from."""
     assert p.train.init_from
+    saved = logdir.checkpoints.final_weights(step)  # For frozen weights that the base lacks.
+    restore(
+        {k: v for k, v in model.weights.items() if k in saved}, saved.items(), str(logdir.train)
+    )
     pin = BasePin.read(logdir.checkpoints.base_file) if saves_changes_only(p.train) else None
     warm_start(p, model, pin.location if pin else p.train.init_from)
 
