@@ -1,6 +1,6 @@
 // A frozen dense layer and its backward pass, with both operands rounded to 16-bit integers.
 //
-// AVX2 multiplies twice as many of those in a cycle as it does floats. The inner dimension goes in
+// A CPU multiplies twice as many of those at once as it does floats. The inner dimension goes in
 // stretches of kDepth, within which each row of a and each column of b has its own scale.
 #include <vector>
 
@@ -130,18 +130,57 @@ __attribute__((target("avx2,fma"))) inline void Tile(const Band& band, const Str
   }
 }
 
-// Computes kColumns columns of the result. `bands` is [stretches, bands].
+// The same for kWideStrips strips side by side, and with the same result, bit for bit.
+constexpr int kWideStrips = 4;
+__attribute__((target("avx512f,avx512vnni"))) void WideTile(const Band& band, const Strip* strips,
+                                                            int64_t rows, Matrix start, float* out,
+                                                            int64_t stride) {
+  typedef int32_t Sums __attribute__((vector_size(64)));
+  Sums sums[kRows][kWideStrips];
+#pragma GCC unroll 24
+  for (int n = 0; n < kRows * kWideStrips; ++n) sums[n / kWideStrips][n % kWideStrips] = Sums{};
+#pragma GCC unroll 1
+  for (int k = 0; k < kPairs; ++k) {
+    __m512i columns[kWideStrips];
+#pragma GCC unroll 4
+    for (int j = 0; j < kWideStrips; ++j) columns[j] = _mm512_load_si512(strips[j].pairs[k]);
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+      const __m512i a = _mm512_set1_epi32(static_cast<int>(band.pairs[i][k]));
+#pragma GCC unroll 4
+      for (int j = 0; j < kWideStrips; ++j) {  // With the intrinsic, GCC copies each sum twice.
+        Sums sum = sums[i][j];
+        asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(columns[j]));
+        sums[i][j] = sum;
+      }
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) {
+    if (i >= rows) return;
+#pragma GCC unroll 4
+    for (int j = 0; j < kWideStrips; ++j) {
+      const __m512 scale = _mm512_load_ps(strips[j].scales) * band.scales[i];
+      const __m512 first = start.data ? _mm512_loadu_ps(start.From(i, kWidth * j).data) : __m512{};
+      _mm512_storeu_ps(out + i * stride + kWidth * j,
+                       _mm512_fmadd_ps(__builtin_convertvector(sums[i][j], __m512), scale, first));
+    }
+  }
+}
+
+// Computes kColumns columns of the result, kStep strips at a time. `bands` is [stretches, bands].
+template <int kStep>
 __attribute__((flatten, target("avx2,fma"))) void Columns(const Product& p, const Band* bands,
                                                           int64_t column) {
   constexpr int64_t kStrips = kColumns / kWidth, kLines = kDepth * kColumns / 16;
   static thread_local std::vector<Strip> strips(kStrips);
-  const int64_t lines_per_tile = kLines / ((p.rows + kRows - 1) / kRows * kStrips) + 1;
+  const int64_t lines_per_tile = kLines / ((p.rows + kRows - 1) / kRows * kStrips / kStep) + 1;
   for (int64_t k = 0; k < p.inner; k += kDepth) {
     RoundStrips(p.b.From(k, column), strips.data());
     const Matrix start = k ? Matrix{p.out, p.out_stride} : p.start;
     int64_t line = k + kDepth < p.inner ? 0 : kLines;  // Of the next stretch of b, to prefetch.
     for (int64_t row = 0; row < p.rows; row += kRows, ++bands) {
-      for (int64_t strip = 0; strip < kStrips; ++strip) {
+      for (int64_t strip = 0; strip < kStrips; strip += kStep) {
         for (const int64_t end = std::min(line + lines_per_tile, kLines); line < end; ++line) {
           const Matrix next = p.b.column_stride == 1
                                   ? p.b.From(k + kDepth + line / 8, column + line % 8 * 16)
@@ -150,9 +189,14 @@ __attribute__((flatten, target("avx2,fma"))) void Columns(const Product& p, cons
         }
         const int64_t j = column + strip * kWidth, rows = std::min(kRows, p.rows - row);
         float* out = p.out + row * p.out_stride + j;
-        for (int64_t i = 0; i < rows; ++i) __builtin_prefetch(out + i * p.out_stride, 1);
-        Tile(*bands, strips[strip], rows, start.data ? start.From(row, j) : start, out,
-             p.out_stride);
+        for (int64_t n = 0; n < rows * kStep; ++n)
+          __builtin_prefetch(out + n / kStep * p.out_stride + n % kStep * kWidth, 1);
+        const Matrix first = start.data ? start.From(row, j) : start;
+        if constexpr (kStep == 1) {
+          Tile(*bands, strips[strip], rows, first, out, p.out_stride);
+        } else {
+          WideTile(*bands, &strips[strip], rows, first, out, p.out_stride);
+        }
       }
     }
   }
@@ -160,8 +204,9 @@ __attribute__((flatten, target("avx2,fma"))) void Columns(const Product& p, cons
 
 // Computes a product whose `a` has contiguous rows, and returns whether it could.
 bool MultiplyRounded(const Product& p, int threads) {
-  // Intel's AVX-512 multiplies floats faster than its AVX2 does integers.
-  static const bool gains = HasAvx2() && (!HasAvx512() || __builtin_cpu_is("amd"));
+  // AVX-512 without VNNI multiplies floats as fast as integers.
+  static const bool is_wide = HasAvx512() && __builtin_cpu_supports("avx512vnni");
+  static const bool gains = is_wide || (HasAvx2() && !HasAvx512());
   if (!gains || p.inner % kDepth || p.columns % kColumns || !p.inner || !p.rows) return false;
   const int64_t count = (p.rows + kRows - 1) / kRows, stretches = p.inner / kDepth;
   static thread_local std::vector<Band> storage;
@@ -171,8 +216,9 @@ bool MultiplyRounded(const Product& p, int threads) {
     for (int64_t k = 0; k < stretches; ++k)
       RoundBand(p.a.From(n * kRows, k * kDepth), p.rows - n * kRows, bands[k * count + n]);
   });
-  ParallelFor(p.columns / kColumns, p.rows * p.inner * p.columns / 8, threads,
-              [&](int64_t n) { Columns(p, bands, n * kColumns); });
+  ParallelFor(p.columns / kColumns, p.rows * p.inner * p.columns / 8, threads, [&](int64_t n) {
+    (is_wide ? Columns<kWideStrips> : Columns<1>)(p, bands, n * kColumns);
+  });
   return true;
 }
 #else
