@@ -7,7 +7,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
-.PHONY: check-fine-tuning
+.PHONY: check-fine-tuning check-forgetting
 
 install: .venv/.installed .venv/.extra-export
 
@@ -106,6 +106,10 @@ check-tuning: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 # Runs custom.Parakeet and custom.Whisper on the corpora in $ASRKIT_SPEECH. It takes three hours.
 check-fine-tuning: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_fine_tuning.py
+
+# Compares averaging, a penalty and replay as ways to keep Whisper's English. It trains three runs.
+check-forgetting: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP tests/checks/check_forgetting.py
 
 # Opens report.html in headless Chromium, which must be on the PATH, and plays its examples.
 check-report: .venv/.installed .venv/.extra-test

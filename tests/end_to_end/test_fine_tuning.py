@@ -53,8 +53,9 @@ def losses(logdir):
 def test_cached_blocks_train_as_computed_ones_do_and_resume_exactly(tune, tmp_path, monkeypatch):
     texts, job = ["a ten", "in a rest"], "--job=trainer"
     keys = "task.encoder.dropout:0;train.freeze:('encoder.subsampling.*','encoder.blocks.0.*')"
-    keys += ";train.cache_gigabytes:1;train.lora.alpha:8"
+    keys += ";train.lora.alpha:8"
     tune("Parakeet", "plain", texts, f"{keys};train.cache_gigabytes:0", job)
+    keys += ";train.cache_gigabytes:1"
     log = tune("Parakeet", "cached", texts, keys, job).err
     assert "first 1 blocks are frozen, and run only once" in log
     assert "saves nothing" not in log

@@ -1,0 +1,83 @@
+"""Three ways to keep whisper-base's English while it learns Persian, measured on Dev sets.
+
+`make check-forgetting` runs it, and prints the table of docs/fine-tuning.md.
+"""
+
+import json
+import re
+import shutil
+import time
+from pathlib import Path
+
+import jiwer
+
+from asrkit._text.english import whisper_normalize
+from asrkit._text.normalization import normalize
+from support import speech
+from support.corpora import finish, start
+from support.long_runs import transcribed
+
+BASE, STEPS = "openai/whisper-base", 150
+KEYS = f"train.init_from:{BASE};train.lora.merged_share:1;train.warmup_steps:12" + "".join(
+    f";train.{each}_steps:{STEPS}" for each in ("max", "cosine", "save_interval")
+)
+
+
+def persian(split):
+    root = speech.corpus_folder("persian")
+    rows = (line.split("\t") for line in (root / f"{split}.tsv").read_text("utf-8").splitlines())
+    return {root / "clips" / row[1]: row[2] for row in list(rows)[1:]}
+
+
+def trained(logdir, recipe, **texts_by_language):
+    """Trains a run unless it is kept, and returns its minutes."""
+    if not (record := logdir.with_suffix(".json")).exists():
+        rows = (
+            json.dumps({"audio_filepath": str(file), "text": text, "language": language})
+            for language, texts in texts_by_language.items()
+            for file, text in texts.items()
+        )
+        (manifest := logdir.with_suffix(".jsonl")).write_text("\n".join(rows))
+        flags = [f"--model={recipe}", f"--data_dir={manifest}", f"--logdir={logdir}"]
+        flags += ["--job=trainer", f"--model_params_override={KEYS};dev:Corpus;dev.split:train"]
+        began = time.monotonic()
+        finish(start("trainer", *flags, cwd=Path(__file__).parent), timeout=7200)
+        record.write_text(json.dumps((time.monotonic() - began) / 60))
+    return json.loads(record.read_text())
+
+
+def checkpoint(logdir, share, scratch):
+    """Returns the last checkpoint, in a copy of the run that merges this share of the changes."""
+    params = next(shutil.copytree(logdir, scratch / f"{logdir.name}{share}").rglob("params.txt"))
+    text, count = re.subn(r"(merged_share : ).*", rf"\g<1>{share}", params.read_text())
+    assert count == 1
+    params.write_text(text.replace("penalty.PenalizedTask", "WhisperTask"))
+    return scratch / f"{logdir.name}{share}/train/ckpt-{STEPS:08d}"
+
+
+def error_rate(measure, model, language, texts, normalized):
+    found, _ = transcribed(model, f"--language={language}", *texts)
+    return measure(list(map(normalized, texts.values())), list(map(normalized, found)))
+
+
+def test_averaging_keeps_english_for_less_than_the_others_cost(tmp_path):
+    top, english = speech.kept_folder("forgetting", tmp_path), speech.librispeech("dev-ten")
+    speakers = sorted({file.parts[-3] for file in english})
+    replayed, scored = (
+        dict([each for each in english.items() if each[0].parts[-3] in half][::step])
+        for half, step in ((speakers[::2], 3), (speakers[1::2], 1))
+    )
+    minutes = {
+        "plain": trained(top / "plain", "custom.Whisper", fa=persian("train")),
+        "penalty": trained(top / "penalty", "penalty.Whisper", fa=persian("train")),
+        "replay": trained(top / "replay", "custom.Whisper", fa=persian("train"), en=replayed),
+    }
+    rates, runs = {}, [("plain", 0.8), ("plain", 0.6), *((name, 1.0) for name in minutes)]
+    for name, share in [("plain", 0.0), *runs]:
+        model = checkpoint(top / name, share, tmp_path)
+        cer = error_rate(jiwer.cer, model, "fa", persian("dev"), lambda x: normalize(x, "fa"))
+        wer = error_rate(jiwer.wer, model, "en", scored, whisper_normalize)
+        rates[name, share] = cer, wer
+        print(f"{name} at {share}: CER {cer:.2%}, WER {wer:.2%}, {minutes[name]:.1f} minutes")
+    assert rates["plain", 0.8][1] < rates["plain", 1.0][1]
+    assert rates["plain", 0.8][0] < rates["penalty", 1.0][0]
