@@ -28,8 +28,8 @@ def load(model: str | os.PathLike[str] | None = None, **search: Any) -> "Recogni
     """Loads a logdir's best checkpoint, an export, or a Hugging Face name or folder.
 
     With no model, it is the default one of docs/pretrained.md. `search` has settings such as
-    `beam_size`, `lm` and `hotwords`, and `model_task_name` for a model with several tasks. See
-    docs/decoding.md.
+    `beam_size`, `lm` and `hotwords`, `device`, and `model_task_name` for a model with several
+    tasks. See docs/decoding.md.
     """
     from asrkit._pretrained.preloading import preloading
 

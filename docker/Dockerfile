@@ -10,9 +10,11 @@ RUN apt-get update -q \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /asrkit
+# Some Kubernetes clusters mount the GPU's driver in that library folder.
 ENV LANG=C.UTF-8 \
     PIP_NO_CACHE_DIR=1 \
     PATH=/asrkit/.venv/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     ASRKIT_PYTHON=/asrkit/.venv/bin/python
 COPY . .
 

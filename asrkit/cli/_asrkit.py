@@ -159,6 +159,9 @@ def _add_reading(parser: argparse.ArgumentParser, has_channel: bool) -> None:
         metavar="S",
         help="the most padded audio in a batch, in seconds",
     )
+    parser.add_argument(
+        "--device", choices=["cpu", "gpu"], help="where the model runs (default: a GPU, if any)"
+    )
 
 
 def _add_model(parser: argparse.ArgumentParser, is_required: bool) -> None:

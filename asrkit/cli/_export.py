@@ -14,9 +14,11 @@ def run(flags: argparse.Namespace) -> None:
     corpora = list(Inputs(flags.check, flags.allow_shell_commands))
     search = _transcribe.prepare(flags)
     from asrkit._pretrained.find import find_source
+    from asrkit.core._gpus import choose_for_inference
     from asrkit.inference._loading import with_search
     from asrkit.inference.export._export import export
 
+    choose_for_inference("cpu", owns_process=True)  # A GPU's TF32 would fail the check.
     source = find_source(flags.model, flags.model_task_name)
     p = with_search(source.params(), search)
     with _process.StopSignals():  # So that SIGTERM too removes what is half written.

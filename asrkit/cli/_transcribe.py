@@ -98,7 +98,8 @@ def load(flags: argparse.Namespace) -> "LoadedModel":
         search = prepare(flags)
         from asrkit.inference._loading import load_model
 
-        return load_model(flags.model, search, flags.model_task_name, flags.batch_seconds)
+        options = flags.model_task_name, flags.batch_seconds, flags.device
+        return load_model(flags.model, search, *options, owns_process=True)
 
 
 def _load_for_format(flags: argparse.Namespace) -> "LoadedModel":

@@ -15,6 +15,7 @@ from asrkit._store.restoring import value_of
 from asrkit._store.source import Source
 from asrkit._text.languages import parse_language
 from asrkit.core import RunParams
+from asrkit.core._gpus import choose_for_inference
 from asrkit.core._task import demanding_options, set_search_options
 from asrkit.inference import _exported
 from asrkit.inputs._text import set_language
@@ -30,28 +31,37 @@ class LoadedModel(NamedTuple):
 
 
 def load_model(
-    name: str | None, search: Mapping[str, Any], task_name: str | None, batch_seconds: float | None
+    name: str | None,
+    search: Mapping[str, Any],
+    task_name: str | None,
+    batch_seconds: float | None,
+    device: str | None = None,
+    owns_process: bool = False,
 ) -> LoadedModel:
     """Loads a logdir's best checkpoint, an export, or a Hugging Face name or folder.
 
-    With no name, it is the default model.
+    With no name, it is the default model. The last arguments are `choose_for_inference`'s.
     """
     if name is not None and (graph := _exported.find_graph(name)):
         if task_name is not None:
             raise UserError(
                 f"{name} holds one task: choose it with `asrkit export`, or use a bundle"
             )
+        if device == "gpu" and not graph.is_dir():
+            raise UserError(f"{name} runs only on the CPU. For a GPU, use the run or a bundle.")
+        place = choose_for_inference(device, owns_process) if graph.is_dir() else "the CPU"
         files = [each for each in [graph, *sorted(graph.rglob("*"))] if each.is_file()]
         decoder = _exported.decoder_of(graph, search)
         loaded = LoadedModel(decoder, lambda: _checksum(each.read_bytes() for each in files))
     else:
+        place = choose_for_inference(device, owns_process)
         source, p = _open(name, search, task_name)
         if batch_seconds is not None:
             p.input.Set(batch_seconds=batch_seconds, micro_batch_seconds=batch_seconds)
         model = source.model(p)
         name, weights = source.name, [model.weights[key] for key in sorted(model.weights)]
         loaded = LoadedModel(model.audio_decoder, lambda: _checksum(map(value_of, weights)))
-    _log.info("Loaded %s", name)
+    _log.info("Loaded %s, on %s", name, place)
     return loaded
 
 

@@ -39,11 +39,12 @@ class Recognizer:
         _batch_seconds: float | None = None,
         *,
         model_task_name: str | None = None,
+        device: str | None = None,
         **search: Any,
     ) -> None:
         tf_import.start_quietly()
         name = None if model is None else os.fspath(model)
-        loaded = load_model(name, search, model_task_name, _batch_seconds)
+        loaded = load_model(name, search, model_task_name, _batch_seconds, device)
         self._decoder = loaded.decoder
 
     @property

@@ -102,7 +102,8 @@ def run_jobs(
     from asrkit.runner.cluster._devices import choose_devices
     from asrkit.runner.config._experiment import experiment_of
 
-    devices = choose_devices(*choice.for_jobs(jobs, cluster))  # Before a recipe can run any op.
+    # Before a recipe can run any op.
+    devices = choose_devices(*choice.for_jobs(jobs, cluster), cluster)
     experiment = experiment_of(recipe)
     registry.import_built_in_recipes()
     logdir = logdir or default_logdir(experiment.params.model)

@@ -45,10 +45,59 @@ def test_slurm_is_read_as_tensorflow_reads_it(monkeypatch):
     )
     expected = tuple(resolver.cluster_spec().job_tasks("worker"))
 
-    assert find_cluster(None, None, False, "sync", SLURM) == Cluster(expected, (), "worker", 3)
-    assert find_cluster(None, None, False, "async", SLURM) == Cluster(
-        expected[1:], expected[:1], "worker", 2
+    assert find_cluster(None, None, False, "sync", SLURM) == Cluster(
+        expected, (), "worker", 3, shares_gpus=True
     )
+    assert find_cluster(None, None, False, "async", SLURM) == Cluster(
+        expected[1:], expected[:1], "worker", 2, shares_gpus=True
+    )
+
+
+def slurm_tasks(nodes_by_rank, mode="sync", **more):
+    """Returns each task's node and cluster, for a job on the nodes a and b."""
+    counts = ",".join(str(nodes_by_rank.count(node)) for node in "ab")
+    job = SLURM | {"SLURM_STEP_NODELIST": "a,b", "SLURM_STEP_TASKS_PER_NODE": counts} | more
+    for rank, node in enumerate(nodes_by_rank):
+        own = {"PROCID": rank, "NODEID": "ab".index(node)}
+        own["LOCALID"] = nodes_by_rank[:rank].count(node)
+        environment = job | {f"SLURM_{name}": str(value) for name, value in own.items()}
+        yield node, find_cluster(None, None, False, mode, environment)
+
+
+@pytest.mark.parametrize("nodes_by_rank", ["aabb", "abab", "bbab", "aabbab"])
+def test_every_distribution_gives_each_task_its_own_address_on_its_own_node(nodes_by_rank):
+    nodes, clusters = zip(*slurm_tasks(nodes_by_rank), strict=True)
+    assert tuple(each.address[0] for each in clusters) == nodes
+    assert sorted(each.task for each in clusters) == list(range(len(nodes)))
+
+
+@pytest.mark.parametrize(
+    ("visible", "more", "expected"),
+    [
+        ("01", {}, "0 0 1 1"),
+        ("0123", {}, "01 01 23 23"),
+        ("0", {}, "0 0 0 0"),
+        ("01", {"SLURM_GPUS_PER_TASK": "2"}, "01 01 01 01"),
+        ("01", {"SLURM_TRES_PER_TASK": "cpu=4,gres/gpu=2"}, "01 01 01 01"),
+        ("01", {"SLURM_TRES_PER_TASK": "cpu=4"}, "0 0 1 1"),
+        ("01", {"SLURM_GPUS_PER_TASK": "1", "SLURM_GPU_BIND": "none"}, "0 0 1 1"),
+    ],
+)
+def test_the_tasks_of_a_node_divide_its_gpus_unless_slurm_has(visible, more, expected):
+    found = ("".join(cluster.own_gpus(visible)) for _, cluster in slurm_tasks("abab", **more))
+    assert " ".join(found) == expected
+
+
+def test_a_parameter_server_takes_no_share_of_the_gpus():
+    _, *workers = (cluster.own_gpus("01") for _, cluster in slurm_tasks("aaabb", "async"))
+    assert workers == [["0"], ["1"], ["0"], ["1"]]
+
+
+@pytest.mark.parametrize(("role", "task"), [("master", 0), ("worker", 1)])
+def test_a_master_is_the_chief(role, task):
+    environment = tf_config(role, 0, master=["m:1"], worker=["w:1"])
+    found = find_cluster(None, None, False, "sync", environment)
+    assert found == Cluster(("m:1", "w:1"), (), "worker", task)
 
 
 def test_the_first_worker_scores_unless_there_is_an_evaluator():
@@ -79,7 +128,7 @@ def test_the_first_worker_scores_unless_there_is_an_evaluator():
         (None, None, "async", {}, "--mode=async needs a cluster"),
         (None, None, "sync", {"TF_CONFIG": "{'cluster'"}, "TF_CONFIG must look like"),
         (None, None, "sync", {"TF_CONFIG": '{"cluster": {"worker": [1]}}'}, "must look like"),
-        (None, None, "sync", tf_config("master", 0, worker=["a:1"]), "no task type 'master'"),
+        (None, None, "sync", tf_config("boss", 0, worker=["a:1"]), "no task type 'boss'"),
         (None, None, "sync", {"SLURM_STEP_NUM_TASKS": "2"}, "SLURM_STEP_NODELIST"),
     ],
 )

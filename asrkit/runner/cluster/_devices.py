@@ -3,7 +3,6 @@
 import contextlib
 import importlib.metadata
 import os
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
 from asrkit._base.errors import RunError, UserError
+from asrkit.core import _gpus
 from asrkit.runner.cluster._spec import Cluster
 
 _HOST_GROUP = 2**30  # Far above the keys that the strategy counts up from 1.
@@ -27,7 +27,11 @@ class Devices(NamedTuple):
 
 
 def choose_devices(
-    kind: str | None, gpus: int | None, cpus: int | None, tpu: str | None
+    kind: str | None,
+    gpus: int | None,
+    cpus: int | None,
+    tpu: str | None,
+    cluster: Cluster | None = None,
 ) -> Devices:
     """Returns the devices that the flags ask for, and hides the others from TensorFlow.
 
@@ -44,15 +48,18 @@ def choose_devices(
         _require_tensorflow_for_tpus()
         return Devices("TPU", (), f"the TPU {tpu}", tpu)
     visible = tf.config.list_physical_devices("GPU")
+    if not on_cpu and (problem := _gpus.card_problem()):
+        raise UserError(f"{problem} To train on the CPU, give --run_locally=cpu.")
+    visible = cluster.own_gpus(visible) if cluster else visible
     if on_gpu and len(visible) < (gpus or 1):
         flag = f"--worker_gpus={gpus}" if gpus else "--run_locally=gpu"
         advice = "" if visible else ". Is there a driver, and is asrkit's extra [gpu] installed?"
         raise UserError(f"{flag}, but TensorFlow sees {len(visible) or 'no'} GPU{advice}")
     chosen = [] if on_cpu else visible[:gpus]
     try:
-        if visible:
-            tf.config.set_visible_devices(chosen, "GPU")
-        return _use_gpus(chosen) if chosen else _use_cpus(cpus or 1)
+        _gpus.use_only(chosen)
+        names = tuple(f"GPU:{number}" for number in range(len(chosen)))
+        return Devices("GPU", names, _gpus.describe(chosen)) if chosen else _use_cpus(cpus or 1)
     except RuntimeError:
         raise UserError(
             "TensorFlow has run something in this process already, so its devices can no longer be "
@@ -74,16 +81,6 @@ def _require_tensorflow_for_tpus() -> None:
                 "--tpu: the package tensorflow has overwritten tensorflow-tpu. Run: "
                 f"pip install --force-reinstall --no-deps tensorflow-tpu=={package.version}"
             )
-
-
-def _use_gpus(gpus: Sequence[Any]) -> Devices:
-    names, models = tuple(f"GPU:{number}" for number in range(len(gpus))), []
-    for name, gpu in zip(names, gpus, strict=True):
-        with contextlib.suppress(RuntimeError):  # A notebook may have started the GPU already.
-            tf.config.experimental.set_memory_growth(gpu, True)  # Leaves room for an evaler.
-        model = tf.config.experimental.get_device_details(gpu).get("device_name", "unknown")
-        models.append(f"{name} ({model})")
-    return Devices("GPU", names, ", ".join(models))
 
 
 def _use_cpus(count: int) -> Devices:
@@ -171,7 +168,14 @@ def _multi_worker_strategy(devices: Devices, cluster: Cluster) -> Any:
         num_accelerators={"GPU": len(devices.names) if devices.kind == "GPU" else 0},
         rpc_layer="grpc",
     )
-    return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+    return tf.distribute.MultiWorkerMirroredStrategy(resolver, communication_for(devices))
+
+
+def communication_for(devices: Devices) -> Any:
+    """Returns the options of a reduction between hosts. By itself, it would never use NCCL."""
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    kind = kinds.NCCL if devices.kind == "GPU" else kinds.AUTO
+    return tf.distribute.experimental.CommunicationOptions(implementation=kind)
 
 
 def _tpu_strategy(name: str) -> Any:

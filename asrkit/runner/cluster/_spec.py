@@ -21,6 +21,7 @@ class Cluster(NamedTuple):
     role: str  # Of this process: "worker", "ps" or "evaluator".
     task: int
     has_evaluator: bool = False
+    shares_gpus: bool = False  # Whether the workers of a host all see the same GPUs.
 
     @property
     def address(self) -> str:
@@ -41,6 +42,16 @@ class Cluster(NamedTuple):
     def is_local(self) -> bool:
         """Whether every address is on this machine's loopback interface."""
         return all(loopback_of(each) for each in self.workers + self.servers)
+
+    def own_gpus(self, visible: Sequence[Any]) -> list[Any]:
+        """Returns this process's part of the GPUs that it sees."""
+        if not (self.shares_gpus and self.role == "worker" and visible):
+            return list(visible)
+        host, _ = host_and_port(self.address)
+        neighbours = [each for each in self.workers if host_and_port(each)[0] == host]
+        count = max(len(visible) // len(neighbours), 1)
+        first = neighbours.index(self.address) * count % len(visible)
+        return list(visible[first : first + count])
 
     def describe(self) -> str:
         """Returns this process's place for messages, such as "worker 0 of 2"."""
@@ -91,6 +102,7 @@ def find_cluster(
         role="worker" if role == "chief" else role,
         task=index + len(chief) * (role == "worker"),
         has_evaluator="evaluator" in roles,
+        shares_gpus=source == "SLURM" and not _slurm_binds_gpus(environment),
     )
     return cluster if len(cluster.workers + cluster.servers) > 1 or role == "evaluator" else None
 
@@ -133,7 +145,10 @@ def _from_tf_config(text: str) -> tuple[dict[str, list[str]], str, int]:
         config: Any = json.loads(text)
         roles = {role: [each.strip() for each in them] for role, them in config["cluster"].items()}
         task = config.get("task", {})
-        return roles, str(task.get("type", "worker")), int(task.get("index", 0))
+        role = str(task.get("type", "worker"))
+        if "master" in roles and "chief" not in roles:  # Its older name.
+            roles["chief"], role = roles.pop("master"), "chief" if role == "master" else role
+        return roles, role, int(task.get("index", 0))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(
             'TF_CONFIG must look like {"cluster": {"worker": ["host:port", ...]}, "task": '
@@ -146,7 +161,7 @@ def _from_slurm(
 ) -> tuple[dict[str, list[str]], str, int]:
     """Returns the addresses of each role under srun, and this process's role and index.
 
-    It assumes that tasks fill one node after another, as srun places them by default.
+    Tasks are numbered node by node, whatever ranks `srun --distribution` has given them.
     """
     try:
         nodes = _host_list(environment["SLURM_STEP_NODELIST"])
@@ -157,6 +172,9 @@ def _from_slurm(
         # Below the range that Linux hands out, and different for jobs that share a node.
         port = 20000 + 16 * (int(environment["SLURM_JOB_ID"]) % 750)
         rank = int(environment["SLURM_PROCID"])
+        if "SLURM_NODEID" in environment:
+            before = sum(counts[: int(environment["SLURM_NODEID"])])
+            rank = before + int(environment["SLURM_LOCALID"])
         addresses = [
             f"{node if len(nodes) > 1 else 'localhost'}:{port + offset}"
             for node, count in zip(nodes, counts, strict=True)
@@ -168,6 +186,15 @@ def _from_slurm(
         return {"worker": addresses}, "worker", rank
     roles = {"ps": addresses[:1], "worker": addresses[1:]}
     return (roles, "worker", rank - 1) if rank else (roles, "ps", 0)
+
+
+def _slurm_binds_gpus(environment: Mapping[str, str]) -> bool:
+    """Returns whether srun shows each task only its own GPUs."""
+    binding = environment.get("SLURM_GPU_BIND", "") + environment.get("SLURM_TRES_BIND", "")
+    if "none" in binding:
+        return False
+    asked = "SLURM_GPUS_PER_TASK" in environment or "SLURM_GPU_BIND" in environment
+    return asked or "gpu" in binding + environment.get("SLURM_TRES_PER_TASK", "")
 
 
 def _host_list(text: str) -> list[str]:
