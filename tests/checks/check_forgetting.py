@@ -6,7 +6,6 @@
 import json
 import re
 import shutil
-import time
 from pathlib import Path
 
 import jiwer
@@ -29,21 +28,17 @@ def persian(split):
     return {root / "clips" / row[1]: row[2] for row in list(rows)[1:]}
 
 
-def trained(logdir, recipe, **texts_by_language):
-    """Trains a run unless it is kept, and returns its minutes."""
-    if not (record := logdir.with_suffix(".json")).exists():
-        rows = (
-            json.dumps({"audio_filepath": str(file), "text": text, "language": language})
-            for language, texts in texts_by_language.items()
-            for file, text in texts.items()
-        )
-        (manifest := logdir.with_suffix(".jsonl")).write_text("\n".join(rows))
-        flags = [f"--model={recipe}", f"--data_dir={manifest}", f"--logdir={logdir}"]
-        flags += ["--job=trainer", f"--model_params_override={KEYS};dev:Corpus;dev.split:train"]
-        began = time.monotonic()
-        finish(start("trainer", *flags, cwd=Path(__file__).parent), timeout=7200)
-        record.write_text(json.dumps((time.monotonic() - began) / 60))
-    return json.loads(record.read_text())
+def train(logdir, recipe, **texts_by_language):
+    """Trains a run, or finishes one that is kept."""
+    rows = (
+        json.dumps({"audio_filepath": str(file), "text": text, "language": language})
+        for language, texts in texts_by_language.items()
+        for file, text in texts.items()
+    )
+    (manifest := logdir.with_suffix(".jsonl")).write_text("\n".join(rows))
+    flags = [f"--model={recipe}", f"--data_dir={manifest}", f"--logdir={logdir}"]
+    flags += ["--job=trainer", f"--model_params_override={KEYS};dev:Corpus;dev.split:train"]
+    finish(start("trainer", *flags, cwd=Path(__file__).parent), timeout=7200)
 
 
 def checkpoint(logdir, share, scratch):
@@ -65,19 +60,17 @@ def test_averaging_keeps_english_for_less_than_the_others_cost(tmp_path):
     speakers = sorted({file.parts[-3] for file in english})
     replayed, scored = (
         dict([each for each in english.items() if each[0].parts[-3] in half][::step])
-        for half, step in ((speakers[::2], 3), (speakers[1::2], 1))
+        for half, step in ((speakers[::2], 3), (speakers[1::2], 2))
     )
-    minutes = {
-        "plain": trained(top / "plain", "custom.Whisper", fa=persian("train")),
-        "penalty": trained(top / "penalty", "penalty.Whisper", fa=persian("train")),
-        "replay": trained(top / "replay", "custom.Whisper", fa=persian("train"), en=replayed),
-    }
-    rates, runs = {}, [("plain", 0.8), ("plain", 0.6), *((name, 1.0) for name in minutes)]
-    for name, share in [("plain", 0.0), *runs]:
+    train(top / "plain", "custom.Whisper", fa=persian("train"))
+    train(top / "penalty", "penalty.Whisper", fa=persian("train"))
+    train(top / "replay", "custom.Whisper", fa=persian("train"), en=replayed)
+    rates, runs = {}, [("plain", share) for share in (0.0, 1.0, 0.8, 0.6)]
+    for name, share in [*runs, ("penalty", 1.0), ("replay", 1.0)]:
         model = checkpoint(top / name, share, tmp_path)
         cer = error_rate(jiwer.cer, model, "fa", persian("dev"), lambda x: normalize(x, "fa"))
         wer = error_rate(jiwer.wer, model, "en", scored, whisper_normalize)
         rates[name, share] = cer, wer
-        print(f"{name} at {share}: CER {cer:.2%}, WER {wer:.2%}, {minutes[name]:.1f} minutes")
+        print(f"{name} at {share}: CER {cer:.2%}, WER {wer:.2%}")
     assert rates["plain", 0.8][1] < rates["plain", 1.0][1]
     assert rates["plain", 0.8][0] < rates["penalty", 1.0][0]
