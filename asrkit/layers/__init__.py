@@ -13,6 +13,7 @@ from asrkit.layers._e_branchformer import EBranchformer
 from asrkit.layers._fast_conformer import FastConformer, FastConformerLayout
 from asrkit.layers._lstm import BiLstm
 from asrkit.layers._recurrence import lstm_outputs, lstm_step
+from asrkit.layers._scan import scan
 from asrkit.layers._streaming import Chunks, attention_span, prepend_past
 from asrkit.layers._subsampling import Subsampling
 from asrkit.layers._wav2vec2 import Wav2Vec2
@@ -48,5 +49,6 @@ __all__ = [
     "lstm_step",
     "prepend_past",
     "residual",
+    "scan",
     "swish",
 ]

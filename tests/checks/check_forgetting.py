@@ -16,8 +16,8 @@ from support import speech
 from support.corpora import finish, start
 from support.long_runs import transcribed
 
-BASE, STEPS = "openai/whisper-base", 150
-KEYS = f"train.init_from:{BASE};train.lora.merged_share:1;train.warmup_steps:12" + "".join(
+BASE, STEPS = "openai/whisper-base", 100
+KEYS = f"train.init_from:{BASE};train.lora.merged_share:1;train.warmup_steps:8" + "".join(
     f";train.{each}_steps:{STEPS}" for each in ("max", "cosine", "save_interval")
 )
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from asrkit.core import MemoryEstimator, Padded, Seed, fold, weight
 from asrkit.hyperparams import Define
-from asrkit.layers import Linear, dropout, lstm_step
+from asrkit.layers import Linear, dropout, lstm_step, scan
 from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
 
 
@@ -50,8 +50,8 @@ class LstmHead(AttentionHead, MemoryEstimator):
         frames, keys, bias = memory
         location, score = (tf.cast(each, frames.dtype) for each in (self.location, self.score))
 
-        def step(state: Any, embedded: tf.Tensor) -> Any:
-            lstms, context, attention = state
+        def step(shared: Any, state: Any, embedded: tf.Tensor) -> Any:
+            (frames, keys, location, score), (lstms, context, attention) = shared, state
             x, after = tf.concat([embedded, context], 1), []
             for gates, (output, cell) in zip(self.gates, lstms, strict=True):
                 after.append(lstm_step(gates(tf.concat([x, output], 1)), cell))
@@ -68,7 +68,8 @@ class LstmHead(AttentionHead, MemoryEstimator):
             return after, context, attention
 
         embedded = tf.cast(tf.gather(self.embedding, tf.transpose(tokens)), frames.dtype)
-        states = tf.scan(step, dropout(embedded, self.p.dropout, fold(seed, "input")), state)
+        embedded = dropout(embedded, self.p.dropout, fold(seed, "input"))
+        states = scan(step, (frames, keys, location, score), embedded, state)
         lstms, contexts, attention = states
         x = dropout(tf.concat([lstms[-1][0], contexts], 2), self.p.dropout, fold(seed, "output"))
         return DecoderOutput(
