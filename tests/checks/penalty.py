@@ -17,7 +17,10 @@ BASE, WEIGHT = "openai/whisper-base", 0.3
 @functools.cache
 def base_task():
     with tf.init_scope():
-        return (source := find_source(BASE)).model(source.params()).task
+        model = (source := find_source(BASE)).model(source.params())
+    for each in model.weights.values():
+        each._trainable = False
+    return model.task
 
 
 def log_probs(task, features, tokens):
