@@ -302,7 +302,8 @@ class Parakeet(_Tuning):
             block * layout.num_blocks,
             block * (layout.num_blocks - self._frozen_blocks()),
         )
-        return whole * (3600 * self.corpus_facts.hours + scored) + 2.2 * upper * trained
+        rounded = whole * 3600 * self.corpus_facts.hours + 2.2 * upper * trained
+        return whole * scored + rounded / (1.5 if p.train.round_frozen else 1)
 
     def _stand_in(self) -> RunParams:
         task = AsrTask.Params(encoder=FastConformer.Params(), heads={"tdt": TdtHead.Params()})

@@ -99,7 +99,7 @@ def tell_length(experiment: Experiment, p: RunParams, facts: Facts) -> None:
         rate = _SHARE_OF_MATRIX_RATE * _tuning_facts.matrix_rate() * facts.tuning.replicas
         minutes = max(float(f"{operations / rate / 60:.2g}"), 1)
         length = f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} hours"
-        _log.info("This machine should take about %s for that, and then score Test", length)
+        _log.info("This machine should take about %s for that, without scoring Test", length)
 
 
 def store(facts: Facts, logdir: Logdir) -> None:
