@@ -27,7 +27,7 @@ from asrkit.inputs import (
 from asrkit.layers import Conformer as ConformerEncoder
 from asrkit.layers import FastConformer, FastConformerLayout, WhisperEncoder
 from asrkit.layers import Wav2Vec2 as Wav2Vec2Encoder
-from asrkit.optimizers import Lora
+from asrkit.optimizers import Lora, WeightGroup
 from asrkit.tasks.asr import AsrTask, TdtHead, WhisperPacking, WhisperTask
 from asrkit.tasks.classify import ClassifierTask
 
@@ -342,6 +342,8 @@ class Whisper(_Tuning):
 
     def Input(self) -> SpeechInput.Params:
         p = self._input().Set(batch_seconds=self._batch_seconds())
+        fits_slowed = self.corpus_facts.longest_seconds < 0.9 * p.max_seconds - 0.01
+        p.speeds = (0.9, 1.0, 1.1) if fits_slowed else (1.0, 1.1)
         p.micro_batch_seconds = 30 if self._is_on_cpu() else 120
         if self._has_language_column():
             column = LanguageColumn.Params(known=p.known_languages)
@@ -349,7 +351,11 @@ class Whisper(_Tuning):
         return p
 
     def Train(self) -> TrainParams:
-        return self._training(self._epochs(2), Lora.Params(rank=16, alpha=32, merged_share=0.8))
+        p = self._training(self._epochs(2), Lora.Params(rank=16, alpha=32, merged_share=0.9))
+        # Both keep its other languages: the encoder's changes cost them most, and the decay, which
+        # comes to the same in a run of any length, takes back what the corpus does not need.
+        encoder = WeightGroup.Params(weights=("encoder.*",), relative_rate=0.6)
+        return p.Set(groups={"encoder": encoder}, weight_decay=float(f"{800 / p.max_steps:.2g}"))
 
     def count_operations(self, p: RunParams) -> float:
         encoder, (trained, scored) = self._base().task.encoder, self._seconds(p)

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.hyperparams import Configurable, Define
+from asrkit.hyperparams._params import giving_way
 
 
 class Schedule(Configurable):
@@ -77,6 +78,14 @@ class WeightGroup(Configurable):
         exclude: tuple[str, ...] = Define((), "Patterns for weights to leave out of the group.")
         learning_rate: float | None = Define(
             None, "The group's peak learning rate. None takes the run's.", at_least=0
+        )
+        relative_rate: float | None = giving_way(
+            Define(
+                None,
+                "Multiplies the peak that the group would have, so that it follows the run's. "
+                "train.freeze may cover the whole of such a group.",
+                at_least=0,
+            )
         )
         schedule: Schedule.Params | None = Define(
             None, "The group's learning-rate schedule. None takes the run's, at the group's peak."

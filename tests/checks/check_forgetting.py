@@ -4,7 +4,6 @@
 """
 
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -43,11 +42,12 @@ def train(logdir, recipe, **texts_by_language):
 
 def checkpoint(logdir, share, scratch):
     """Returns the last checkpoint, in a copy of the run that merges this share of the changes."""
-    params = next(shutil.copytree(logdir, scratch / f"{logdir.name}{share}").rglob("params.txt"))
-    text, count = re.subn(r"(merged_share : ).*", rf"\g<1>{share}", params.read_text())
-    assert count == 1
-    params.write_text(text.replace("penalty.PenalizedTask", "WhisperTask"))
-    return scratch / f"{logdir.name}{share}/train/ckpt-{STEPS:08d}"
+    copy = shutil.copytree(logdir, scratch / f"{logdir.name}{share}")
+    params, pin = next(copy.rglob("params.txt")), copy / "train/base.json"
+    params.write_text(params.read_text().replace("penalty.PenalizedTask", "WhisperTask"))
+    content = json.loads(pin.read_text())
+    pin.write_text(json.dumps(content | {"lora_scale": share * content["lora_scale"]}))
+    return copy / f"train/ckpt-{STEPS:08d}"
 
 
 def error_rate(measure, model, language, texts, normalized):

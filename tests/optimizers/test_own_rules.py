@@ -62,9 +62,10 @@ def test_a_run_with_a_users_parts_reports_each_rate_and_resumes_exactly(trainer,
     assert "train.cosine_steps: no effect, because train.schedule is set" in log
 
 
-def test_each_group_steps_at_its_own_rate_and_decay():
+@pytest.mark.parametrize("rate", [{"learning_rate": 0.02}, {"relative_rate": 0.2}])
+def test_each_group_steps_at_its_own_rate_and_decay(rate):
     p = TrainParams(update_rule=Sgd.Params(), schedule=Halving.Params(every=2), clip_norm=None)
-    matrices = group("*", exclude=("bias",), learning_rate=0.02, weight_decay=3)
+    matrices = group("*", exclude=("bias",), weight_decay=3, **rate)
     p.Set(learning_rate=0.1, weight_decay=9, groups={"matrices": matrices})
     model, kernel, bias = regression(), np.full([3, 2], 0.5), np.ones(2)
 
@@ -76,6 +77,13 @@ def test_each_group_steps_at_its_own_rate_and_decay():
         bias = bias - 0.1 * share * slopes.sum(0)
     np.testing.assert_allclose(model.weights["kernel"], kernel, rtol=1e-5)
     np.testing.assert_allclose(model.weights["bias"], bias, rtol=1e-5)
+
+
+def test_a_group_with_a_relative_rate_may_be_frozen_whole():
+    model, groups = regression(), {"a": group("bias", relative_rate=0.5)}
+    list(learn(model, TrainParams(groups=groups, freeze=("bias",)), [step_of(X)]))
+    np.testing.assert_array_equal(model.weights["bias"], 1)
+    assert np.all(model.weights["kernel"].numpy() != 0.5)
 
 
 def test_the_built_in_classes_as_params_train_as_the_plain_keys_do():

@@ -11,6 +11,7 @@ from asrkit._base.user_code import user_code
 from asrkit._store.model import count_parameters
 from asrkit.core import TrainParams
 from asrkit.core._optimization_contract import checked_rate, try_update
+from asrkit.hyperparams._params import gives_way
 from asrkit.optimizers import AdamW, Muon, Schedule, UpdateRule, Warmup, WeightGroup
 from asrkit.optimizers._muon import is_muon_matrix
 from asrkit.runner.train import _freezing
@@ -80,6 +81,8 @@ class WeightGroups:
             warmup_steps=p.warmup_steps, decay=p.decay, cosine_steps=p.cosine_steps
         )
         chosen = self._groups[name].schedule or p.schedule or default
+        if (relative := _relative_rate(self._groups[name])) is not None:
+            scale *= relative
         with user_code("building a learning-rate schedule"):
             return chosen.Copy().Set(peak=scale * self._peak(name)[1]).Instantiate()
 
@@ -154,6 +157,10 @@ class WeightGroups:
         return usual != halved or not (any(usual) and self._peak(name)[1])
 
 
+def _relative_rate(group: WeightGroup.Params) -> float | None:
+    return group.relative_rate if gives_way(group, "relative_rate") else None
+
+
 def _group_of_each_weight(p: TrainParams, weights: Mapping[str, tf.Variable]) -> dict[str, str]:
     """Returns the name of each trained weight's group. Refuses empty and overlapping groups."""
     group_of = dict.fromkeys(_freezing.trained(p, weights), _UNGROUPED)
@@ -166,7 +173,7 @@ def _group_of_each_weight(p: TrainParams, weights: Mapping[str, tf.Variable]) ->
             for name in group_of
             if matches(name, group.weights) and not matches(name, group.exclude)
         ]
-        if not members:
+        if not members and not (group.weights and _relative_rate(group) is not None):
             raise UserError(
                 f"{key} has no weight to train. Give {key}.weights a pattern for weights that are "
                 "neither frozen nor excluded."
