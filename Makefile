@@ -7,7 +7,8 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-bazel check-clusters check-image check-recipes check-decoding
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
-.PHONY: check-fine-tuning check-forgetting
+.PHONY: check-fine-tuning check-forgetting check-accelerator check-accelerator-jax
+.PHONY: accelerator-steps check-compiled
 
 install: .venv/.installed .venv/.extra-export
 
@@ -110,6 +111,22 @@ check-fine-tuning: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 # Compares averaging, a penalty and replay as ways to keep Whisper's English. It trains three runs.
 check-forgetting: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP tests/checks/check_forgetting.py
+
+# Compares this machine's GPUs with the CPU, and times them. TPU=local does so for a TPU.
+check-accelerator: .venv/.installed
+	TPU=$(TPU) $(BIN)/python -m benchmarks.accelerator.with_tensorflow
+
+# The same for a machine with JAX and no TensorFlow. Run accelerator-steps on another, and copy STEPS.
+STEPS ?= build/steps
+accelerator-steps: .venv/.installed
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python -m benchmarks.accelerator.dump $(STEPS)
+
+check-accelerator-jax:
+	$(PYTHON) -m benchmarks.accelerator.with_jax $(STEPS)
+
+# Reads every recipe's optimised HLO, and runs compiled steps on eight replicas and on two hosts.
+check-compiled: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_compiled.py
 
 # Opens report.html in headless Chromium, which must be on the PATH, and plays its examples.
 check-report: .venv/.installed .venv/.extra-test

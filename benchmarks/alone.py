@@ -65,7 +65,8 @@ def step_for_xla() -> Measured:
         whole(tf.zeros([1, round(100 * seconds), 80])), whole(tf.ones([1, tokens], "int32"))
     )
     p = registry.get_params(recipe).FromText(settings)
-    backward = Gradients(p, model, Replicas(Devices())).backward
+    gradients = Gradients(p, model, Replicas(Devices()))
+    backward = tf.function(gradients.backward, autograph=False, jit_compile=True)
     rest = tf.constant(1), tf.constant([1, 2], tf.int64), tf.constant(1.0), False
     lowered = backward.experimental_get_compiler_ir(batch, *rest)
     Path("step.hlo").write_bytes(lowered(stage="hlo_serialized"))

@@ -134,16 +134,28 @@ def larger_corpus(_: Earlier) -> str:
     return "".join(lines)
 
 
+def _rate_on_one_core(earlier: Earlier, name: str) -> float:
+    found = _ours(earlier, name, one_core=True)
+    return float(np.median(np.divide(found.audio_seconds, found.seconds)))
+
+
+def host_share(earlier: Earlier) -> str:
+    ours, bare = (_rate_on_one_core(earlier, x) for x in ("samples_from_flac", "bare_decoding"))
+    return (
+        f"with features on the device, a core delivers {ours:,.0f} audio s/s from FLAC: "
+        f"{ours / bare:.0%} of the {bare:,.0f} of bare decoding"
+    )
+
+
 def host_cores(earlier: Earlier) -> str:
-    loading = _ours(earlier, "input_pipeline", one_core=True)
-    per_core = np.median(np.divide(loading.audio_seconds, loading.seconds))
+    per_core = _rate_on_one_core(earlier, "samples_from_pack")
     seconds = measure("alone", "step_for_xla").audio_seconds
     flops = measure("peers", "step_flops").outputs["flops"] / seconds
     needed = 8 * _H100_SHARE * _H100_FLOPS / flops
     return (
         f"an estimate. At {flops / 1e9:.1f} GFLOP for a second of audio, eight H100s at "
         f"{_H100_SHARE:.0%} of their peak take {needed:,.0f} audio s/s: {needed / per_core:.0f} "
-        f"cores that each load {per_core:,.0f}"
+        f"cores that each load {per_core:,.0f} from a pack of 16-bit samples"
     )
 
 
@@ -158,6 +170,7 @@ FIGURES: dict[str, Callable[[Earlier], str]] = {
         input_wait,
         longer_utterances,
         larger_corpus,
+        host_share,
         host_cores,
     )
 }

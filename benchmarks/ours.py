@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import tensorflow as tf
 import asrkit
 from asrkit import ops
 from asrkit._text.transcripts import Transcript
-from asrkit.core import Batch, Padded, Seed, named_weights
+from asrkit.core import Batch, HostShare, Padded, Seed, named_weights
 from asrkit.core._graphs import compiled
 from asrkit.corpus._indexing import index_files
 from asrkit.inputs import LogMel, SpecAugment
@@ -130,6 +131,37 @@ def input_pipeline() -> Measured:
     seconds, batches = timed(epoch)
     parts = [(x.values.numpy(), x.lengths.numpy(), y.lengths.numpy()) for x, y, _ in batches]
     return Measured(seconds, work.contents(parts), work.duration(work.librispeech()))
+
+
+def bare_decoding() -> Measured:
+    """Decodes the files of `input_pipeline`, and does nothing else."""
+    files = [str(each) for each in work.librispeech()]
+    parts = [tf.constant(files[at : at + 4]) for at in range(0, len(files), 4)]
+    seconds, _ = timed(lambda: [ops.read_audio(each)[1] for each in parts])
+    return Measured(seconds, {}, work.duration(work.librispeech()))
+
+
+def samples_from_flac() -> Measured:
+    return _samples_for_device(packed=False)
+
+
+def samples_from_pack() -> Measured:
+    return _samples_for_device(packed=True)
+
+
+def _samples_for_device(packed: bool) -> Measured:
+    """Times the host's part of `train.features_on_device`, planning included, at three speeds.
+
+    Each file is listed 20 times, so that the steps have the recipe's size.
+    """
+    keys = runs.settings(step_seconds=2000)
+    keys += ";input.speeds:(0.9,1.0,1.1);input.micro_batch_seconds:1e4"
+    _, feed = runs.model_and_feed(runs.CTC, keys, HostShare(devices=8, static=True), 20, packed)
+    assert not feed.move_features_to_device()
+    count = feed.plan.steps_per_epoch * (20 if packed else 3)
+    began = time.perf_counter()
+    audio = sum(step.audio_seconds for step in feed.steps(range(count), _fail))
+    return Measured([time.perf_counter() - began], {}, audio)
 
 
 def spec_augment() -> Measured:

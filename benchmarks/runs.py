@@ -76,19 +76,24 @@ def params_for(recipe: str, data: Path, overrides: str) -> Any:
     )
 
 
-def model_and_feed(recipe: str, overrides: str) -> tuple[Any, Any]:
-    """Returns a new model and its training feed, on the LibriSpeech sample."""
+def model_and_feed(
+    recipe: str, overrides: str, share: Any = None, copies: int = 1, packed: bool = False
+) -> tuple[Any, Any]:
+    """Returns a new model and its training feed, on the LibriSpeech sample or a pack of it."""
     from asrkit import registry
     from asrkit._store.model import Model
     from asrkit.core import HostShare
-    from asrkit.corpus import DataOptions
+    from asrkit.corpus import DataOptions, write_pack
     from asrkit.runner.config._datasets import Datasets
     from asrkit.runner.train._set_up import fit_assets
 
     p = registry.get_params(recipe).FromText(overrides)
-    data = DataOptions(os.fspath(manifest(work.librispeech().items())), False)
+    data = DataOptions(os.fspath(manifest([*work.librispeech().items()] * copies)), False)
     corpus = Datasets(p, data).get("train")
+    if packed:
+        write_pack(corpus, folder := tempfile.mkdtemp(dir="."), uncompressed=True)
+        corpus = Datasets(p, DataOptions(os.path.abspath(folder), False)).get("train")
     model = Model(p, assets := fit_assets(p, {"main": corpus}))
     for name, content in assets.items():
         Path(name).write_bytes(content)
-    return model, model.input.make_feed(corpus, model.task, p.train.seed, HostShare())
+    return model, model.input.make_feed(corpus, model.task, p.train.seed, share or HostShare())

@@ -31,7 +31,7 @@ _JOB_FOLDER = re.compile(r"(eval|decoder)_(train|dev|test|guard)(_[^-.]+)?(-[0-9
 _OWN_NAME = re.compile(
     rf"ckpt-{STEP}\.(index|data-.*)|{SCORE_FILE}|{HYPOTHESES_FILE}|metrics(-\d+)?\.jsonl"
     r"|(params|best|stop|corpus|model_analysis|refs|scoring|search|kept|skipped.*)\.txt"
-    r"|assets|(facts|about|base)\.json|utterances.*\.index|example-(before|after)\.png|\.partial\..*"
+    r"|assets|(facts|about|base|device.*)\.json|utterances.*\.index|example-(before|after)\.png|\.partial\..*"
 )
 
 
@@ -128,6 +128,10 @@ class Logdir:
         if not self.path.exists():
             raise UserError(f"there is no logdir {self.path}")
         raise UserError(f"there is no checkpoint in {self.train}. Train a model there first.")
+
+    def device_file(self, task: int = 0) -> AnyPath:
+        """Returns where a cluster's task, or a lone trainer, keeps its `DeviceChoices`."""
+        return self.train / (f"device-{task}.json" if task else "device.json")
 
     def example_file(self, name: str) -> AnyPath:
         return self.train / f"example-{name}.png"

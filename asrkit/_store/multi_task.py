@@ -11,6 +11,11 @@ from asrkit.hyperparams._tree import key_texts
 _FEATURE_KEYS = ("frontend", "normalization")
 
 
+def input_key(task_name: str) -> str:
+    """Returns the key of a task's input."""
+    return "input" if task_name == MAIN else f"other_tasks.{task_name}.input"
+
+
 def task_names(p: RunParams) -> list[str]:
     return [MAIN, *sorted(p.other_tasks)]
 

@@ -20,6 +20,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the size of a shard (default: %(default)s)",
     )
+    parser.add_argument(
+        "--uncompressed",
+        action="store_true",
+        help="store plain 16-bit samples, which are larger, and much quicker to read",
+    )
     _process.add_allow_shell_commands(parser)
 
 
@@ -29,7 +34,7 @@ def run(flags: argparse.Namespace) -> None:
     if len(problems) == len(corpus):
         raise UserError(f"no utterance can be used. The first is {corpus.describe(0, problems[0])}")
     _inspect.warn_of(corpus, corpus.unreadable_rows(), "cannot be packed")
-    packed = _pack.pack(corpus, flags.out, round(flags.shard_megabytes * 1e6))
+    packed = _pack.pack(corpus, flags.out, round(flags.shard_megabytes * 1e6), flags.uncompressed)
     print(
         f"{flags.out}: {packed.utterances:,} utterances in {packed.shards:,} shards, "
         f"{packed.size_in_bytes / 1e6:,.1f} MB"

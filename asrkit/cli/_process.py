@@ -18,7 +18,7 @@ from absl import flags
 from absl.flags import argparse_flags
 
 from asrkit import registry
-from asrkit._base import shutdown, tf_import
+from asrkit._base import shutdown, tf_import, xla_cache
 from asrkit._base.errors import Interrupted, RunError, UserError, suggest
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._base.log import showing_log
@@ -79,6 +79,7 @@ def add_model_options(parser: argparse.ArgumentParser, task_help: str) -> None:
 
 def import_modules(flags: argparse.Namespace) -> None:
     """Imports TensorFlow, and then each module of --import."""
+    xla_cache.switch_on()
     tf_import.import_quietly()
     for module in flags.modules:
         if not registry.import_user_module(module):

@@ -98,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     devices.add_argument(
         "--worker_cpus", type=_count(1), metavar="N", help="train N replicas on the CPU"
     )
-    devices.add_argument("--tpu", metavar="NAME", help="`local` on a TPU VM, or a pod's name")
+    devices.add_argument("--tpu", metavar="NAME", help="`local`, on a TPU VM of one host")
     cluster = parser.add_argument_group("cluster (default: from TF_CONFIG or SLURM, else none)")
     cluster.add_argument(
         "--cluster_spec", metavar="SPEC", help="worker=host:port,host:port[@ps=host:port]"

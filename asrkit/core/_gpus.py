@@ -36,6 +36,12 @@ def describe(gpus: Sequence[Any]) -> str:
     return ", ".join(f"GPU:{at} ({x or 'unknown'})" for at, x in enumerate(models)) or "the CPU"
 
 
+def have_bfloat16() -> bool:
+    """Returns whether every visible GPU is an Ampere or newer."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return all(each.get("compute_capability", (0, 0)) >= (8, 0) for each in details)
+
+
 def choose_for_inference(device: str | None, owns_process: bool) -> str:
     """Makes models run on "cpu" or "gpu", by default a GPU if there is one, and describes that.
 

@@ -74,6 +74,10 @@ class Feed(abc.ABC):
         """Returns one utterance's [time, feature_dim] "before" and "after" augmentation."""
         return {}
 
+    def with_micro_batch_seconds(self, seconds: float) -> "Feed | None":
+        """Returns a feed of the same steps, divided by another `micro_batch_seconds`, if it can."""
+        return None
+
 
 class RepeatingFeed(Feed):
     """A feed that names its utterances, so that what is computed from one can be kept."""

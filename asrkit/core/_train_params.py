@@ -147,7 +147,7 @@ class TrainParams(Params):
 
     xla: bool | None = Define(
         None,
-        "Compile the forward and backward pass with XLA. None does so on a GPU or TPU, not a CPU.",
+        "Compile the step with XLA. None does so on a GPU or TPU, not a CPU.",
         role="runtime",
     )
     precision: Literal["float32", "bfloat16", "float16"] = Define(
@@ -155,6 +155,36 @@ class TrainParams(Params):
         "The type of the activations in training: `float32`, `bfloat16` or `float16`. Weights and "
         "losses stay float32.",
         role="runtime",
+    )
+    fit_device: bool | None = giving_way(
+        Define(
+            None,
+            "Use the largest `input.micro_batch_seconds` that fits, and bfloat16 for float32 if "
+            "the device has it, unless an override sets them. None does so on a GPU or TPU.",
+            role="runtime",
+        )
+    )
+    features_on_device: bool | None = giving_way(
+        Define(
+            None,
+            "Change the speed, and compute and mask the features, in the compiled step, from "
+            "16-bit samples. None does so on a GPU or TPU, if the input allows it.",
+            role="runtime",
+        )
+    )
+    shard_optimizer: bool = giving_way(
+        Define(
+            False,
+            "Divide the update rules' slots and the average among the replicas, to save memory.",
+            role="runtime",
+        )
+    )
+    deterministic: bool = giving_way(
+        Define(
+            False,
+            "Use only kernels whose results repeat, as exact resuming on a GPU needs.",
+            role="runtime",
+        )
     )
     round_frozen: bool = giving_way(
         Define(
@@ -285,6 +315,26 @@ def cuts_long_rows(p: TrainParams) -> bool:
 def rounds_frozen(p: TrainParams) -> bool:
     """Returns `round_frozen`, unless that key is the user's own."""
     return gives_way(p, "round_frozen") and p.round_frozen
+
+
+def fit_device_of(p: TrainParams) -> bool | None:
+    """Returns `fit_device`, unless that key is the user's own."""
+    return p.fit_device if gives_way(p, "fit_device") else None
+
+
+def features_on_device_of(p: TrainParams) -> bool | None:
+    """Returns `features_on_device`, unless that key is the user's own."""
+    return p.features_on_device if gives_way(p, "features_on_device") else None
+
+
+def shards_optimizer(p: TrainParams) -> bool:
+    """Returns `shard_optimizer`, unless that key is the user's own."""
+    return gives_way(p, "shard_optimizer") and p.shard_optimizer
+
+
+def is_deterministic(p: TrainParams) -> bool:
+    """Returns `deterministic`, unless that key is the user's own."""
+    return gives_way(p, "deterministic") and p.deterministic
 
 
 def saves_changes_only(p: TrainParams) -> bool:

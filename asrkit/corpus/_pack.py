@@ -1,8 +1,9 @@
-"""Writes a corpus as TFRecord shards of compressed audio, with an index."""
+"""Writes a corpus as TFRecord shards of audio, with an index."""
 
 import io
 import itertools
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ from asrkit.corpus._strings import Strings
 VERSION = 1
 _FLAC_HIGHEST_RATE = 655350
 
+_Encode = Callable[[Clip], bytes]
+
 
 class Packed(NamedTuple):
     """What `pack` wrote."""
@@ -34,14 +37,19 @@ class Packed(NamedTuple):
     size_in_bytes: int
 
 
-def write_pack(corpus: Index, folder: str | os.PathLike[str], shard_megabytes: float = 256) -> None:
+def write_pack(
+    corpus: Index,
+    folder: str | os.PathLike[str],
+    shard_megabytes: float = 256,
+    uncompressed: bool = False,
+) -> None:
     """Writes any dataset's index as `asrkit pack` does, to a folder that `Corpus` can read."""
     if corpus.weights.any():
         raise UserError("a pack does not keep a Mixture's weights. Pack each of its corpora.")
-    pack(corpus, as_path(folder), round(shard_megabytes * 1e6))
+    pack(corpus, as_path(folder), round(shard_megabytes * 1e6), uncompressed)
 
 
-def pack(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
+def pack(corpus: Index, folder: AnyPath, shard_bytes: int, uncompressed: bool = False) -> Packed:
     """Writes the shards and their index, and returns their sizes.
 
     Unreadable rows stay in the index, so that a packed Dev set still reports them.
@@ -49,12 +57,12 @@ def pack(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
     if corpus.has(Kind.FEATURES).any():
         raise UserError("Lingvo's records hold features and no audio. Train on them as they are.")
     with packing_into(folder, corpus):
-        return _write(corpus, folder, shard_bytes)
+        return _write(corpus, folder, shard_bytes, _as_16_bits if uncompressed else _compressed)
 
 
-def _write(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
+def _write(corpus: Index, folder: AnyPath, shard_bytes: int, encode: _Encode) -> Packed:
     rows = corpus.rows_except(corpus.unreadable_rows())
-    records = zip(rows, in_parallel(lambda row: _record(corpus, row), rows), strict=True)
+    records = zip(rows, in_parallel(lambda row: _record(corpus, row, encode), rows), strict=True)
     progress = iter(tqdm(records, "Packing", len(rows), leave=False, unit="utt", disable=None))
 
     names, offsets = [""], np.full(len(corpus), -1, np.int64)
@@ -85,11 +93,11 @@ def _write(corpus: Index, folder: AnyPath, shard_bytes: int) -> Packed:
     return Packed(len(rows), len(names) - 1, total)
 
 
-def _record(corpus: Index, row: int) -> bytes:
+def _record(corpus: Index, row: int, encode: _Encode) -> bytes:
     """Returns one utterance as a framed TFRecord of a `tf.train.Example`."""
     clip = Clip.of(corpus, row)
     try:
-        audio = _compressed(clip)
+        audio = encode(clip)
     except (_native.Unreadable, OSError) as cause:
         raise RunError(f"cannot read {clip.path}: {cause}. Run the command again.") from None
     example, texts = Example(), {"id": corpus.ids, "text": corpus.texts, "speaker": corpus.speakers}
@@ -102,6 +110,13 @@ def _record(corpus: Index, row: int) -> bytes:
     data = example.SerializeToString()
     parts = (len(data).to_bytes(8, "little"), data)
     return b"".join(part + _native.masked_crc(part).to_bytes(4, "little") for part in parts)
+
+
+def _as_16_bits(clip: Clip) -> bytes:
+    """Returns a clip as a WAV file, whose samples training can copy without decoding them."""
+    file, samples = io.BytesIO(), np.rint(_audio.read(clip) * 2.0**15).clip(-(2**15), 2**15 - 1)
+    soundfile.write(file, samples.astype(np.int16), clip.sample_rate, "PCM_16", format="WAV")
+    return file.getvalue()
 
 
 def _compressed(clip: Clip) -> bytes:

@@ -1,5 +1,6 @@
 """A training set as steps: which utterances, which of them on this host, in which micro-batches."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -17,7 +18,8 @@ from asrkit.core._input import OnLost
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus import Index
 from asrkit.corpus._strings import Rows
-from asrkit.inputs._loader import Request
+from asrkit.inputs._device_features import DeviceFeatures, SampleLoader
+from asrkit.inputs._loader import Loader, Request
 from asrkit.inputs._pipeline import Pipeline, rates_for_speeds
 from asrkit.inputs._plan import BatchPlan, BucketPlan, Choice, MixedPlan, Plan, VariantPlan
 from asrkit.inputs._selection import Selection
@@ -51,11 +53,27 @@ class SpeechFeed(RepeatingFeed):
     ) -> None:
         self._pipeline, self._p, self._task = pipeline, pipeline.p, task
         self._seed, self._share = seed, share
+        self._micro_batch_seconds = pipeline.p.micro_batch_seconds
+        self.device_features: DeviceFeatures | None = None  # With it, the batches have samples.
         self.unusable = selection.unusable
         self._usable = corpus.rows_except(self.unusable)
         self.corpus = corpus.take(self._usable)  # The plan's rows are those of this.
         self.token_counts = selection.token_counts[self._usable]
         self._lengths = pipeline.lengths(self.corpus, self._p.speeds)  # [speeds, utterances]
+
+    def with_micro_batch_seconds(self, seconds: float) -> "SpeechFeed":
+        _ = self._share.static and self._buckets  # So that the copies share them.
+        resized = copy.copy(self)
+        resized._micro_batch_seconds = seconds
+        vars(resized).pop("_shapes", None)
+        return resized
+
+    def move_features_to_device(self) -> str | None:
+        """Leaves the features to a step with static shapes, or returns what needs the host."""
+        features = DeviceFeatures(self._pipeline)
+        if not (obstacle := features.obstacle(self.corpus)):
+            self.device_features = features
+        return obstacle
 
     def cause_of_variation(self) -> str | None:
         p = self._p
@@ -71,8 +89,11 @@ class SpeechFeed(RepeatingFeed):
         self, numbers: Iterable[int], on_lost: OnLost
     ) -> Generator[tuple[Step, list[Rows]], None, None]:
         pipeline = self._pipeline
-        loader = pipeline.loader(self.corpus, lambda row, why: on_lost(int(self._usable[row]), why))
-        loader.cache, loader.augmentation = pipeline.cache, pipeline.augmentation
+        if self._share.static:
+            listed = ", ".join("x".join(map(str, shape)) for shape in self._shapes.values())
+            unit = "samples" if pipeline.frontend.hop_samples == 1 else "frames"
+            _log.info("Static batch shapes, as utterances x %s x tokens: %s", unit, listed)
+        loader = self._loader(lambda row, why: on_lost(int(self._usable[row]), why))
         numbers = iter(numbers)
         while some := list(itertools.islice(numbers, _STEPS_PER_REQUEST)):
             layouts = [self.layout(number) for number in some]
@@ -83,7 +104,7 @@ class SpeechFeed(RepeatingFeed):
                     each for each in itertools.islice(loaded, len(micro_batches)) if len(each[0])
                 ]
                 step = Step(
-                    [shape.fill(batch) if shape else batch for _, batch in own],
+                    [self._as_sent(shape).fill(batch) if shape else batch for _, batch in own],
                     counts=[len(rows) for rows, _ in own],
                     audio_seconds=samples / pipeline.frontend.sample_rate,
                     epochs=(number + 1) / self.plan.steps_per_epoch,
@@ -110,19 +131,22 @@ class SpeechFeed(RepeatingFeed):
     def costliest_batch(self) -> Batch:
         if self._share.static:
             shapes = list(self._shapes.values())
-            listed = ", ".join("x".join(map(str, shape)) for shape in shapes)
-            unit = "samples" if self._pipeline.frontend.hop_samples == 1 else "frames"
-            _log.info("Static batch shapes, as utterances x %s x tokens: %s", unit, listed)
         else:
             shapes = [self._costliest_at(lengths) for lengths in self._lengths]
-        count, time, width = max(shapes, key=lambda s: s.rows * self._cost(s.frames, s.tokens))
-        columns = self._pipeline.columns.values(self.corpus.take(np.zeros(count, np.int64)))
+        shape = max(shapes, key=lambda s: s.rows * self._cost(s.frames, s.tokens))
+        (count, time, width), zeros = self._as_sent(shape), np.zeros(shape.rows, np.int64)
+        columns = self._pipeline.columns.values(self.corpus.take(zeros))
+        bins, dtype = self._pipeline.frontend.feature_dim, tf.float32
+        if self.device_features:
+            lengths = zeros + shape.frames * self._pipeline.frontend.hop_samples
+            columns, bins, dtype = (
+                columns | self.device_features.columns(zeros, lengths, zeros),
+                1,
+                tf.int16,
+            )
         with tf.device("CPU"):
             return Batch(
-                Padded(
-                    tf.zeros([count, time, self._pipeline.frontend.feature_dim]),
-                    tf.fill([count], time),
-                ),
+                Padded(tf.zeros([count, time, bins], dtype), tf.fill([count], time)),
                 Padded(tf.fill([count, width], UNKNOWN), tf.fill([count], width)),
                 {name: tf.constant(values) for name, values in columns.items()},
             )
@@ -142,6 +166,23 @@ class SpeechFeed(RepeatingFeed):
             for rows, batch in loader.load(request, ahead=0)
             if len(rows)
         }
+
+    def _loader(self, on_lost: OnLost) -> Loader:
+        pipeline = self._pipeline
+        if self.device_features:
+            stall_seconds = self._p.stall_seconds
+            return SampleLoader(
+                self.corpus, pipeline.frontend, on_lost, stall_seconds, cache=pipeline.cache
+            )
+        loader = pipeline.loader(self.corpus, on_lost)
+        loader.cache, loader.augmentation = pipeline.cache, pipeline.augmentation
+        return loader
+
+    def _as_sent(self, shape: Shape) -> Shape:
+        """Returns a shape with samples in place of frames, if those are what the step gets."""
+        if not self.device_features:
+            return shape
+        return shape._replace(frames=self.device_features.samples_for(shape.frames))
 
     def _costliest_at(self, lengths: NDArray[np.int64]) -> Shape:
         """Returns the costliest of the micro-batches that repeat one utterance, at one speed."""
@@ -169,7 +210,13 @@ class SpeechFeed(RepeatingFeed):
             )
         counts = [sum(len(choice.rows) for choice in layout.micro_batches) for layout in layouts]
         training_steps = np.repeat(numbers, counts) + 1  # As `Seed.step` counts them.
-        return Request(rows, bounds, labels, columns, rates, seeds, training_steps)
+        request = Request(rows, bounds, labels, columns, rates, seeds, training_steps)
+        if not self.device_features:
+            return request
+        frames = np.repeat([each.shape.frames for each in layouts if each.shape], counts)
+        return self.device_features.request(
+            request, variants, self._lengths[variants, rows], frames
+        )
 
     def _split(self, step: Choice, longest_first: Rows) -> list[Rows]:
         """Splits places in a step into the fewest micro-batches that each fit the budget."""
@@ -187,7 +234,7 @@ class SpeechFeed(RepeatingFeed):
     def _rows_that_fit(self, lengths: Any, frames: Any, tokens: Any) -> Any:
         """Returns how many utterances of this padded size a micro-batch holds."""
         costed = np.maximum(lengths, self._cost(frames, tokens) / self._cost_of_a_sample)
-        budget = self._pipeline.samples(self._p.micro_batch_seconds)
+        budget = self._pipeline.samples(self._micro_batch_seconds)
         return np.maximum(budget // np.maximum(costed, 1), 1).astype(np.int64)
 
     def _cost(self, frames: Any, tokens: Any) -> Any:

@@ -44,7 +44,7 @@ class Request(NamedTuple):
     training_steps: NDArray[np.int64] | None = None
 
 
-class _Loaded(NamedTuple):
+class Loaded(NamedTuple):
     """A batch as tf.data gives it, with the rows that were lost still in it."""
 
     batch: Batch
@@ -52,7 +52,7 @@ class _Loaded(NamedTuple):
     is_clip_read: dict[int, tf.Tensor]  # [batch], by the place of the step that drew the clips.
 
 
-_LoadBatch = Callable[[tf.Tensor, tf.Tensor], _Loaded]  # From two bounds of a request.
+LoadBatch = Callable[[tf.Tensor, tf.Tensor], Loaded]  # From two bounds of a request.
 
 
 @dataclasses.dataclass
@@ -106,7 +106,7 @@ class Loader:
 
     def _batch_function(
         self, request: Request, chosen: Index, rates: Rows, draws: list[Draw], read: OrderedReader
-    ) -> _LoadBatch:
+    ) -> LoadBatch:
         labels = request.labels
         if labels is None:
             labels = tf.RaggedTensor.from_row_lengths(np.zeros(0, np.int32), 0 * request.rows)
@@ -123,7 +123,7 @@ class Loader:
         has_features = chosen.has(Kind.FEATURES).any()
 
         @tf.autograph.experimental.do_not_convert
-        def load_batch(start: tf.Tensor, end: tf.Tensor) -> _Loaded:
+        def load_batch(start: tf.Tensor, end: tf.Tensor) -> Loaded:
             own = tf.nest.map_structure(lambda column: column[start:end], table)
             is_clip_read = {}
 
@@ -153,7 +153,7 @@ class Loader:
             features = augmented(features, "features")
             counts = tf.cast(own["labels"].row_lengths(), tf.int32)
             labels = Padded(own["labels"].to_tensor(), counts)
-            return _Loaded(Batch(features, labels, own["columns"]), is_read, is_clip_read)
+            return Loaded(Batch(features, labels, own["columns"]), is_read, is_clip_read)
 
         return load_batch
 
@@ -187,7 +187,7 @@ class Loader:
         return rows[is_read], tf.nest.map_structure(lambda x: tf.boolean_mask(x, is_read), batch)
 
 
-def _prefetched(load_batch: _LoadBatch, bounds: Rows, ahead: int) -> Iterator[_Loaded]:
+def _prefetched(load_batch: LoadBatch, bounds: Rows, ahead: int) -> Iterator[Loaded]:
     """Traces the function at once, and returns its batches as tf.data's threads make them."""
     dataset = tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:]))
     dataset = dataset.map(load_batch, num_parallel_calls=threads(), deterministic=True)
@@ -195,7 +195,7 @@ def _prefetched(load_batch: _LoadBatch, bounds: Rows, ahead: int) -> Iterator[_L
     options.autotune.enabled = False  # Its thread can take seconds to end with the iterator.
     dataset = dataset.prefetch(ahead).with_options(options)
 
-    def batches() -> Iterator[_Loaded]:
+    def batches() -> Iterator[Loaded]:
         done = 0
         try:
             for batch in dataset:
@@ -211,7 +211,7 @@ def _prefetched(load_batch: _LoadBatch, bounds: Rows, ahead: int) -> Iterator[_L
     return batches()
 
 
-def _eager(load_batch: _LoadBatch, bounds: Rows) -> Iterator[_Loaded]:
+def _eager(load_batch: LoadBatch, bounds: Rows) -> Iterator[Loaded]:
     try:
         for start, end in itertools.pairwise(bounds):
             with tf.device("CPU"):

@@ -12,7 +12,8 @@ from asrkit.hyperparams import Define
 from asrkit.inputs._frontends import Frontend
 from asrkit.inputs._slaney import slaney_filters
 from asrkit.ops import _fused
-from asrkit.ops._plain_layers import hidden
+from asrkit.ops._library import under_xla
+from asrkit.ops._plain_layers import exact_convolution, hidden
 
 _ADDED_ENERGY = 2.0**-24  # Keeps the logarithm finite.
 _ADDED_STDDEV = 1e-5
@@ -71,6 +72,8 @@ class ParakeetLogMel(Frontend):
 
 
 def _convolve(x: tf.Tensor, kernel: NDArray[np.float32], stride: int) -> tf.Tensor:
+    if under_xla():
+        return exact_convolution(x, kernel, stride)
     bias = tf.zeros([kernel.shape[2]])
     return _fused.strided_convolution(x, hidden(kernel, x), bias, stride)
 

@@ -34,6 +34,7 @@ class Pipeline:
     transform: Callable[[Padded], Padded]
     reference_texts: Callable[[Index], list[str]]
     encode_texts: Callable[[Sequence[str]], tf.RaggedTensor]
+    has_transform: bool = False  # Whether `transform` does anything.
 
     @property
     def bounds(self) -> Bounds | None:

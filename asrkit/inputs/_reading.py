@@ -53,9 +53,19 @@ OrderedReader = Callable[[Clips, tf.Tensor], tuple[Padded, tf.Tensor]]
 """A Reader that also takes the place of the batch's first row among all that it is to read."""
 
 
+def is_read_natively(index: Index, cache: AudioCache | None) -> bool:
+    """Returns False if remote files, PyAV or the cache need a reader in Python."""
+    return not cache and not index.has(Kind.REMOTE | Kind.CONTAINER).any()
+
+
+def read_as_integers(clips: Clips, width: tf.Tensor) -> tuple[Padded, tf.Tensor]:
+    """Does what a native Reader does, but gives 16-bit samples, [batch, width]."""
+    return _read_natively(clips, width)
+
+
 def reader_for(index: Index, cache: AudioCache | None) -> Reader:
-    """Returns a native reader, unless remote files, PyAV or the cache need one in Python."""
-    if not cache and not index.has(Kind.REMOTE | Kind.CONTAINER).any():
+    """Returns what reads the clips of this index."""
+    if is_read_natively(index, cache):
         return _read_natively
     read = _clip_reader(cache)
     if index.has(Kind.REMOTE).any():
@@ -108,7 +118,7 @@ def _clip_reader(
     return read
 
 
-def _read_natively(clips: Clips) -> tuple[Padded, tf.Tensor]:
+def _read_natively(clips: Clips, width: tf.Tensor | None = None) -> tuple[Padded, tf.Tensor]:
     names = ("record", "start", "num_samples", "channel", "sample_rate")
     record, start, count, channel, rate = map(clips.field, names)
     wanted = tf.where(start < 0, start, count)  # A whole file is read whole, in case it has grown.
@@ -118,6 +128,7 @@ def _read_natively(clips: Clips) -> tuple[Padded, tf.Tensor]:
         tf.stack([record, start, wanted, channel], 1),
         tolerant=True,
         embedded=tf.stack([size, clips.field("skip")], 1),
+        width=width,
     )
     is_read = (tf.cast(audio.lengths, tf.int64) == count) & (tf.cast(rates, tf.int64) == rate)
     return Padded(audio.values, tf.where(is_read, audio.lengths, 0)), is_read

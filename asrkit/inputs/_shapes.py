@@ -21,10 +21,11 @@ class Shape(NamedTuple):
 
     def fill(self, batch: Batch) -> Batch:
         """Pads a batch to this shape. Added rows repeat the first, so their losses are finite."""
-
         rows = [row if row < len(batch.features.lengths) else 0 for row in range(self.rows)]
 
         def filled(x: Padded, width: int) -> Padded:
+            if x.values.shape[:2] == (self.rows, width):
+                return x
             values = x.values[:, :width]  # Any more is the padding for a row that was lost.
             padding = [[0, 0], [0, width - values.shape[1]], [0, 0]][: values.shape.rank]
             return Padded(tf.pad(tf.gather(values, rows), padding), tf.gather(x.lengths, rows))

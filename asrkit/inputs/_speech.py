@@ -181,6 +181,7 @@ class SpeechInput(Input):
             lambda features: require_padded(self.transform(features), "transform"),
             lambda corpus: self.reference_texts(corpus),
             lambda texts: self._made_vocabulary.encode_texts(texts),
+            is_overridden(self, "transform", SpeechInput),
         )
 
     def transform(self, features: Padded) -> Padded:

@@ -1,4 +1,4 @@
-"""audio/log_mel.cc as two convolutions, for XLA and exports. Not every runtime has an FFT."""
+"""audio/log_mel.cc in plain TensorFlow, for XLA and exports."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit.core._padded import Padded
-from asrkit.ops._plain_layers import hidden
+from asrkit.ops._library import under_xla
+from asrkit.ops._plain_layers import exact_convolution, hidden
 
 
 class Filterbank(NamedTuple):
@@ -35,13 +36,36 @@ def log_mel(audio: Padded, mean: tf.Tensor, stddev: tf.Tensor, bank: Filterbank)
     """
     time = tf.shape(audio.values)[1]
     samples = tf.pad(audio.zeroed(), [[0, 0], [0, tf.maximum(bank.frame_length - time, 0)]])
-    dft, mel = (hidden(np.float32(x(bank)), samples) for x in (_dft_kernel, _mel_kernel))
-    spectrum = tf.nn.conv1d(tf.expand_dims(samples, 2), dft, bank.frame_step, "VALID")
-    power = tf.add_n(tf.split(spectrum * spectrum, 2, -1))
-    energy = tf.nn.conv1d(tf.sqrt(power) if bank.lingvo else power, mel, 1, "VALID")
+    power = (_power_by_fft if under_xla() else _power_by_convolution)(samples, bank)
+    mel = hidden(np.float32(_mel_kernel(bank)), samples)
+    energy = exact_convolution(tf.sqrt(power) if bank.lingvo else power, mel, 1)
     features = (tf.math.log(tf.maximum(energy, bank.energy_floor)) - mean) / stddev
     frames = tf.maximum(audio.lengths - bank.frame_length + bank.frame_step, 0) // bank.frame_step
     return Padded(Padded(features, frames).zeroed(), frames)
+
+
+def _power_by_convolution(samples: tf.Tensor, bank: Filterbank) -> tf.Tensor:
+    """Returns each frame's power spectrum, without the FFT that an export's runtime may lack."""
+    dft = hidden(np.float32(_dft_kernel(bank)), samples)
+    spectrum = tf.nn.conv1d(tf.expand_dims(samples, 2), dft, bank.frame_step, "VALID")
+    return tf.add_n(tf.split(spectrum * spectrum, 2, -1))
+
+
+def _power_by_fft(samples: tf.Tensor, bank: Filterbank) -> tf.Tensor:
+    """Returns the same with far less work."""
+    frames = tf.signal.frame(samples, bank.frame_length, bank.frame_step)
+    if not bank.lingvo:
+        frames -= tf.reduce_mean(frames, 2, keepdims=True)
+    frames -= bank.preemphasis * tf.concat([frames[:, :, :1], frames[:, :, :-1]], 2)
+    spectrum = tf.signal.rfft(frames * np.float32(_window(bank)), [bank.fft_size])[:, :, :-1]
+    return tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
+
+
+def _window(bank: Filterbank) -> NDArray[np.float64]:
+    """Returns the window, which also brings the samples to 16-bit scale."""
+    places = np.maximum(np.arange(bank.frame_length) - bank.lingvo, 0)
+    hann = 0.5 - 0.5 * np.cos(2 * np.pi * places / (bank.frame_length - 1))
+    return 32768 * hann ** (1 if bank.lingvo else 0.85)
 
 
 def _dft_kernel(bank: Filterbank) -> NDArray[np.float64]:
@@ -53,8 +77,7 @@ def _dft_kernel(bank: Filterbank) -> NDArray[np.float64]:
     length, places = bank.frame_length, np.arange(bank.frame_length)
     frames = np.eye(length) - (0 if bank.lingvo else 1 / length)
     frames -= bank.preemphasis * frames[:, np.maximum(places - 1, 0)]
-    hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.maximum(places - bank.lingvo, 0) / (length - 1))
-    frames *= 32768 * hann ** (1 if bank.lingvo else 0.85)
+    frames *= _window(bank)
     spectra = np.fft.rfft(frames, bank.fft_size)[:, np.newaxis, :-1]
     return np.concatenate([spectra.real, spectra.imag], -1)
 

@@ -3,12 +3,13 @@
 These define what the kernels in `fused/` compute.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from asrkit.core._padded import Padded
+from asrkit.ops._library import under_xla
 
 
 class AttentionSpan(NamedTuple):
@@ -115,6 +116,31 @@ def strided_convolution(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, stride
     x = tf.reshape(x, [*tf.unstack(tf.shape(x)[:2]), kernel.shape[1]])  # TFLite must see this size.
     y = tf.nn.conv1d(x, tf.cast(kernel, x.dtype), stride, "VALID")
     return tf.nn.bias_add(y, tf.cast(bias, x.dtype))
+
+
+def exact_convolution(x: tf.Tensor, kernel: Any, stride: int) -> tf.Tensor:
+    """Convolves as `strided_convolution` does, and under XLA asks for all of float32's digits.
+
+    By default a GPU keeps 10 bits of each factor and a TPU 7, which would drown a weak frequency.
+    """
+    if not under_xla():
+        return tf.nn.conv1d(x, kernel, stride, "VALID")
+    from tensorflow.compiler.tf2xla.python import xla
+    from tensorflow.compiler.xla import xla_data_pb2
+
+    axes = xla_data_pb2.ConvolutionDimensionNumbers(
+        input_spatial_dimensions=[1],
+        input_feature_dimension=2,
+        kernel_spatial_dimensions=[0],
+        kernel_input_feature_dimension=1,
+        kernel_output_feature_dimension=2,
+        output_spatial_dimensions=[1],
+        output_feature_dimension=2,
+    )
+    precision = xla_data_pb2.PrecisionConfig(operand_precision=["HIGHEST"] * 2)
+    y = xla.conv(x, kernel, [stride], [[0, 0]], [1], [1], axes, 1, precision, tf.float32)
+    y.set_shape([x.shape[0], None, kernel.shape[2]])
+    return y
 
 
 def hidden(constant: tf.Tensor, any_input: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from asrkit.core._padded import Padded, checked, to_int32, with_shape
 from asrkit.corpus._audio import libsndfile
-from asrkit.ops import _plain_features, _plain_losses
+from asrkit.ops import _plain_features, _plain_losses, _plain_spec_augment
 from asrkit.ops._library import kernels, needs_plain_forms, threads, under_xla
 from asrkit.ops._plain_features import Filterbank
 
@@ -22,18 +22,23 @@ def read_audio(paths: tf.Tensor) -> tuple[Padded, tf.Tensor]:
 
 
 def read_clips(
-    paths: tf.Tensor, clips: tf.Tensor, tolerant: bool, embedded: tf.Tensor | None = None
+    paths: tf.Tensor,
+    clips: tf.Tensor,
+    tolerant: bool,
+    embedded: tf.Tensor | None = None,
+    width: tf.Tensor | None = None,
 ) -> tuple[Padded, tf.Tensor]:
     """Returns what `read_audio` does, for parts of files or for records in shards.
 
     `clips` is [batch, 4]: the record, start, count and channel of audio/audio_file.h's Clip. If
     `tolerant`, an unreadable clip gets no samples and the rate 0, and is no error. `embedded` is
     [batch, 2]: the size and skip of audio/embedded.h, where the size 0 means no embedded file.
+    With a `width`, the samples are int16, and are padded or cut to that many.
     """
     embedded = tf.zeros_like(clips[:, :2]) if embedded is None else embedded
-    samples, lengths, rates = kernels().asrkit_read_audio(
-        paths, tf.concat([clips, embedded], 1), libsndfile=libsndfile(), tolerant=int(tolerant)
-    )
+    inputs = [paths, tf.concat([clips, embedded], 1), *([] if width is None else [[width]])]
+    read = kernels().asrkit_read_audio if width is None else kernels().asrkit_read_integers
+    samples, lengths, rates = read(*inputs, libsndfile=libsndfile(), tolerant=int(tolerant))
     return Padded(samples, lengths), rates
 
 
@@ -105,9 +110,8 @@ def spec_augment(
     `seeds` has an integer for each row. The padding is left as it is.
     """
     features = _floats(features, "features", "bins")
-    augmented = kernels().asrkit_spec_augment(
-        *features,
-        tf.cast(with_shape(seeds, "seeds", ["batch"]), tf.int64),
+    seeds = tf.cast(with_shape(seeds, "seeds", ["batch"]), tf.int64)
+    settings = _plain_spec_augment.Settings(
         freq_mask_count=freq_mask_count,
         freq_mask_max_bins=freq_mask_max_bins,
         time_mask_count=time_mask_count,
@@ -118,6 +122,10 @@ def spec_augment(
         freq_warp_bins=freq_warp_bins,
         filter_gain=filter_gain,
     )
+    if under_xla():
+        augmented = _plain_spec_augment.spec_augment(features, seeds, settings)
+    else:
+        augmented = kernels().asrkit_spec_augment(*features, seeds, **settings._asdict())
     return Padded(augmented, features.lengths)
 
 

@@ -163,13 +163,15 @@ void* Call::Allocate(const std::string& name) {
   const int position = Position(signature_.outputs, name);
   const Port& port = signature_.outputs[position];
   std::vector<int64_t> shape;
-  size_t bytes = 4;
+  size_t bytes = port.type == "int16" ? 2 : 4;
   for (const char axis : port.axes) {
     shape.push_back(SizeOf(axis, sizes_));
     bytes *= shape.back();
   }
   const Status status;
-  const TF_DataType type = port.type == "float" ? TF_FLOAT : TF_INT32;
+  const TF_DataType type = port.type == "float"   ? TF_FLOAT
+                           : port.type == "int16" ? TF_INT16
+                                                  : TF_INT32;
   const bool is_pooled = bytes >= BlockPool::kLeastBytes;
   TF_Tensor* tensor = is_pooled ? NewPooledTensor(type, shape, bytes)
                                 : TF_AllocateOutput(context_, position, type, shape.data(),

@@ -81,10 +81,10 @@ class Call {
   // Returns an int32 input vector, having checked that its entries lie in [0, Size(axis)].
   const int32_t* Lengths(const std::string& name, char axis) const;
 
-  // Allocates an output, float or int32, and returns its memory, which is not initialised.
+  // Allocates an output, float, int32 or int16, and returns its memory, which is not initialised.
   template <class T>
   T* Output(const std::string& name) {
-    static_assert(sizeof(T) == 4);
+    static_assert(sizeof(T) == 4 || std::is_same_v<T, int16_t>);
     return static_cast<T*>(Allocate(name));
   }
 

@@ -21,7 +21,7 @@ struct TF_Status;
 struct TF_TString;
 struct TF_Tensor;
 enum TF_Code { TF_OK = 0, TF_INVALID_ARGUMENT = 3, TF_RESOURCE_EXHAUSTED = 8, TF_DATA_LOSS = 15 };
-enum TF_DataType { TF_FLOAT = 1, TF_INT32 = 3 };
+enum TF_DataType { TF_FLOAT = 1, TF_INT32 = 3, TF_INT16 = 5 };
 #endif
 
 TF_Status* TF_NewStatus();

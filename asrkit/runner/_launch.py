@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from asrkit import registry
-from asrkit._base import tf_import
+from asrkit._base import tf_import, xla_cache
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, as_path
 from asrkit._base.log import LOG, showing_log
@@ -73,6 +73,7 @@ def train(
         raise UserError(f"run_locally must be 'cpu' or 'gpu', but is {run_locally!r}")
     devices = DeviceChoice(run_locally, worker_gpus, worker_cpus, tpu)
     data = DataOptions(os.fspath(data_dir or default_data_dir()), allow_shell_commands)
+    xla_cache.switch_on()
     tf_import.start_quietly()
     from asrkit.runner.config._overrides import overrides_of
 

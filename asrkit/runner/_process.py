@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,19 +24,23 @@ from asrkit.runner.config import _choices, _new_corpus, _overrides, _run_params
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._experiment import Experiment
 from asrkit.runner.config._jobs import Jobs
+from asrkit.runner.config._scoring import scoring_of
 from asrkit.runner.monitor._report import write_report
 from asrkit.runner.score import _measures
 from asrkit.runner.score._choice import Objection, choose
 from asrkit.runner.score._controller import control
 from asrkit.runner.score._kept import keep_best
 from asrkit.runner.score._languages import LanguageSwitch
+from asrkit.runner.score._pacing import at_most_a_share, with_fitted_batches
 from asrkit.runner.score._scorekeeper import Scorekeeper
 from asrkit.runner.score._verdict import Verdict
+from asrkit.runner.train._device_fit import fits_device
 from asrkit.runner.train._roles import Training, open_replicas
 
 _log = logging.getLogger(__name__)
 
 _POLL_SECONDS, _REMOTE_POLL_SECONDS = 1, 3
+_SCORING_SHARE = 0.1
 
 
 class JobProcess:
@@ -66,6 +70,7 @@ class JobProcess:
             )
         else:
             self._p, self._facts = self._params_for_scoring(), None
+        self._given_keys = _overrides.keys_in(overrides)
         self._jobs = jobs._replace(
             following=_measures.for_each_task(self._p, jobs.following, task_name),
             once=_measures.for_each_task(self._p, jobs.once, task_name),
@@ -116,7 +121,7 @@ class JobProcess:
         logdir.refuse_foreign_files()
         if logdir.checkpoints.steps():
             _overrides.refuse_changes(logdir, self._p)
-        training = Training(self._p, logdir, self._replicas, cluster, profiled)
+        training = Training(self._p, logdir, self._replicas, cluster, profiled, self._given_keys)
         with training.joined():
             has_new_corpus = False
             if cluster is None or leads or cluster.role != "ps":
@@ -134,7 +139,20 @@ class JobProcess:
                 if leads:
                     main = self._datasets[MAIN]
                     About.of(main.name_of("train"), main.get("train")).save(logdir.about_file)
-                training.run(self._training_sets, self._catch_up, self._check_scorers)
+                training.run(self._training_sets, self._paced_scoring(), self._check_scorers)
+
+    def _paced_scoring(self) -> Callable[[], None]:
+        """Returns what the trainer calls after a checkpoint.
+
+        On an accelerator, checkpoints may come faster than Dev is scored, so some are passed over.
+        A run that compares each with its start has chosen few enough.
+        """
+        is_chosen = (
+            "train.save_interval_steps" in self._given_keys or scoring_of(self._p).score_start
+        )
+        if is_chosen or not fits_device(self._p, self._replicas):
+            return self._catch_up
+        return at_most_a_share(self._catch_up, _SCORING_SHARE)
 
     def _lock_other_jobs(self, locks: contextlib.ExitStack) -> None:
         self._has_locks = True
@@ -179,7 +197,8 @@ class JobProcess:
                 _new_corpus.check_following(job, datasets, logdir)
             apart = {job.folder for job in jobs.once if _new_corpus.has_other_data(job, datasets)}
             apart -= {job.folder for job in jobs.following}
-        return Scorekeeper(self._p, logdir, datasets, self._other_search(), apart)
+        p = with_fitted_batches(self._p, logdir, self._devices, self._given_keys)
+        return Scorekeeper(p, logdir, datasets, self._other_search(), apart)
 
     def _other_search(self) -> str:
         if self._jobs.trainer:

@@ -106,3 +106,11 @@ def test_a_slurm_task_trains_on_its_own_gpus_over_nccl(cards):
     devices = choose_devices(None, None, None, None, cluster)
     assert (devices.description, cards[0]) == ("GPU:0 (c), GPU:1 (d)", ["c", "d"])
     assert communication_for(devices).implementation.name == "NCCL"
+
+
+@pytest.mark.parametrize(("name", "hosts"), [("my-pod", ""), ("local", "first,second")])
+def test_a_tpu_of_other_hosts_is_refused_before_anything_is_asked(name, hosts, monkeypatch):
+    monkeypatch.setattr("asrkit.runner.cluster._devices._require_tensorflow_for_tpus", lambda: None)
+    monkeypatch.setenv("TPU_WORKER_HOSTNAMES", hosts)
+    with pytest.raises(UserError, match="only on the TPU of this one host"):
+        choose_devices(None, None, None, name)

@@ -17,6 +17,7 @@ from asrkit.optimizers import WeightGroup
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.train._gradients import Gradients
 from support.corpora import ROOT
+from support.hlo import faults_in
 from support.regression import X, batch, optimizer_of, regression, step_of
 
 FORBIDDEN = r"\w\[[\d,]*(?:<=|\?)|set-dimension-size|f64\[|c128\[|custom-call|Asrkit"
@@ -71,7 +72,7 @@ def gradient_hlo(p):
     gradients, model = gradients_of(p)
 
     def step(batch, count, key, scale):
-        return gradients.backward(batch, count, key, scale, False), gradients._reduce(scale)
+        return gradients.backward(batch, count, key, scale, False), gradients.drain()
 
     rest = (tf.constant(2), tf.constant([1, 2], tf.int64), tf.constant(1.0))
     signature = [batch_spec(model.input), *map(tf.TensorSpec.from_tensor, rest)]
@@ -157,6 +158,18 @@ def test_a_step_equals_the_native_one_as_closely_as_its_precision_allows(
     loss, gradient = loss_and_gradient(f"{NO_DROPOUT};{overrides}")
     np.testing.assert_allclose(loss, native[0], rtol=most / 10)
     assert least <= np.linalg.norm(gradient - native[1]) / np.linalg.norm(native[1]) < most
+
+
+@pytest.mark.parametrize(
+    "flawed",
+    [
+        lambda x: tf.while_loop(lambda y: y[0] < 9, lambda y: [2 * y], [x]),
+        lambda x: tf.cond(x[0] > 0, lambda: tf.sort(x), lambda: tf.cumsum(x)),
+    ],
+)
+def test_the_reader_of_optimised_programs_sees_what_needs_the_host(flawed):
+    traced = tf.function(flawed, autograph=False, jit_compile=True)
+    assert faults_in(traced.experimental_get_compiler_ir(tf.ones([3]))(stage="optimized_hlo"))
 
 
 def test_recomputing_repeats_the_same_dropout():

@@ -1,5 +1,7 @@
 """A user's module of tiny recipes, for the tests that train in this process."""
 
+import sys
+
 import keras
 import tensorflow as tf
 
@@ -41,6 +43,8 @@ class Projection(Layer):
 
     def __call__(self, x, seed=None):
         y = self.linear(x.zeroed())
+        if self.p.fault == "says_when_traced" and seed:
+            print("traced for training", file=sys.stderr)
         if self.p.fault == "typo":
             y = self.liner(y)
         if self.p.fault == "zeros":

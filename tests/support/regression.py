@@ -45,7 +45,9 @@ def step_of(*parts, counts=None):
 def learn(model, p, steps, first=0):
     """Yields each step's outcome, the skips until then, and the optimizer's variables."""
     feeds = SimpleNamespace(
-        costliest_batches=lambda: {"main": batch(X)}, steps=lambda *_: (x for x in steps)
+        costliest_batches=lambda: {"main": batch(X)},
+        steps=lambda *_: (x for x in steps),
+        device_features=dict,
     )
     watch = Stopwatch(range(0), None)
     learner = SyncLearner(

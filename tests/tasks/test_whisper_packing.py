@@ -7,7 +7,7 @@ import tensorflow as tf
 from asrkit import UserError
 from asrkit.core import Batch, Example, Feed, HostShare, Step
 from asrkit.inputs import LanguageColumn
-from asrkit.runner.train._packed_feed import PackedFeed, examples_of, padded
+from asrkit.runner.train._packed_feed import PackedFeed, WindowRoom, examples_of, padded
 from asrkit.tasks.asr import WhisperPacking
 from asrkit.tasks.asr._whisper.packing import FIRST_TARGET
 from support import whisper_models
@@ -111,7 +111,9 @@ class OneStep(Feed):
 
 
 def step_of(feed, share=HostShare(), most=2, **keys):  # noqa: B008
-    return next(PackedFeed(feed, packer(**keys), share, most, 1).steps([7], None))
+    return next(
+        PackedFeed(feed, packer(**keys), share, WindowRoom(1, most, most), 1).steps([7], None)
+    )
 
 
 def test_the_windows_do_not_depend_on_micro_batches_or_shapes():

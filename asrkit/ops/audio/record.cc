@@ -63,10 +63,24 @@ std::string_view Field(std::string_view message, uint64_t number) {
   return {};
 }
 
+#if defined(__x86_64__)
+__attribute__((target("sse4.2"))) uint32_t CrcByInstruction(uint32_t crc, std::string_view& data) {
+  uint64_t wide = crc, word;
+  for (; data.size() >= 8; data.remove_prefix(8)) {
+    std::memcpy(&word, data.data(), 8);
+    wide = __builtin_ia32_crc32di(wide, word);
+  }
+  return wide;
+}
+#endif
+
 }  // namespace
 
 uint32_t MaskedCrc(std::string_view data) {
   uint32_t crc = ~0u;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("sse4.2")) crc = CrcByInstruction(crc, data);
+#endif
   for (; data.size() >= 8; data.remove_prefix(8)) {
     const uint32_t before = crc;
     crc = 0;

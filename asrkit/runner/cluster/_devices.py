@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ def choose_devices(
         )
     if tpu is not None:
         _require_tensorflow_for_tpus()
+        _refuse_pod(tpu)
         return Devices("TPU", (), f"the TPU {tpu}", tpu)
     visible = tf.config.list_physical_devices("GPU")
     if not on_cpu and (problem := _gpus.card_problem()):
@@ -83,6 +85,15 @@ def _require_tensorflow_for_tpus() -> None:
             )
 
 
+def _refuse_pod(name: str) -> None:
+    if name != "local" or "," in os.environ.get("TPU_WORKER_HOSTNAMES", ""):
+        raise UserError(
+            f"--tpu={name}: asrkit trains only on the TPU of this one host. Other hosts would have "
+            "to fetch every batch from this process, which they cannot reach. Run on a TPU VM of "
+            "one host, with --tpu=local."
+        )
+
+
 def _use_cpus(count: int) -> Devices:
     if count == 1:
         return Devices()
@@ -98,7 +109,7 @@ class Replicas:
     def __init__(self, devices: Devices, cluster: Cluster | None = None) -> None:
         """Builds the strategy. In a synchronous `cluster` it opens the port, and awaits no peer."""
         self.host, self.hosts = (cluster.task, len(cluster.workers)) if cluster else (0, 1)
-        self.kind = devices.kind
+        self.kind, self._keys = devices.kind, dict[int, int]()
         if cluster:
             self.strategy = _multi_worker_strategy(devices, cluster)
         elif devices.tpu is not None:
@@ -108,6 +119,15 @@ class Replicas:
         else:
             self.strategy = tf.distribute.get_strategy()
         self.devices: int = self.strategy.num_replicas_in_sync // self.hosts  # On each host.
+        self.device_names: Sequence[str] = devices.names
+        if len(devices.names) > 1 or cluster:
+            self.device_names = self.strategy.extended.worker_devices
+        self.description = f"{self.hosts} x {devices.description}"
+
+    @property
+    def has_bfloat16(self) -> bool:
+        """Whether the devices multiply in bfloat16 faster than in float32."""
+        return self.kind == "TPU" or (self.kind == "GPU" and _gpus.have_bfloat16())
 
     def mirrored_variable(self, value: tf.Tensor) -> tf.Variable:
         """Returns a new variable with a copy on each replica. Every host must call this.
@@ -131,18 +151,28 @@ class Replicas:
         table[self.host] = values
         if self.hosts == 1:
             return table
+        return self._summed(table.ravel(), _HOST_GROUP + table.size).reshape(table.shape)
+
+    def from_host(self, host: int, value: NDArray[Any]) -> NDArray[Any]:
+        """Returns one host's array on all. The others give any array of its shape and type."""
+        data = value.tobytes() if host == self.host else bytes(value.nbytes)
+        words = np.frombuffer(data + bytes(8 - len(data) % 8), np.int64)
+        key = self._keys.setdefault(words.size, 3 * _HOST_GROUP // 2 + len(self._keys))
+        return np.frombuffer(self._summed(words, key), value.dtype, value.size).reshape(value.shape)
+
+    def _summed(self, vector: NDArray[Any], key: int) -> NDArray[Any]:
+        """Adds up the hosts' vectors. A `key` is for one size and type."""
         # Between the hosts' CPUs, so that it works before their devices are known to match.
         with tf.device(f"/job:worker/task:{self.host}/device:CPU:0"):
-            sums = tf.raw_ops.CollectiveReduceV2(
-                input=tf.constant(table.ravel()),
+            return tf.raw_ops.CollectiveReduceV2(
+                input=tf.constant(vector),
                 group_size=self.hosts,
                 group_key=_HOST_GROUP,
-                instance_key=_HOST_GROUP + table.size,  # A key is for one shape.
+                instance_key=key,
                 ordering_token=[],
                 merge_op="Add",
                 final_op="Id",
-            )
-        return sums.numpy().reshape(table.shape)
+            ).numpy()
 
 
 def _multi_worker_strategy(devices: Devices, cluster: Cluster) -> Any:
@@ -152,7 +182,7 @@ def _multi_worker_strategy(devices: Devices, cluster: Cluster) -> Any:
     from tensorflow.python.eager import context
 
     if devices.tpu is not None:
-        raise UserError("--tpu takes no cluster: one process drives all of a TPU's hosts")
+        raise UserError("--tpu takes no cluster: one process drives all of its cores")
     # `_health` takes the place of TensorFlow's two health checks, which have no public switch.
     context.context().configure_coordination_service("")
     CollectiveAllReduceExtended._enable_check_health = False
@@ -181,11 +211,13 @@ def communication_for(devices: Devices) -> Any:
 def _tpu_strategy(name: str) -> Any:
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
-        # The input's ops are loaded in this process only, so it stays the default device.
-        tf.config.experimental_connect_to_cluster(resolver, make_master_device_default=False)
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
     except (tf.errors.NotFoundError, ValueError) as error:
-        raise UserError(f"--tpu={name}: there is no such TPU ({error})") from None
+        raise UserError(
+            f"--tpu={name}: there is no such TPU ({error}). A v5 or newer may need "
+            "NEXT_PLUGGABLE_DEVICE_USE_C_API=true, and TF_PLUGGABLE_DEVICE_LIBRARY_PATH set to "
+            "libtpu.so."
+        ) from None
     except (tf.errors.OpError, RuntimeError) as error:
         raise RunError(f"--tpu={name}: cannot start the TPU ({error})") from None

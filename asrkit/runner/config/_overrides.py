@@ -41,6 +41,11 @@ def overrides_of(given: str | Mapping[str, Any] | None) -> list[Override]:
     return [Override("overrides", entries_for(key, given[key])) for key in parents_first]
 
 
+def keys_in(overrides: Sequence[Override]) -> set[str]:
+    """Returns the keys that overrides set. They must have been applied without a fault."""
+    return {entry.key for each in overrides for entry in _syntax.entries(each.text)}
+
+
 def overridden(p: RunParams, overrides: Sequence[Override]) -> RunParams:
     """Returns a copy of `p` with the overrides applied in order, checked to be complete."""
     model, p = p.model, p.Copy()

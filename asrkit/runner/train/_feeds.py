@@ -10,12 +10,18 @@ from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
 from asrkit.core import Feed, HostShare, RepeatingFeed, RunParams
 from asrkit.core._packing import packer_of
-from asrkit.core._train_params import cache_gigabytes_of, cuts_long_rows, keeps_style
+from asrkit.core._train_params import (
+    cache_gigabytes_of,
+    cuts_long_rows,
+    features_on_device_of,
+    keeps_style,
+)
 from asrkit.corpus import Index
+from asrkit.inputs._feed import SpeechFeed
 from asrkit.runner.train._first_pass import FirstPass
 from asrkit.runner.train._frozen_blocks import CachedFeed, FrozenBlocks
 from asrkit.runner.train._long_rows import LongRows
-from asrkit.runner.train._packed_feed import PackedFeed
+from asrkit.runner.train._packed_feed import PackedFeed, WindowRoom
 from asrkit.runner.train._passes import Pass
 
 _log = logging.getLogger(__name__)
@@ -28,8 +34,8 @@ def feed_of(model: Model, corpus: Index, seed: int, share: HostShare) -> Feed:
             return model.input.make_feed(corpus, model.task, seed, share)
         feed = model.input.make_feed(corpus, model.task, seed, HostShare(share.host, share.hosts))
     p, window_seconds = model.input.p, packer.window_frames * model.extractor.frame_seconds
-    seconds = min(p.micro_batch_seconds, p.batch_seconds / share.replicas + window_seconds)
-    return PackedFeed(feed, packer, share, max(int(seconds / window_seconds + 1e-6), 1), seed)
+    room = WindowRoom(window_seconds, p.batch_seconds / share.replicas, p.micro_batch_seconds)
+    return PackedFeed(feed, packer, share, room, seed)
 
 
 def main_feed(
@@ -70,6 +76,24 @@ def main_feed(
     if frozen and isinstance(feed, RepeatingFeed):
         feed = CachedFeed(feed, frozen, first_pass.results(FRAMES))
     return feed, restyled
+
+
+def place_features(p: RunParams, feed: Feed, share: HostShare, is_accelerator: bool) -> None:
+    """Applies `train.features_on_device` to a task's feed."""
+    asked = features_on_device_of(p.train)
+    if not (is_accelerator and share.static if asked is None else asked):
+        return
+    if not share.static:
+        raise UserError("train.features_on_device needs train.xla:True")
+    obstacle: str | None = "the packing or caching of this task's batches"
+    if isinstance(feed, SpeechFeed):
+        obstacle = feed.move_features_to_device()
+    if obstacle and asked:
+        raise UserError(f"train.features_on_device is True, but {obstacle} needs the host")
+    if obstacle:
+        _log.info("The host computes the features, since %s needs it", obstacle)
+    else:
+        _log.info("The step computes the features, from 16-bit samples")
 
 
 def clean_up(p: RunParams, logdir: Logdir) -> None:

@@ -86,6 +86,12 @@ class CachedFeed(Feed):
     def example_features(self) -> dict[str, NDArray[np.float32]]:
         return self._feed.example_features()
 
+    def with_micro_batch_seconds(self, seconds: float) -> Feed | None:
+        resized = self._feed.with_micro_batch_seconds(seconds)
+        if not isinstance(resized, RepeatingFeed):
+            return None
+        return CachedFeed(resized, self._frozen, self._frames)
+
     def _with_frames(self, batch: Batch, rows: Rows) -> Batch:
         values = self._zeros_for(batch)
         lengths = self._frozen.encoder.output_lengths(batch.features.lengths.numpy())

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from asrkit._base import shutdown
 from asrkit._base.errors import RunError, UserError
 from asrkit._base.user_code import user_code
 from asrkit._store.model import Model, added_up
+from asrkit._store.multi_task import input_key
 from asrkit.core import Batch, Metric, RunParams, Seed, Step
 from asrkit.core._fixed_weights import holding_fixed
 from asrkit.core._graphs import compiled, of_any_size
@@ -25,16 +26,24 @@ from asrkit.core._train_params import cache_gigabytes_of
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.train import _freezing
 from asrkit.runner.train._frozen_blocks import FrozenBlocks
+from asrkit.runner.train._replica_graph import ReplicaGraphs
 from asrkit.runner.train._task_sampling import TaskSampler
 
 _log = logging.getLogger(__name__)
 
 
-def uses_xla(p: RunParams, replicas: Replicas) -> bool:
-    """Returns whether XLA compiles the forward and backward pass."""
-    if replicas.kind == "TPU" and p.train.xla is False:
-        raise UserError("train.xla is False, but a TPU runs nothing else")
-    return replicas.kind != "CPU" if p.train.xla is None else p.train.xla
+class OutOfMemory(RunError):
+    """A micro-batch of a task did not fit. The sums may then hold a part of the step."""
+
+    def __init__(self, message: str, task_name: str) -> None:
+        super().__init__(message)
+        self.task_name = task_name
+
+
+def clipped(gradient: tf.Tensor, most: float | None) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns a gradient whose norm is at most `most`, and its norm before."""
+    norm = tf.norm(gradient)
+    return gradient if most is None else gradient * (most / tf.maximum(norm, most)), norm
 
 
 class Gradient(NamedTuple):
@@ -48,44 +57,63 @@ class Gradient(NamedTuple):
 class Gradients:
     """Computes each step's gradient, with a graph for each task that adds to one set of sums."""
 
-    def __init__(self, p: RunParams, model: Model, replicas: Replicas) -> None:
+    def __init__(
+        self,
+        p: RunParams,
+        model: Model,
+        replicas: Replicas,
+        precision: str | None = None,
+        features: Mapping[str, Callable[[Batch], Batch]] | None = None,
+    ) -> None:
+        """`precision` replaces `train.precision`. `features` makes a task's from its samples."""
+        self._features = features or {}
         self._p, self._model, self._replicas = p, model, replicas
+        self.precision = precision or p.train.precision
         self._strategy, self._sampler = replicas.strategy, TaskSampler(p)
-        trained = _freezing.trained(p.train, model.weights)
-        self._weights = list(trained.values())
-        self._start_frozen = [_freezing.starts_frozen(p.train, name) for name in trained]
+        self.trained = _freezing.trained(p.train, model.weights)
+        self._weights = list(self.trained.values())
+        self._start_frozen = [_freezing.starts_frozen(p.train, name) for name in self.trained]
         own = {
             "synchronization": tf.VariableSynchronization.ON_READ,
             "aggregation": tf.VariableAggregation.SUM,
         }
         with self._strategy.scope():
-            self._sums = [tf.Variable(tf.zeros(w.shape), False, **own) for w in self._weights]
-        self._metric_names: dict[str, list[str]] = {}  # By task. Tracing finds them.
-
-        # Only this part is XLA's. It has no all-reduce, so hosts need not run it equally often.
-        self.backward: Any = self._backward
-        if uses_xla(p, replicas) and replicas.kind != "TPU":
-            self.backward = tf.function(self._backward, autograph=False, jit_compile=True)
+            self.sums = [tf.Variable(tf.zeros(w.shape), False, **own) for w in self._weights]
+        self.metric_names: dict[str, list[str]] = {}  # By task. Tracing finds them.
         self._frozen = FrozenBlocks(p.train, model) if cache_gigabytes_of(p.train) else None
-        self._rounds: dict[tuple[str, bool], Any] = {}
+        self._graphs, self._rounds = ReplicaGraphs(p, replicas), dict[tuple[str, bool], Any]()
         scalar = tf.TensorSpec([])
         self._collect = compiled(lambda scale: self._strategy.run(self._reduce, (scale,)), scalar)
 
-    def dry_run(self, batches: Mapping[str, Batch]) -> None:
-        """Shows that each task's costliest batch fits, and changes nothing. It must come first."""
+    def dry_run(self, batches: Mapping[str, Batch], can_shrink: Collection[str] = ()) -> None:
+        """Shows that each task's costliest batch fits, and changes nothing. It must come first.
+
+        The user needs no advice about the tasks whose batches the caller `can_shrink`.
+        """
         for task_name, batch in batches.items():
-            self._compile_rounds(task_name, batch)
+            if (task_name, False) not in self._rounds:
+                self._compile_rounds(task_name, batch)
             size, advice = self._advice(task_name, batch)
             # Said beforehand, because a system that runs out of memory may just kill the process.
-            _log.info("Trying the costliest batch: %s. If memory runs out, %s", size, advice)
+            advice = f". If memory runs out, {advice}" * (task_name not in can_shrink)
+            _log.info("Trying the costliest batch: %s%s", size, advice)
             doing = f"the loss was tried before step 1, on a made-up batch of all zeros ({size})"
             with user_code(doing), self._explaining_precision():
                 self._add(task_name, [batch], [0], 0, 0, 1.0).numpy()
-        self._collect(tf.constant(0.0))
+        self.clear()
+
+    def clear(self) -> None:
+        """Empties this host's sums."""
+        for total in self.sums:
+            for copy in self._strategy.experimental_local_results(total):
+                copy.assign(tf.zeros(copy.shape), read_value=False)
 
     def _compile_rounds(self, task_name: str, batch: Batch) -> None:
         """Makes a task's graphs. Early steps have their own, which stops at frozen weights."""
         spec, devices = batch_spec(self._model.of_task(task_name).input), self._replicas.devices
+        if task_name in self._features:
+            samples = spec.features._replace(values=of_any_size(batch.features.values))
+            spec = spec._replace(features=samples)
         for name in batch.columns.keys() - spec.columns.keys():  # A packer's, or a cache's.
             column = batch.columns[name]
             spec.columns[name] = (
@@ -95,18 +123,21 @@ class Gradients:
             )
         counts, keys = tf.TensorSpec([devices], tf.int32), tf.TensorSpec([devices, 2], tf.int64)
         for is_early in (False, True):
-            work = functools.partial(self._on_each_replica, task_name, is_early)
-            graph = compiled(work, [spec] * devices, counts, keys, tf.TensorSpec([]))
-            if self._replicas.kind == "TPU":  # It would pad a shape that is unknown when traced.
-                graph = tf.function(work, autograph=False)
-            self._rounds[task_name, is_early] = graph
+            # It has no all-reduce, so hosts need not run it equally often.
+            backward = self._graphs.program(
+                functools.partial(self.backward, is_early=is_early, task_name=task_name),
+                [*self._model.weights.values(), *self.sums],
+            )
+            work = functools.partial(self._on_each_replica, backward)
+            signature = [spec] * devices, counts, keys, tf.TensorSpec([])
+            self._rounds[task_name, is_early] = self._graphs.graph(work, *signature)
 
     @contextlib.contextmanager
     def _explaining_precision(self) -> Iterator[None]:
         try:
             yield
         except TypeError as error:
-            if (precision := self._p.train.precision) == "float32" or precision not in str(error):
+            if (precision := self.precision) == "float32" or precision not in str(error):
                 raise
             raise UserError(
                 f"train.precision is {precision}, which this model cannot use: {error} A layer "
@@ -118,32 +149,51 @@ class Gradients:
 
         Every host must call this, even one with no batch.
         """
-        task_name, _ = self._sampler[number - 1]
-        names = self._metric_names[task_name]
-        loss_scale = loss_scale if self._p.train.precision == "float16" else 1.0
-        devices = self._replicas.devices
-        rounds = [
+        task_name, rounds = self.accumulate(step, number, loss_scale)
+        nothing = np.zeros([len(self.metric_names[task_name]), 2])
+        own = sum((each.numpy() for each in rounds), nothing)
+        sums = self._replicas.gather(own).sum(axis=0).tolist()
+        weight = sums[self.metric_names[task_name].index("loss")][1]
+        scale = 1 / (self.scale_of(loss_scale) * (weight or 1))
+        values, norms = self._collect(tf.constant(scale, tf.float32))
+        norm = float(self._strategy.experimental_local_results(norms)[0])
+        metrics, is_finite = self.reported(task_name, sums, norm)
+        return Gradient(values if metrics else None, metrics, is_finite)
+
+    def accumulate(self, step: Step, number: int, loss_scale: float) -> tuple[str, list[tf.Tensor]]:
+        """Adds this host's part of a step to the sums, and does not wait for the devices.
+
+        Returns the step's task, and the metrics of each round of micro-batches as [names, 2].
+        """
+        (task_name, _), devices = self._sampler[number - 1], self._replicas.devices
+        return task_name, [
             self._add(
                 task_name,
                 step.batches[at:][:devices],
                 step.counts[at:][:devices],
                 at,
                 number,
-                loss_scale,
+                self.scale_of(loss_scale),
             )
             for at in range(0, len(step.batches), devices)
         ]
-        own = sum((each.numpy() for each in rounds), np.zeros([len(names), 2]))
-        sums = self._replicas.gather(own).sum(axis=0).tolist()
-        metrics = {name: Metric(*pair) for name, pair in zip(names, sums, strict=True)}
+
+    def scale_of(self, loss_scale: float) -> float:
+        """Returns the factor on the loss, which only float16 needs."""
+        return loss_scale if self.precision == "float16" else 1.0
+
+    def reported(
+        self, task_name: str, sums: Sequence[Sequence[float]], norm: float
+    ) -> tuple[dict[str, Metric], bool]:
+        """Returns a step's metrics, of which a skipped one has none, and whether it was finite."""
+        pairs = zip(self.metric_names[task_name], sums, strict=True)
+        metrics = {name: Metric(*pair) for name, pair in pairs}
         total, weight = metrics["loss"]
-        values, norms = self._collect(tf.constant(1 / (loss_scale * (weight or 1)), tf.float32))
-        norm = float(self._strategy.experimental_local_results(norms)[0])
         if not (is_finite := math.isfinite(total + norm)) or not weight:
-            return Gradient(None, {}, is_finite)
+            return {}, is_finite
         metrics["gradient_norm"] = Metric(norm, 1.0)
         prefix = "" if task_name == MAIN else f"{task_name}/"
-        return Gradient(values, {prefix + name: each for name, each in metrics.items()}, True)
+        return {prefix + name: each for name, each in metrics.items()}, True
 
     def _add(
         self,
@@ -161,22 +211,23 @@ class Gradients:
         replicas, seed = self._replicas, self._p.train.seed
         spare = replicas.devices - len(batches)
         numbers = np.arange(first, first + replicas.devices) * replicas.hosts + replicas.host
-        try:
-            return self._rounds[task_name, step > 0 and _freezing.is_early(self._p.train, step)](
-                batches + batches[:1] * spare,
+        with tf.device("CPU"):  # To make them on a GPU, the host would wait for it.
+            rest = (
                 tf.constant(counts + [0] * spare),
                 tf.constant([[seed << 32 | number, step] for number in numbers], tf.int64),
                 tf.constant(loss_scale, tf.float32),
             )
+        try:
+            graph = self._rounds[task_name, step > 0 and _freezing.is_early(self._p.train, step)]
+            return graph(batches + batches[:1] * spare, *rest)
         except (tf.errors.ResourceExhaustedError, MemoryError):
             shutdown.skip_cleanup()  # After this, XLA's destructors can corrupt the heap.
             size, advice = self._advice(task_name, batches[0])
-            raise RunError(f"out of memory on a batch of {size}: {advice}") from None
+            raise OutOfMemory(f"out of memory on a batch of {size}: {advice}", task_name) from None
 
     def _on_each_replica(
         self,
-        task_name: str,
-        is_early: bool,
+        backward: Callable[..., tf.Tensor],
         batches: Sequence[Batch],
         counts: tf.Tensor,
         keys: tf.Tensor,
@@ -187,21 +238,22 @@ class Gradients:
             return batches[own], counts[own], keys[own], loss_scale
 
         dealt = self._strategy.experimental_distribute_values_from_function(arguments)
-        # Not self.backward itself: the strategy would wrap a tf.function in a second one.
-        metrics = self._strategy.run(lambda *own: self.backward(*own, is_early, task_name), dealt)
+        metrics = self._strategy.run(backward, dealt)
         return tf.add_n(self._strategy.experimental_local_results(metrics))
 
-    def _backward(
+    def backward(
         self,
         batch: Batch,
         count: tf.Tensor,
         key: tf.Tensor,
         loss_scale: tf.Tensor,
-        is_early: bool,
+        is_early: bool = False,
         task_name: str = MAIN,
     ) -> tf.Tensor:
         """Adds to this replica's sums. Returns the metrics as [names, 2]."""
-        values = tf.cast(batch.features.values, self._p.train.precision)
+        if task_name in self._features:
+            batch = self._features[task_name](batch)
+        values = tf.cast(batch.features.values, self.precision)
         features = batch.features._replace(values=values)
         fixed = _freezing.fixed(self._p.train, self._model.weights, is_early)
         with (
@@ -218,10 +270,10 @@ class Gradients:
             self._refuse_untracked(tape.watched_variables())
             self._refuse_unadapted(tape.watched_variables())
             gradients = tape.gradient(scaled, self._weights)
-        for total, gradient, waits in zip(self._sums, gradients, self._start_frozen, strict=True):
+        for total, gradient, waits in zip(self.sums, gradients, self._start_frozen, strict=True):
             if gradient is not None and not (is_early and waits):
                 total.assign_add(tf.convert_to_tensor(gradient), read_value=False)
-        self._metric_names[task_name] = list(metrics)
+        self.metric_names[task_name] = list(metrics)
         return tf.stack([tf.stack(metric) for metric in metrics.values()])
 
     def _refuse_untracked(self, used: Sequence[tf.Variable]) -> None:
@@ -262,22 +314,25 @@ class Gradients:
         for each, value in zip(noisy, clean, strict=True):
             each.assign(value, read_value=False)
 
+    def drain(self) -> tf.Tensor:
+        """Returns this replica's sums as one vector, and empties them."""
+        gradient = tf.concat([tf.reshape(each, [-1]) for each in self.sums], 0)
+        for each in self.sums:
+            each.assign(tf.zeros(each.shape), read_value=False)
+        return gradient
+
     def _reduce(self, scale: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Empties the sums, and returns the clipped gradient and its norm before clipping."""
-        gradient = tf.concat([tf.reshape(each, [-1]) for each in self._sums], 0)
-        for each in self._sums:
-            each.assign(tf.zeros(each.shape), read_value=False)
         replica = tf.distribute.get_replica_context()
-        gradient = scale * replica.all_reduce(tf.distribute.ReduceOp.SUM, gradient)
-        norm, most = tf.norm(gradient), self._p.train.clip_norm
-        return gradient if most is None else gradient * (most / tf.maximum(norm, most)), norm
+        gradient = scale * replica.all_reduce(tf.distribute.ReduceOp.SUM, self.drain())
+        return clipped(gradient, self._p.train.clip_norm)
 
     def _advice(self, task_name: str, batch: Batch) -> tuple[str, str]:
         """Returns words for a batch's size, and for how to make it smaller."""
         rows, frames, bins = batch.features.values.shape
         unit = "samples" if bins == 1 else "frames"  # A waveform is one value at a time.
         size = f"{rows:,} x {frames:,} {unit}, with {batch.labels.values.shape[1]:,} tokens each"
-        key = "input" if task_name == MAIN else f"other_tasks.{task_name}.input"
+        key = input_key(task_name)
         if rows == 1:
             return size, f"lower {key}.max_seconds."
         seconds = self._p.Get(key).micro_batch_seconds

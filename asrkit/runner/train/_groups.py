@@ -52,6 +52,15 @@ class WeightGroups:
             for name, schedule in self._schedules.items()
         }
 
+    def own_rules(self) -> dict[str, UpdateRule]:
+        """Returns the rules that Params chose, by the name of one of their weights of each rank."""
+        found = {
+            (id(each.rule), self._trained[name].shape.rank): (name, each.rule)
+            for name, each in self.treatments.items()
+            if self._groups[self._group_of[name]].update_rule or self._p.update_rule
+        }
+        return dict(found.values())
+
     def log(self) -> None:
         """Logs the size of each group, and warns of the keys that others have made idle."""
         for name in self._p.groups:

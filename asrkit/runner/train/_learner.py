@@ -15,10 +15,13 @@ from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.monitor._stopwatch import Stopwatch, Timing
 from asrkit.runner.train import _freezing
 from asrkit.runner.train._base_weights import BaseWeights
-from asrkit.runner.train._gradients import Gradients
+from asrkit.runner.train._device_fit import DeviceFit, Record
 from asrkit.runner.train._groups import WeightGroups
-from asrkit.runner.train._optimizer import Optimizer, initial_state
+from asrkit.runner.train._optimizer import Optimizer
+from asrkit.runner.train._replica_graph import uses_xla
+from asrkit.runner.train._sharding import OptimizerState
 from asrkit.runner.train._task_sampling import TaskFeeds
+from asrkit.runner.train._updates import DeviceUpdates
 
 _STEPS_TO_DOUBLE_SCALE = 1000
 
@@ -75,7 +78,7 @@ class Learner(abc.ABC):
         """
 
     def state(self) -> Mapping[str, Any]:
-        """Returns the values of `variables` after the last step."""
+        """Returns the values of `variables` after the last step. Every host must call this."""
         return self.variables
 
 
@@ -90,31 +93,41 @@ class SyncLearner(Learner):
         replicas: Replicas,
         watch: Stopwatch,
         base: BaseWeights,
+        record: Record | None = None,
     ) -> None:
-        self._p, self._feeds, self._watch = p.train, feeds, watch
-        self._gradients, strategy = Gradients(p, model, replicas), replicas.strategy
+        """With a `record`, it makes the choices of `train.fit_device`."""
+        self._p, self._watch, self._mark = p.train, watch, base.mark
         self.groups = WeightGroups(p.train, model.weights)
-        values = initial_state(p.train, self.groups, base.others)
-        state = {name: replicas.mirrored_variable(value) for name, value in values}
-        optimizer = Optimizer(p.train, self.groups, base.others, state)
-        self.variables = optimizer.variables | base.mark
+        self._state = OptimizerState(p.train, self.groups, base.others, replicas)
+        self.variables, shards = self._state.variables | base.mark, self._state.shards
+        self._fit = DeviceFit(p, model, feeds, replicas, record)  # With the state in memory.
+        self._gradients, self._on_devices = self._fit.gradients, None
+        if uses_xla(p, replicas) or shards[0].owner is not None:
+            self._on_devices = DeviceUpdates(p, replicas, self.groups, shards, self._gradients)
+        optimizer = Optimizer(p.train, self.groups, shards[0].weights, shards[0].state)
 
         @tf.function(autograph=False)
         def update(gradient: Any, rates: tf.Tensor, step: tf.Tensor, is_early: bool) -> None:
             on_replica = functools.partial(optimizer.update, is_early=is_early)
-            strategy.run(on_replica, (gradient, rates, step))
+            replicas.strategy.run(on_replica, (gradient, rates, step))
 
         self._update = update
 
     def steps(self, numbers: range, skips: Skips) -> Generator[Outcome, None, None]:
-        self._gradients.dry_run(self._feeds.costliest_batches())
-        with contextlib.closing(self._feeds.steps(numbers)) as steps:
+        self._fit.dry_run()
+        with contextlib.closing(self._fit.steps(numbers)) as steps:
             for number in range(numbers.start + 1, numbers.stop + 1):
                 with self._watch.step(number, steps) as step:
-                    metrics, is_finite = self._take_step(step, number, skips)
+                    work = functools.partial(self._take_step, number=number, skips=skips)
+                    metrics, is_finite = self._fit.attempt(work, step, steps)
                 yield Outcome(metrics, is_finite, step.audio_seconds, step.epochs, self._watch.last)
 
+    def state(self) -> Mapping[str, Any]:
+        return self._state.whole() | self._mark
+
     def _take_step(self, step: Step, number: int, skips: Skips) -> tuple[dict[str, Metric], bool]:
+        if self._on_devices:
+            return self._on_devices.take_step(step, number, number - skips.total, skips.loss_scale)
         values, metrics, is_finite = self._gradients.compute(step, number, skips.loss_scale)
         if values is not None:
             rates = tf.constant(list(self.groups.rates(number).values()), tf.float32)

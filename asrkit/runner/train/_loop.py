@@ -166,12 +166,16 @@ class Trainer:
 
     def _save_start(self) -> None:
         if self._leads and 0 not in self._logdir.checkpoints.steps():
-            self._logdir.checkpoints.save(0, _without_slots(self._learner.variables))
+            state = _without_slots(self._learner.variables)
+            if self._p.train.average_decay is not None:  # Another host may hold a weight's.
+                weights = (x for x in state.items() if x[0].startswith("weights/"))
+                state = {k.replace("weights", "average", 1): x for k, x in weights} | state
+            self._logdir.checkpoints.save(0, state)
 
     def _save(self) -> None:
         """Writes this step's checkpoint, unless a value in it is not finite."""
-        if self._leads and self._step > self._saved_step:
-            state = self._learner.state()
+        state = self._learner.state() if self._step > self._saved_step else None
+        if self._leads and state is not None:
             for name, value in state.items():
                 if not is_finite(value):
                     fault = f"{name} is not finite at step {self._step}, which is not saved"

@@ -22,8 +22,18 @@ def initial_state(
             yield f"average/{name}", tf.convert_to_tensor(weight)
 
 
+def checkpoint_variables(
+    p: TrainParams, weights: Mapping[str, tf.Variable], state: Mapping[str, tf.Variable]
+) -> dict[str, tf.Variable]:
+    """Returns all that a checkpoint must hold to resume exactly, by its names for them."""
+    named = {**{f"weights/{name}": w for name, w in weights.items()}, **state}
+    if p.average_decay is None:
+        return named
+    return {f"average/{name}": w for name, w in weights.items()} | named  # Frozen, it is its own.
+
+
 class Optimizer:
-    """Updates all of a model's weights, or a parameter server's part of them.
+    """Updates all of a model's weights, or a replica's or a parameter server's part of them.
 
     Each replica runs `update` on its own copy of the variables, so nothing is sent between them.
     """
@@ -46,10 +56,7 @@ class Optimizer:
                 self._averages[name] = variable
             else:
                 self._slots[name][slot] = variable
-        # All that a checkpoint must hold to resume exactly.
-        self.variables = {**{f"weights/{name}": w for name, w in weights.items()}, **state}
-        if p.average_decay is not None:  # A frozen weight is its own average.
-            self.variables = {f"average/{name}": w for name, w in weights.items()} | self.variables
+        self.variables = checkpoint_variables(p, weights, state)
 
     def update(
         self, gradient: tf.Tensor, rates: tf.Tensor, step: tf.Tensor, is_early: bool = False
@@ -61,7 +68,8 @@ class Optimizer:
         """
         group_rates, step = tf.unstack(rates), tf.identity(step)  # Now on this replica's device.
         decays: dict[int, tf.Tensor] = {}
-        parts = tf.split(gradient, [each.shape.num_elements() for each in self._trained.values()])
+        sizes = [each.shape.num_elements() for each in self._trained.values()]
+        parts = tf.split(gradient, sizes) if sizes else []
         for (name, weight), part in zip(self._trained.items(), parts, strict=True):
             group, rule, weight_decay, starts_frozen = self._treatments[name]
             if is_early and starts_frozen:

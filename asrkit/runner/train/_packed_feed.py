@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Generator, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,16 +13,33 @@ from asrkit.core import Batch, Example, Feed, HostShare, Packer, Padded, Step
 from asrkit.core._input import OnLost
 
 
+class WindowRoom(NamedTuple):
+    """The durations that set how many windows a device takes at once."""
+
+    window_seconds: float
+    replica_seconds: float  # Its share of a step.
+    micro_batch_seconds: float
+
+    @property
+    def most_windows(self) -> int:
+        seconds = min(self.micro_batch_seconds, self.replica_seconds + self.window_seconds)
+        return max(int(seconds / self.window_seconds + 1e-6), 1)
+
+
 class PackedFeed(Feed):
     """Packs this host's part of each of another feed's steps, and deals the windows anew."""
 
     def __init__(
-        self, feed: Feed, packer: Packer, share: HostShare, most_windows: int, seed: int
+        self, feed: Feed, packer: Packer, share: HostShare, room: WindowRoom, seed: int
     ) -> None:
-        """`feed` was made for one device on each host. A device takes `most_windows` at once."""
+        """`feed` was made for one device on each host."""
         self._feed, self._packer, self._share = feed, packer, share
-        self._most_windows, self._seed = most_windows, seed
+        self._room, self._most_windows, self._seed = room, room.most_windows, seed
         self.unusable = feed.unusable
+
+    def with_micro_batch_seconds(self, seconds: float) -> Feed:
+        room = self._room._replace(micro_batch_seconds=seconds)
+        return PackedFeed(self._feed, self._packer, self._share, room, self._seed)
 
     def steps(self, numbers: Iterable[int], on_lost: OnLost) -> Generator[Step, None, None]:
         ours, theirs = itertools.tee(numbers)

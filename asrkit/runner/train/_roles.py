@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import tensorflow as tf
 
@@ -14,6 +14,7 @@ from asrkit._store.model import Model
 from asrkit.core import Feed, HostShare, RunParams
 from asrkit.core._input import OnLost
 from asrkit.core._multi_task import MAIN
+from asrkit.core._train_params import is_deterministic
 from asrkit.corpus import Index
 from asrkit.runner.cluster import _proxies
 from asrkit.runner.cluster._devices import Devices, Replicas
@@ -22,8 +23,8 @@ from asrkit.runner.cluster._spec import Cluster
 from asrkit.runner.config import _skipped
 from asrkit.runner.monitor._stopwatch import Stopwatch
 from asrkit.runner.train import _set_up
-from asrkit.runner.train._feeds import clean_up, feed_of, main_feed
-from asrkit.runner.train._gradients import Gradients, uses_xla
+from asrkit.runner.train._device_fit import DeviceFit, Record, fits_device
+from asrkit.runner.train._feeds import clean_up, feed_of, main_feed, place_features
 from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._learner import Outcome, Skips, SyncLearner
 from asrkit.runner.train._loop import Trainer
@@ -35,6 +36,7 @@ from asrkit.runner.train._parameter_servers import (
     serve,
 )
 from asrkit.runner.train._passes import Pass
+from asrkit.runner.train._replica_graph import uses_xla
 from asrkit.runner.train._set_up import Corpora
 from asrkit.runner.train._signals import StopSignals
 from asrkit.runner.train._task_sampling import TaskFeeds
@@ -61,19 +63,26 @@ class Training:
         replicas: Replicas,
         cluster: Cluster | None,
         profiled: range,
+        given_keys: Collection[str] = (),
     ) -> None:
+        """`given_keys` are those that the user's overrides set."""
+        self._given_keys = given_keys
         self._p, self._logdir, self._cluster = p, logdir, cluster
         self._replicas, self._profiled = replicas, profiled
         folder = f"profile-{cluster.task}" if cluster else "profile"
         self._watch = Stopwatch(profiled, logdir.train / folder)
         self._was_finished = self._is_finished()  # Then no peer of an asynchronous run would wait.
         self._xla = uses_xla(p, self._replicas)
+        if is_deterministic(p.train):
+            tf.random.set_seed(p.train.seed)  # Without one, no weight could be drawn.
+            tf.config.experimental.enable_op_determinism()
         if cluster and cluster.role == "ps":
             self._server = serve(cluster.address)
         elif self._xla or p.train.precision != "float32" or self._replicas.kind != "CPU":
             how = "with" if self._xla else "without"
             cores = f" on {self._replicas.devices} TPU cores" if replicas.kind == "TPU" else ""
-            _log.info("Training%s in %s, %s XLA", cores, p.train.precision, how)
+            precision = "" if fits_device(p, replicas) else f" in {p.train.precision},"
+            _log.info("Training%s%s %s XLA", cores, precision, how)
 
     @contextlib.contextmanager
     def joined(self) -> Iterator[None]:
@@ -155,7 +164,7 @@ class Training:
         if replicas.host == 0 and not step:
             _set_up.describe(p, logdir, model, feeds)
         check_model(model)
-        learner = SyncLearner(p, model, feeds, replicas, self._watch, base)
+        learner = SyncLearner(p, model, feeds, replicas, self._watch, base, self._record(step))
         Trainer(p, logdir, step, learner, replicas).run(base.lending_to(after_checkpoint))
         base.release()  # For the scoring that follows.
         if replicas.host == 0:
@@ -206,8 +215,8 @@ class Training:
         feeds = self._feeds(model, corpora, share, lambda _: None, notice["step"])  # ps 0 ran it.
         groups = WeightGroups(p.train, model.weights)
         shards, skips = Shards(cluster.servers, p.train, groups, base.others), Skips()
-        gradients = Gradients(p, model, replicas)
-        gradients.dry_run(feeds.costliest_batches())
+        fit = DeviceFit(p, model, feeds, replicas, self._record(notice["step"]))
+        fit.dry_run()
 
         @tf.function(autograph=False)
         def assign(values: Mapping[str, tf.Tensor]) -> None:
@@ -218,13 +227,16 @@ class Training:
         numbers = range(updates - updates % count + cluster.task, 2**62, count)
         _log.info("Training from step %d. ps 0 shows the progress.", updates)
         look_at = 0.0
-        with contextlib.closing(feeds.steps(numbers)) as steps:
+        with contextlib.closing(fit.steps(numbers)) as steps:
             for number in numbers:
                 with self._watch.step(number + 1, steps) as step:
                     if board.is_closed:
                         return
                     assign({name: tf.constant(each) for name, each in shards.weights().items()})
-                    values, metrics, finite = gradients.compute(step, number + 1, skips.loss_scale)
+                    compute = functools.partial(
+                        fit.gradients.compute, number=number + 1, loss_scale=skips.loss_scale
+                    )
+                    values, metrics, finite = fit.attempt(compute, step, steps)
                     skips.count(finite)
                     if board.is_closed:
                         return
@@ -237,6 +249,16 @@ class Training:
                 if time.monotonic() > look_at:
                     after_checkpoint()
                     look_at = time.monotonic() + 1
+
+    def _record(self, step: int) -> Record | None:
+        if not (fits_device(self._p, self._replicas) and self._will_train(step)):
+            return None
+        file = self._logdir.device_file(self._cluster.task if self._cluster else 0)
+        return Record(file, self._given_keys, is_resumed=step > 0)
+
+    def _will_train(self, step: int) -> bool:
+        p = self._p.train
+        return step < p.max_steps and not self._logdir.stop_requested(p.early_stop_steps)
 
     def _start_loader(self, model: Model, step: int) -> Callable[[], None]:
         """Returns what gives a model the starting weights, which a new run's has already."""
@@ -253,9 +275,7 @@ class Training:
         step: int,
     ) -> TaskFeeds:
         p, logdir, feeds, on_lost = self._p, self._logdir, {}, {}
-        will_train = step < p.train.max_steps and not logdir.stop_requested(
-            p.train.early_stop_steps
-        )
+        will_train = self._will_train(step)
         for number, (name, corpus) in enumerate(corpora.items()):
             if name == MAIN:
                 made = main_feed(p, logdir, model, corpus, share, complete, will_train)
@@ -263,6 +283,8 @@ class Training:
             else:
                 seed = (p.train.seed + 1009 * number) % 2**31
                 feeds[name] = feed_of(model.of_task(name), corpus, seed, share)
+            if not (self._cluster and self._cluster.role == "ps"):
+                place_features(p, feeds[name], share, self._replicas.kind != "CPU")
             on_lost[name] = self._list_skipped(name, corpus, feeds[name])
         return TaskFeeds(self._p, feeds, on_lost)
 

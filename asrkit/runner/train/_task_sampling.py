@@ -2,13 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from fractions import Fraction
 
 from asrkit._store.multi_task import task_names
 from asrkit.core import Batch, Feed, RunParams, Step
 from asrkit.core._input import OnLost
 from asrkit.core._multi_task import MAIN
+from asrkit.inputs._feed import SpeechFeed
 
 
 class TaskSampler:
@@ -36,11 +37,16 @@ class TaskFeeds:
     def __init__(
         self, p: RunParams, feeds: Mapping[str, Feed], on_lost: Mapping[str, OnLost]
     ) -> None:
-        self._sampler, self.feeds, self._on_lost = TaskSampler(p), feeds, on_lost
+        self._sampler, self.feeds, self._on_lost = TaskSampler(p), dict(feeds), on_lost
 
     def costliest_batches(self) -> dict[str, Batch]:
         """Returns, for each task, a batch of zeros in the shape that needs the most memory."""
         return {name: feed.costliest_batch() for name, feed in self.feeds.items()}
+
+    def device_features(self) -> dict[str, Callable[[Batch], Batch]]:
+        """Returns what computes the features in the step, for the tasks whose batches lack them."""
+        speech = {name: x for name, x in self.feeds.items() if isinstance(x, SpeechFeed)}
+        return {name: x.device_features for name, x in speech.items() if x.device_features}
 
     def steps(self, numbers: range) -> Generator[Step, None, None]:
         """Yields these steps, counted from 0. A step's `epochs` are those of its own task."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -172,6 +172,43 @@ def _search_logits(head: TdtHead, hidden: tf.Tensor) -> tf.Tensor:
     return floored(head.logits_for_search(head.output(hidden)))
 
 
+class Cursor(NamedTuple):
+    """Where each row of a greedy search is."""
+
+    time: tf.Tensor
+    in_frame: tf.Tensor  # The tokens that it has emitted at that time.
+    last: tf.Tensor  # Its last token.
+    state: tf.Tensor  # The predictor's, before that token.
+
+
+def greedy_step(
+    head: TdtHead, frames: Padded, cursor: Cursor
+) -> tuple[Cursor, tf.Tensor, list[tf.Tensor]]:
+    """Returns the next cursor, each row's token or blank, and the tokens' and durations' logits."""
+    p, (time, in_frame, last, state) = head.p, cursor
+    batch, length, _ = tf.unstack(tf.shape(frames.values))
+    prediction, next_state = head.predictor.step(last, state)
+    places = tf.range(batch) * length + tf.minimum(time, length - 1)
+    frame = tf.gather(tf.reshape(frames.values, [-1, p.dim]), places)
+    hidden = tf.nn.relu(tf.cast(frame, prediction.dtype) + prediction)
+    logits = [without_forbidden(_search_logits(head, hidden), head.forbidden_tokens)]
+    is_active = time < frames.lengths
+    best = tf.where(is_active, tf.argmax(logits[0], -1, tf.int32), BLANK)
+    may_stay = (best != BLANK) & (in_frame + 1 < p.max_tokens_per_frame)
+    duration = 1 - tf.cast(may_stay, tf.int32)
+    if p.durations:
+        logits.append(head.duration_output(hidden))
+        choice = tf.argmax(logits[1], -1, tf.int32)
+        duration = tf.maximum(duration, tf.gather(list(p.durations), choice))
+    moved = Cursor(
+        tf.where(is_active, time + duration, time),
+        tf.where(duration > 0, 0, in_frame + 1),
+        tf.where(best != BLANK, best, last),
+        tf.where(tf.expand_dims(best, 1) != BLANK, next_state, state),
+    )
+    return moved, best, logits
+
+
 def _greedy_search(
     head: TdtHead, frames: Padded, contexts: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -179,31 +216,10 @@ def _greedy_search(
 
     Each row moves through its frames at its own pace. Only ops that every export has are used.
     """
-    p, (batch, length, _) = head.p, tf.unstack(tf.shape(frames.values))
-    flat, row_starts = tf.reshape(frames.values, [-1, p.dim]), tf.range(batch) * length
 
-    def advance(
-        time: tf.Tensor, in_frame: tf.Tensor, last: tf.Tensor, state: tf.Tensor, emitted: tf.Tensor
-    ) -> tuple[tf.Tensor, ...]:
-        prediction, next_state = head.predictor.step(last, state)
-        frame = tf.gather(flat, row_starts + tf.minimum(time, length - 1))
-        hidden = tf.nn.relu(tf.cast(frame, prediction.dtype) + prediction)
-        logits = without_forbidden(_search_logits(head, hidden), head.forbidden_tokens)
-        is_active = time < frames.lengths
-        best = tf.where(is_active, tf.argmax(logits, -1, tf.int32), BLANK)
-        may_stay = (best != BLANK) & (in_frame + 1 < p.max_tokens_per_frame)
-        duration = 1 - tf.cast(may_stay, tf.int32)
-        if p.durations:
-            choice = tf.argmax(head.duration_output(hidden), -1, tf.int32)
-            duration = tf.maximum(duration, tf.gather(list(p.durations), choice))
-        column = tf.expand_dims(best, 1)
-        return (
-            tf.where(is_active, time + duration, time),
-            tf.where(duration > 0, 0, in_frame + 1),
-            tf.where(best != BLANK, best, last),
-            tf.where(column != BLANK, next_state, state),
-            tf.concat([emitted, column], 1),
-        )
+    def advance(*carried: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        cursor, best, _ = greedy_step(head, frames, Cursor(*carried[:-1]))
+        return (*cursor, tf.concat([carried[-1], tf.expand_dims(best, 1)], 1))
 
     time, last = (tf.cast(contexts[:, place], tf.int32) for place in range(2))
     zeros, rows = tf.zeros_like(frames.lengths), tf.TensorShape([None])

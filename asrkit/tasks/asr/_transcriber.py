@@ -24,19 +24,22 @@ from asrkit.core import (
     Padded,
     ScoringTranscriber,
     Vocabulary,
+    _bounded_shapes,
 )
+from asrkit.core._bounded_shapes import in_few_shapes
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled, is_better_untraced
 from asrkit.core._layer import require_streaming, step_frames_of
 from asrkit.core._method_order import is_overridden_without
 from asrkit.core._transcriber import TextScorer
 from asrkit.core._vocabulary import BLANK
+from asrkit.layers import FastConformer
 from asrkit.ops._found import Result, Token, ids_of
 from asrkit.tasks._capture import decode_and_capture
 from asrkit.tasks.asr._alignment import TextAligner
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._attention_search import AttentionSearcher
-from asrkit.tasks.asr._ctc import CtcScorer, ctc_log_probs
+from asrkit.tasks.asr._ctc import CtcHead, CtcScorer, ctc_log_probs
 from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._overrides import DecodeOverride
@@ -51,6 +54,8 @@ from asrkit.tasks.asr._searchers import (
     FrameSearcher,
 )
 from asrkit.tasks.asr._streaming import StreamingModel, StreamingTranscript
+from asrkit.tasks.asr._tdt import TdtHead
+from asrkit.tasks.asr._tdt_on_device import DeviceGreedySearch
 from asrkit.tasks.asr._words import WordTimer
 
 _Answer = TypeVar("_Answer")
@@ -131,6 +136,15 @@ class AsrTranscriber(ScoringTranscriber):
         self._is_untraced = bool(
             self._frame_head and not parts.override and is_better_untraced(encoder)
         )
+        self._is_bounded = (
+            _bounded_shapes.compiles_inference()
+            and type(encoder) is FastConformer
+            and type(head) in (TdtHead, CtcHead)
+            and not parts.override
+        )
+        self._on_device = None
+        if self._is_bounded and isinstance(head, TdtHead):
+            self._on_device = DeviceGreedySearch(head)
         self._encode = functools.cache(self._compile_encoding)
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
@@ -169,7 +183,7 @@ class AsrTranscriber(ScoringTranscriber):
         if (
             self.is_greedy
             and not (with_words and self.gives_words)
-            and not (self._is_untraced or self._prefers_searcher())
+            and not (self._is_untraced or self._is_bounded or self._prefers_searcher())
         ):
             return self._greedy.transcribe(features, with_words)
         searcher = self._frame_searcher(required=not self.is_greedy)
@@ -279,7 +293,8 @@ class AsrTranscriber(ScoringTranscriber):
         ]
         with refusing_nan():
             if isinstance(greedy, BatchSearcher):
-                pairs = zip(utterances, greedy.search_greedily(usable["frames"]), strict=True)
+                results = (self._on_device or greedy).search_greedily(usable["frames"])
+                pairs = zip(utterances, results, strict=True)
                 utterances = [each._replace(greedy=result) for each, result in pairs]
             return list(in_parallel(lambda row: work(*row), enumerate(utterances)))
 
@@ -302,6 +317,9 @@ class AsrTranscriber(ScoringTranscriber):
                 found["ctc"] = Padded(ctc_log_probs(parts.ctc, values), lengths)
             return found
 
+        if self._is_bounded and not with_ids:
+            graph = _bounded_shapes.compiled_by_xla(encode, features_spec(feature_dim))
+            return functools.partial(in_few_shapes, graph)
         if self._is_untraced and not with_ids:
             return encode
         return compiled(encode, features_spec(feature_dim))

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit.core._graphs import compiled
+from asrkit.core._bounded_shapes import padded_to, rounded_up
 from asrkit.tasks.asr._whisper.head import Step, StepOutput, WhisperHead
 
 StepFunction = Callable[[Step, tf.Tensor, list[tf.Tensor]], StepOutput]
@@ -32,12 +32,12 @@ class Reading(NamedTuple):
     queries: list[tf.Tensor]  # Those of each StepOutput.
 
 
-def compile_step(head: WhisperHead, input_dim: int) -> StepFunction:
-    """Returns the head's `step` as a graph."""
+def step_signature(head: WhisperHead, input_dim: int) -> tuple[Any, ...]:
+    """Returns the signature of the head's `step`."""
     numbers, table = (tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2))
     cache = [tf.TensorSpec([None, 2 * head.p.dim])] * head.p.num_blocks
     step, encoded = Step(numbers, numbers, table, numbers, numbers), [None, None, input_dim]
-    return compiled(head.step, step, tf.TensorSpec(encoded), cache)
+    return step, tf.TensorSpec(encoded), cache
 
 
 class CachedDecoder:
@@ -79,23 +79,55 @@ class CachedDecoder:
             places[fresh[part]] = self._cache.size + np.arange(len(fresh[part]))
             slots = places[table[rows[part], : positions[part].max() + 1]]
             wanted = np.flatnonzero((to_the_end[part] == 1) | all_logits)
-            arrays = (flat[part], positions[part], slots, windows[part], wanted)
-            step = Step(*(tf.constant(each, tf.int32) for each in arrays))
-            output = self._step(step, self._encoded, self._cache.tensors)
+            output = self._run(Step(flat[part], positions[part], slots, windows[part], wanted))
             self._cache.write(fresh[part], output.keys_values)
             logits.append(np.asarray(output.logits))
             queries.append(output.queries)
         return Reading(contexts, np.concatenate(logits), queries)
 
+    def _run(self, arrays: Step) -> StepOutput:
+        step = Step(*(tf.constant(each, tf.int32) for each in arrays))
+        return self._step(step, self._encoded, self._cache.tensors)
+
+    def _make_room(self, slots: int) -> None:
+        if 3 * slots > 2 * self._cache.size:
+            self._cache.grow(2 * slots)
+
     def _take_slots(self, count: int, contexts: Sequence[Context]) -> list[int]:
         if len(self._free) < count:
             used = set[int]().union(*(each.slots for each in contexts))
-            if 3 * (len(used) + count) > 2 * self._cache.size:
-                self._cache.grow(2 * (len(used) + count))
+            self._make_room(len(used) + count)
             self._free = [slot for slot in range(self._cache.size) if slot not in used]
         taken = self._free[:count]
         del self._free[:count]
         return taken
+
+
+class BoundedDecoder(CachedDecoder):
+    """A CachedDecoder for XLA. It pads the windows, the tokens and the cache to a few sizes."""
+
+    def __init__(self, head: WhisperHead, step: StepFunction, encoded: tf.Tensor) -> None:
+        self._longest, spare = head.p.max_tokens, _few(len(encoded)) - len(encoded)
+        super().__init__(head, step, tf.pad(encoded, [[0, spare], [0, 0], [0, 0]]))
+
+    def _run(self, arrays: Step) -> StepOutput:
+        count = len(arrays.tokens)
+        size = _few(max(count, len(self._encoded)))
+        padded = Step(*(padded_to(each, size) for each in arrays))
+        logits, keys_values, queries = super()._run(
+            padded._replace(slots=padded_to(arrays.slots, size, self._longest))
+        )
+        return StepOutput(logits[: len(arrays.wanted)], keys_values[:, :count], queries[:, :count])
+
+    def _make_room(self, slots: int) -> None:
+        size = rounded_up(slots, len(self._encoded) * self._longest, 4)
+        if size > self._cache.size:
+            self._cache.grow(size)
+
+
+def _few(count: int) -> int:
+    """Rounds a number of windows or tokens up to 1, 8, 32, 64 and so on."""
+    return next((each for each in (1, 8) if count <= each), rounded_up(count, 32))
 
 
 class _Cache:

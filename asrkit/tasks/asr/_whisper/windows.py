@@ -16,14 +16,21 @@ from asrkit._text.punctuation import most_different
 from asrkit._text.tags import without_tags
 from asrkit._text.transcripts import Transcript, Word
 from asrkit._text.writing_systems import clean, word_spans
-from asrkit.core import FeatureExtractor, Padded, Vocabulary
+from asrkit.core import FeatureExtractor, Padded, Vocabulary, _bounded_shapes
+from asrkit.core._bounded_shapes import padded_to
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
 from asrkit.layers import WhisperEncoder
 from asrkit.ops._found import Token
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._search import Search, respelled
-from asrkit.tasks.asr._whisper.cache import CachedDecoder, Context, Reading, compile_step
+from asrkit.tasks.asr._whisper.cache import (
+    BoundedDecoder,
+    CachedDecoder,
+    Context,
+    Reading,
+    step_signature,
+)
 from asrkit.tasks.asr._whisper.head import WhisperHead
 from asrkit.tasks.asr._whisper.rules import Logits, Rule, Suppress, Timestamps, log_sum
 from asrkit.tasks.asr._whisper.searches import (
@@ -88,8 +95,11 @@ class WindowDecoder:
         self.tokens, self.max_text_tokens = head.tokens, head.max_text_tokens
         self.window_seconds = round(encoder.p.window_frames * extractor.frame_seconds, 6)
         self._window_frames = encoder.p.window_frames
-        self._encode = compiled(lambda x: encoder(x).values[0], features_spec(encoder.input_dim))
-        self._step = compile_step(head, encoder.output_dim)
+        is_built_in = (type(encoder), type(head)) == (WhisperEncoder, WhisperHead)
+        self._is_bounded = is_built_in and _bounded_shapes.compiles_inference()
+        graph_of = _bounded_shapes.compiled_by_xla if self._is_bounded else compiled
+        self._encode = graph_of(lambda x: encoder(x).values[0], features_spec(encoder.input_dim))
+        self._step = graph_of(head.step, *step_signature(head, encoder.output_dim))
         self._rules: list[Rule] = [Suppress(head.p.suppressed, head.p.suppressed_first)]
         if head.p.logit_filters:
             self._rules.append(_HeadFilters(head))
@@ -132,7 +142,8 @@ class WindowDecoder:
         for row, length in zip(*map(np.asarray, features), strict=True):
             if length > self._window_frames:
                 raise ValueError(f"{length} frames do not fit a window of {self._window_frames}")
-            encoded = self._encode(Padded(row[np.newaxis, :length], np.array([length], np.int32)))
+            values = padded_to(row[:length], self._window_frames if self._is_bounded else length)
+            encoded = self._encode(Padded(values[np.newaxis], np.array([length], np.int32)))
             seconds = round(int(length) * self._extractor.frame_seconds, 6)
             windows.append(Window(encoded, self._extractor.loudness(row[:length]), seconds))
         return windows
@@ -233,7 +244,8 @@ class WindowDecoder:
 
     def _start(self, windows: Sequence[Window]) -> tuple[CachedDecoder, list[Context]]:
         rows = {window: row for row, window in enumerate(dict.fromkeys(windows))}
-        decoder = CachedDecoder(self._head, self._step, tf.stack([x.encoded for x in rows]))
+        kind = BoundedDecoder if self._is_bounded else CachedDecoder
+        decoder = kind(self._head, self._step, tf.stack([x.encoded for x in rows]))
         return decoder, [Context(rows[each]) for each in windows]
 
     def _opening(self, prompt: Sequence[int]) -> list[int]:

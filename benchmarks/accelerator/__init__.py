@@ -1,0 +1,1 @@
+"""`make check-accelerator`: shows that a GPU or TPU computes what the CPU does, and how fast."""

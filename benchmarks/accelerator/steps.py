@@ -1,0 +1,115 @@
+"""The recipes' training steps on made-up batches, in their own sizes or in small ones."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from asrkit import registry
+from asrkit.core import Batch, Padded, RunParams, Step, named_weights
+from asrkit.hyperparams._tree import key_texts
+from asrkit.runner.cluster._devices import Devices, Replicas
+from asrkit.runner.train import _lora
+from asrkit.runner.train._gradients import Gradients
+from asrkit.tasks.asr._whisper.packing import FIRST_TARGET
+
+FAMILIES = {
+    "pruned transducer and CTC": "librispeech.Conformer",
+    "Transformer decoder and CTC": "librispeech.ConformerAttention",
+    "LSTMs": "librispeech.Las",
+    "wav2vec2": "librispeech.Wav2Vec2",
+    "Parakeet, by LoRA": "custom.Parakeet",
+    "Whisper, by LoRA": "custom.Whisper",
+    "classifier": "fsdd.Classifier",
+}
+_SMALL = {"num_blocks": 1, "num_layers": 1, "num_heads": 2, "dim": 16, "attention_dim": 8}
+_SMALL |= {"kernel_size": 3, "feed_forward_ratio": 2, "feed_forward_dim": 24, "window_frames": 48}
+_SMALL |= {"subsampling_channels": 4, "residual_convolutions": 1, "position_groups": 2}
+_LAYOUTS = {"Wav2Vec2": "Wav2Vec2Layout", "FastConformer": "FastConformerLayout"}
+
+
+def small_params(recipe: str, overrides: str = "") -> RunParams:
+    """Returns a recipe's Params with one narrow block, all of it trained, and nothing random."""
+    p = registry.get_params(recipe)
+    p.FromText("train.freeze:();train.cache_gigabytes:0;train.round_frozen:False")
+    p.FromText("train.freeze_steps:0;train.clip_norm:None;train.weight_noise:0")
+    if layout := _LAYOUTS.get(p.Get("task.encoder").cls.__name__):
+        p.FromText(f"task.encoder.layout:{layout}")
+    if layout == "Wav2Vec2Layout":
+        p.Set(**{"task.encoder.layout.channels": (8,) * 7})
+    sizes = _SMALL | {"dropout": 0, "time_mask_share": 0}
+    for key in filter(lambda key: key.startswith("task."), key_texts(p)):
+        if (name := key.rpartition(".")[2]) in sizes and p.Get(key):
+            p.Set(**{key: sizes[name]})
+    if p.train.lora:
+        p.train.lora.Set(rank=2, alpha=2)
+    return p.FromText(overrides)
+
+
+class MadeUpStep:
+    """A task with seeded weights, its gradients as the trainer computes them, and one batch."""
+
+    def __init__(
+        self,
+        p: RunParams,
+        rows: int = 3,
+        frames: int = 45,
+        bins: int = 24,
+        vocabulary: int = 9,
+        replicas: Replicas | None = None,
+    ) -> None:
+        replicas, random = replicas or Replicas(Devices()), np.random.default_rng(0)
+        if p.Get("task.encoder").cls.__name__ == "Wav2Vec2":
+            frames, bins = 160 * frames, 1
+        tf.random.set_seed(0)
+        with replicas.strategy.scope():
+            task = p.task.Instantiate(bins, vocabulary)
+            self.weights = named_weights(task)
+            self.weights |= _lora.new_factors(p.train, self.weights)
+        for name in (each for each in self.weights if each.endswith(":lora_b")):
+            self.weights[name].assign(random.normal(0, 0.1, self.weights[name].shape))
+        input = SimpleNamespace(feature_dim=bins, column_types=dict)
+        model: Any
+        model = SimpleNamespace(
+            task=task, weights=self.weights, input=input, of_task=lambda _: model
+        )
+        self.gradients = Gradients(p, model, replicas)
+
+        tokens = (
+            1 if "Classifier" in p.task.cls.__name__ else 3 if bins == 1 else max(frames // 17, 3)
+        )
+        shares = np.linspace(1, 0.85, rows)
+        values = np.resize(random.standard_normal([4001], np.float32), [rows, frames, bins])
+        ids = random.integers(2, vocabulary, [rows, tokens], np.int32)
+        features, labels = (
+            Padded(tf.constant(x), tf.constant(np.maximum(shares * x.shape[1], 1), tf.int32))
+            for x in (values, ids)
+        )
+        is_packed = getattr(p.task, "packing", None)
+        self.batch = Batch(
+            features, labels, {FIRST_TARGET: tf.ones([rows], tf.int32)} if is_packed else {}
+        )
+        self.arguments = (self.batch, tf.constant(rows), tf.constant([1, 2], tf.int64), tf.ones([]))
+        self._strategy = replicas.strategy
+
+    def loss_and_gradient(self) -> tuple[float, Any]:
+        """Returns the batch's summed loss, and its gradient as one vector."""
+        self.gradients.dry_run({"main": self.batch})
+        step = Step([self.batch], [len(self.batch.features.lengths)], 0, 0)
+        values, metrics, is_finite = self.gradients.compute(step, 1, 1.0)
+        if not is_finite:
+            return np.nan, np.nan
+        total, weight = metrics["loss"]
+        return total, weight * self._strategy.experimental_local_results(values)[0].numpy()
+
+    def for_xla(self) -> Any:
+        """Returns a tf.function of `arguments` that gives the same, for its HLO."""
+
+        def step(*arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            metrics = self.gradients.backward(*arguments)
+            return metrics[
+                self.gradients.metric_names["main"].index("loss"), 0
+            ], self.gradients.drain()
+
+        return tf.function(step, autograph=False, jit_compile=True)
