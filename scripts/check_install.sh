@@ -21,7 +21,7 @@ sys.exit("site-packages" not in asrkit.__file__ or len(heard.split()) < 4)' "run
 }
 
 git clone --quiet "$repository" source
-cp -r source/tests source/examples .
+cp -r source/tests source/examples source/benchmarks .
 "${PYTHON:-python3}" -m venv builder
 builder/bin/pip install --quiet build
 builder/bin/python -m build --outdir dist source >/dev/null # The wheel is built from the sdist.
@@ -34,7 +34,7 @@ for release in 2.20 2.22; do
   "tf-$release/bin/pytest" --quiet tests/ops tests/inputs/test_input_options.py tests/end_to_end/test_custom.py \
     --ignore=tests/ops/test_sanitizers.py --ignore=tests/ops/test_flac.py # Those build from the source.
   if [ "$release" = 2.20 ]; then # The release for TPUs. `make test` has the newest.
-    "tf-$release/bin/pytest" --quiet tests/runner/test_xla.py tests/processes/test_strategies.py
+    "tf-$release/bin/python" -m pytest --quiet tests/runner/test_xla.py tests/processes/test_strategies.py
   fi
   train_demo "tf-$release" "wheel-$release"
 done

@@ -93,11 +93,11 @@ class MadeUpStep:
         self.arguments = (self.batch, tf.constant(rows), tf.constant([1, 2], tf.int64), tf.ones([]))
         self._strategy = replicas.strategy
 
-    def loss_and_gradient(self) -> tuple[float, Any]:
+    def loss_and_gradient(self, loss_scale: float = 1.0) -> tuple[float, Any]:
         """Returns the batch's summed loss, and its gradient as one vector."""
         self.gradients.dry_run({"main": self.batch})
         step = Step([self.batch], [len(self.batch.features.lengths)], 0, 0)
-        values, metrics, is_finite = self.gradients.compute(step, 1, 1.0)
+        values, metrics, is_finite = self.gradients.compute(step, 1, loss_scale)
         if not is_finite:
             return np.nan, np.nan
         total, weight = metrics["loss"]

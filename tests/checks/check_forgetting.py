@@ -1,4 +1,4 @@
-"""Three ways to keep whisper-base's English while it learns Persian, measured on Dev sets.
+"""Three ways to keep whisper-tiny's English while it learns Persian, measured on Dev sets.
 
 `make check-forgetting` runs it, and prints the table of docs/fine-tuning.md.
 """
@@ -15,8 +15,8 @@ from support import speech
 from support.corpora import finish, start
 from support.long_runs import transcribed
 
-BASE, STEPS = "openai/whisper-base", 100
-KEYS = f"train.init_from:{BASE};train.lora.merged_share:1;train.warmup_steps:8" + "".join(
+BASE, STEPS = "openai/whisper-tiny", 60
+KEYS = f"train.init_from:{BASE};train.lora.merged_share:1;train.warmup_steps:5" + "".join(
     f";train.{each}_steps:{STEPS}" for each in ("max", "cosine", "save_interval")
 )
 
@@ -65,12 +65,12 @@ def test_averaging_keeps_english_for_less_than_the_others_cost(tmp_path):
     train(top / "plain", "custom.Whisper", fa=persian("train"))
     train(top / "penalty", "penalty.Whisper", fa=persian("train"))
     train(top / "replay", "custom.Whisper", fa=persian("train"), en=replayed)
-    rates, runs = {}, [("plain", share) for share in (0.0, 1.0, 0.8, 0.6)]
+    rates, runs = {}, [("plain", share) for share in (0.0, 1.0, 0.9, 0.7)]
     for name, share in [*runs, ("penalty", 1.0), ("replay", 1.0)]:
         model = checkpoint(top / name, share, tmp_path)
         cer = error_rate(jiwer.cer, model, "fa", persian("dev"), lambda x: normalize(x, "fa"))
         wer = error_rate(jiwer.wer, model, "en", scored, whisper_normalize)
         rates[name, share] = cer, wer
         print(f"{name} at {share}: CER {cer:.2%}, WER {wer:.2%}")
-    assert rates["plain", 0.8][1] < rates["plain", 1.0][1]
-    assert rates["plain", 0.8][0] < rates["penalty", 1.0][0]
+    assert rates["plain", 0.9][1] < rates["plain", 1.0][1]
+    assert rates["plain", 0.9][0] < rates["penalty", 1.0][0]

@@ -11,7 +11,7 @@ from asrkit.params import custom
 from asrkit.tasks.asr import WhisperTask
 from asrkit.tasks.asr._whisper.packing import FIRST_TARGET
 
-BASE, WEIGHT = "openai/whisper-base", 0.3
+BASE, WEIGHT = "openai/whisper-tiny", 0.3
 
 
 @functools.cache

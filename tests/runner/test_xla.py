@@ -3,43 +3,24 @@
 import collections
 import re
 import runpy
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from asrkit import registry, testing
-from asrkit.core import Batch, Padded, RunParams, Seed, Step, TrainParams, named_weights
-from asrkit.core._input import batch_spec
+from asrkit.core import RunParams, Seed, TrainParams
 from asrkit.hyperparams._tree import key_texts
 from asrkit.optimizers import WeightGroup
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.train._gradients import Gradients
+from benchmarks.accelerator.steps import MadeUpStep, small_params
 from support.corpora import ROOT
 from support.hlo import faults_in
 from support.regression import X, batch, optimizer_of, regression, step_of
 
 FORBIDDEN = r"\w\[[\d,]*(?:<=|\?)|set-dimension-size|f64\[|c128\[|custom-call|Asrkit"
 POSITIVE_FLOAT = r"\b(0\.0*[1-9]\d*|[1-9]\d*\.\d+)"
-BINS, TOKENS = 24, 9
-LABELS = Padded(tf.constant([[1, 2, 2], [4, 0, 0], [7, 3, 0]]), tf.constant([3, 1, 2]))
-BATCH = Batch(testing.random_padded([45, 21, 33], BINS), LABELS)
-SAMPLES = Batch(testing.random_padded([3000, 2100, 2500], 1), LABELS)
-SIZES = {"num_blocks": 1, "num_layers": 1, "num_heads": 2, "subsampling_channels": 4}
-SIZES |= {"dim": 16, "attention_dim": 8, "kernel_size": 3, "feed_forward_ratio": 2}
-SIZES |= {"residual_convolutions": 1}
-
-
-def tiny_params(recipe, overrides=""):
-    """Returns a recipe's Params with one block, one decoder layer and small widths."""
-    p = registry.get_params(recipe)
-    if recipe.endswith("Wav2Vec2"):
-        p.FromText("task.encoder.layout:Wav2Vec2Layout")
-    for key in filter(lambda key: key.startswith("task."), key_texts(p)):
-        if (name := key.rpartition(".")[2]) in SIZES and p.Get(key):
-            p.Set(**{key: SIZES[name]})
-    return p.FromText(overrides)
 
 
 def parts_of(p):
@@ -56,29 +37,18 @@ def parts_of(p):
     return parts
 
 
-def gradients_of(p):
-    """Returns the trainer's Gradients for a new model, and that model."""
-    bins = 1 if p.model.endswith("Wav2Vec2") else BINS
-    tf.random.set_seed(0)
-    task = p.task.Instantiate(bins, TOKENS)
-    input = SimpleNamespace(feature_dim=bins, column_types=dict)
-    model = SimpleNamespace(task=task, weights=named_weights(task), input=input)
-    model.of_task = lambda name: model
-    return Gradients(p, model, Replicas(Devices())), model
-
-
 def gradient_hlo(p):
     """Returns a step's gradient as a TPU gets it: traced for any shape, and lowered for one."""
-    gradients, model = gradients_of(p)
-
-    def step(batch, count, key, scale):
-        return gradients.backward(batch, count, key, scale, False), gradients.drain()
-
-    rest = (tf.constant(2), tf.constant([1, 2], tf.int64), tf.constant(1.0))
-    signature = [batch_spec(model.input), *map(tf.TensorSpec.from_tensor, rest)]
-    traced = tf.function(step, signature, autograph=False, jit_compile=True)
-    batch = BATCH if model.input.feature_dim == BINS else SAMPLES
-    return traced.experimental_get_compiler_ir(batch, *rest)(stage="hlo")
+    step = MadeUpStep(p)
+    signature = tf.nest.map_structure(tf.TensorSpec.from_tensor, step.arguments)
+    batch = tf.nest.map_structure(
+        lambda x: tf.TensorSpec([*[None] * min(len(x.shape), 2), *x.shape[2:]], x.dtype),
+        signature[0],
+    )
+    traced = tf.function(
+        step.gradients.backward, [batch, *signature[1:]], autograph=False, jit_compile=True
+    )
+    return traced.experimental_get_compiler_ir(*step.arguments)(stage="hlo")
 
 
 @pytest.fixture(scope="module")
@@ -89,20 +59,21 @@ def lowered():
 
 @pytest.mark.parametrize("recipe", registry.built_in_recipes())
 def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(lowered, recipe):
-    p = tiny_params(recipe, "train.xla:True;train.precision:bfloat16;train.freeze:()")
+    p = small_params(recipe, "train.precision:bfloat16;task.encoder.dropout:0.1")
     parts = parts_of(p)
     new = {name for name, text in parts.items() if text not in lowered}
     if not new:
         return
     if "encoder" not in new and "num_blocks" in key_texts(p.task.encoder):
         p.task.encoder.num_blocks = 0
-    if new == {"encoder"} and "heads" in key_texts(p.task):
+    if new == {"encoder"} and "heads" in key_texts(p.task) and not p.train.lora:
         p.task.FromText("heads:{'ctc':'CtcHead'};decode_with:None")
 
     text = gradient_hlo(p)
 
     assert "bf16[" in text
-    assert (" log(" if "Classifier" in recipe else " while(") in text  # The loss is there.
+    sign_of_the_loss = " log(" if recipe.endswith(("Classifier", "Whisper")) else " while("
+    assert sign_of_the_loss in text
     assert not re.findall(FORBIDDEN, text)
     lowered.update(parts.values())
 
@@ -128,26 +99,18 @@ def test_that_check_sees_a_dynamic_dimension_and_float64(flawed):
     assert re.findall(FORBIDDEN, traced.experimental_get_compiler_ir(tf.ones([3]))(stage="hlo"))
 
 
-NO_DROPOUT = "task.encoder.dropout:0;task.heads.transducer.dropout:0"
-
-
-def loss_and_gradient(overrides):
-    p = tiny_params("librispeech.Conformer", f"train.clip_norm:None;{overrides}")
-    gradients, _ = gradients_of(p)
-    gradients.dry_run({"main": BATCH})
-    values, metrics, _ = gradients.compute(Step([BATCH], [2], 0, 0), 1, loss_scale=8)
-    return metrics["loss"], values.numpy()
+def loss_and_gradient(overrides=""):
+    return MadeUpStep(small_params("librispeech.Conformer", overrides)).loss_and_gradient(8)
 
 
 @pytest.fixture(scope="module")
 def native():
-    return loss_and_gradient(NO_DROPOUT)
+    return loss_and_gradient()
 
 
 @pytest.mark.parametrize(
     ("overrides", "least", "most"),
     [
-        ("train.xla:True", 0, 1e-4),
         ("train.xla:True;train.precision:bfloat16;task.encoder.recompute:True", 1e-3, 0.1),
         ("train.precision:float16", 1e-4, 0.02),
     ],
@@ -155,7 +118,8 @@ def native():
 def test_a_step_equals_the_native_one_as_closely_as_its_precision_allows(
     native, overrides, least, most
 ):
-    loss, gradient = loss_and_gradient(f"{NO_DROPOUT};{overrides}")
+    """check_compiled.py compares every head in float32."""
+    loss, gradient = loss_and_gradient(overrides)
     np.testing.assert_allclose(loss, native[0], rtol=most / 10)
     assert least <= np.linalg.norm(gradient - native[1]) / np.linalg.norm(native[1]) < most
 
@@ -174,7 +138,8 @@ def test_the_reader_of_optimised_programs_sees_what_needs_the_host(flawed):
 
 def test_recomputing_repeats_the_same_dropout():
     (_, kept), (_, again) = (
-        loss_and_gradient(f"task.encoder.recompute:{r}") for r in (False, True)
+        loss_and_gradient(f"task.encoder.dropout:0.1;task.encoder.recompute:{r}")
+        for r in (False, True)
     )
     np.testing.assert_allclose(again, kept, atol=1e-5)
 
@@ -202,14 +167,14 @@ def test_the_aids_to_training_lower_too():
         "task.consistency:Consistency;task.intermediate_blocks:(1,);train.weight_noise:0.01;"
         "task.encoder.subsampling:8;task.encoder.depthwise_subsampling:True"
     )
-    p = tiny_params("demo.Conformer", f"train.xla:True;task.encoder.num_blocks:2;{aids}")
+    p = small_params("demo.Conformer", f"train.xla:True;task.encoder.num_blocks:2;{aids}")
     assert not re.findall(FORBIDDEN, gradient_hlo(p))
 
 
 def test_xla_does_not_optimise_the_recomputation_away():
     def matrix_products(recompute, stage):
-        p = tiny_params("demo.Conformer", f"task.encoder.recompute:{recompute}")
-        encoder = p.task.encoder.Instantiate(BINS)
+        p = small_params("demo.Conformer", f"task.encoder.recompute:{recompute}")
+        encoder = p.task.encoder.Instantiate(24)
 
         @tf.function(autograph=False, jit_compile=True)
         def gradients(features, key):
@@ -217,7 +182,9 @@ def test_xla_does_not_optimise_the_recomputation_away():
                 loss = tf.nn.l2_loss(encoder(features, Seed(key)).values)
             return loss, tape.gradient(loss, encoder.trainable_variables)
 
-        compiled = gradients.experimental_get_compiler_ir(BATCH.features, tf.constant([1, 2]))
+        compiled = gradients.experimental_get_compiler_ir(
+            testing.random_padded([45, 21], 24), tf.constant([1, 2])
+        )
         return compiled(stage).count(" dot(")
 
     assert matrix_products(True, "optimized_hlo") >= matrix_products(False, "hlo") + 8
