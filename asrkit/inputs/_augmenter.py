@@ -131,7 +131,9 @@ class AugmentationStep:
             return tf.cond(is_whole, augmented, lambda: first.values)
 
         x, keys = sequences[0], tf.stack([inputs.seeds, inputs.training_steps], 1)
-        values = tf.map_fn(of_row, (keys, sequences), fn_output_signature=tf.float32)
+        # map_fn changes the variable scope, and does not undo that if a user's step raises.
+        with tf.compat.v1.variable_scope(tf.compat.v1.get_variable_scope()):
+            values = tf.map_fn(of_row, (keys, sequences), fn_output_signature=tf.float32)
         return Padded(tf.ensure_shape(values, x.values.shape), x.lengths)
 
     def _like(self, new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:

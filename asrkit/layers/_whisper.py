@@ -93,7 +93,8 @@ class WhisperEncoder(SplitLayer, MemoryEstimator):
                 lengths = tf.identity(lengths)
         values = x.values[:, :size]
         values = tf.pad(values, [[0, 0], [0, size - tf.shape(values)[1]], [0, 0]])
-        values = tf.ensure_shape(values, [None, size, self.input_dim])
+        # Not ensure_shape, which XLA turns into a dynamic dimension.
+        values = tf.reshape(values, [-1, size, self.input_dim])
         valid = tf.expand_dims(Padded(values, lengths).mask(), 2)
         silence = tf.constant(_SILENCE, values.dtype)
         peak = tf.reduce_max(tf.where(valid, values, silence), [1, 2], keepdims=True)

@@ -126,6 +126,7 @@ def test_a_faulty_step_is_refused_by_its_key_with_no_frame_of_ours(
     with pytest.raises(UserError, match=message) as caught:
         played(on_samples(four_utterances, step), four_utterances, [0])
     assert str(caught.value).startswith("input.augmentations[0]: ")
+    assert tf.compat.v1.get_variable_scope().caching_device is None  # It breaks later gradients.
     assert "/asrkit/" not in str(caught.value)
 
 

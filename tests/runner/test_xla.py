@@ -46,7 +46,10 @@ def gradient_hlo(p):
         signature[0],
     )
     traced = tf.function(
-        step.gradients.backward, [batch, *signature[1:]], autograph=False, jit_compile=True
+        lambda *arguments: step.gradients.backward(*arguments),
+        [batch, *signature[1:]],
+        autograph=False,
+        jit_compile=True,
     )
     return traced.experimental_get_compiler_ir(*step.arguments)(stage="hlo")
 
@@ -100,7 +103,7 @@ def test_that_check_sees_a_dynamic_dimension_and_float64(flawed):
 
 
 def loss_and_gradient(overrides=""):
-    return MadeUpStep(small_params("librispeech.Conformer", overrides)).loss_and_gradient(8)
+    return MadeUpStep(small_params("librispeech.ConformerCtc", overrides)).loss_and_gradient(8)
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +121,7 @@ def native():
 def test_a_step_equals_the_native_one_as_closely_as_its_precision_allows(
     native, overrides, least, most
 ):
-    """check_compiled.py compares every head in float32."""
+    """check_compiled.py and `make check-accelerator` compare the other heads."""
     loss, gradient = loss_and_gradient(overrides)
     np.testing.assert_allclose(loss, native[0], rtol=most / 10)
     assert least <= np.linalg.norm(gradient - native[1]) / np.linalg.norm(native[1]) < most
