@@ -196,6 +196,13 @@ def test_the_evidence_that_real_models_gave_is_judged_rightly():
     assert [Evidence(*each).is_speech() for each in speech + noise] == [True] * 3 + [False] * 4
 
 
+def test_a_model_that_was_taught_to_end_over_noise_is_judged_by_that():
+    """The rows are what whisper-base gave for a short word and for noise, once tuned on Persian."""
+    word, noise = Evidence(0.51, 0.45, 0, 14, end=0), Evidence(0.35, 0.69, 0, 8, end=0.42)
+    assert [x._replace(end_over_silence=0.86).is_speech() for x in (word, noise)] == [True, False]
+    assert [x._replace(end_over_silence=0.003).is_speech() for x in (word, noise)] == [False, True]
+
+
 @pytest.mark.parametrize("option", [{"guards": 0}, {"guards": "false"}, {"task": "translation"}])
 def test_a_mistyped_option_is_refused(option):
     with pytest.raises(asrkit.UserError, match=min(option)):

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from asrkit.core import FeatureExtractor, Padded, Vocabulary
 from asrkit.tasks.asr._whisper.rules import Logits, log_sum
+from asrkit.tasks.asr._whisper.tokens import END
 from asrkit.tasks.asr._whisper.windows import Decoded, Request, Window, WindowDecoder
 
 _MOST_TOKENS = 48  # That are read again.
@@ -22,6 +23,8 @@ class Evidence(NamedTuple):
     language: float  # That of the likeliest language.
     caption: float  # That the text would open as "[Music]" or "(dog barks)" does, if it might.
     gain: float  # How much likelier the text is than over silence, in nats.
+    end: float = 0  # That it would end before the first token, which a search does not let it.
+    end_over_silence: float = 0  # The same. It is under 0.01 unless a fine-tune has taught it.
 
     def is_speech(self) -> bool:
         if self.gain >= 25:  # What Whisper makes up, it would nearly as soon write over silence.
@@ -30,6 +33,8 @@ class Evidence(NamedTuple):
             return False
         if self.language >= 0.9:  # Even with much `no_speech`, as a single short word often has.
             return True
+        if self.end_over_silence >= 0.5:  # Such teaching also raises `no_speech` on short speech.
+            return self.gain >= 6 and self.end < 0.01
         return self.gain >= 6 and (self.no_speech < 0.3 or self.language >= 0.65)
 
 
@@ -67,6 +72,8 @@ class SpeechJudge:
             no_speech=no_speech,
             language=likeliest,
             caption=_probability(heard[1], self._caption_ids),
+            end=_probability(heard[1], [END]),
+            end_over_silence=_probability(silent[1], [END]),
             gain=self._log_prob(heard[1:], ids) - self._log_prob(silent[1:], ids),
         )
 
