@@ -17,6 +17,7 @@ from asrkit.core import Vocabulary
 from asrkit.ops._edit_distance import align
 
 _STYLED_SHARE = 0.1  # Transcripts have a trait if this many of them show it.
+_STRAY_WORDS = 4  # Fewer in one case may be acronyms, or names in another script.
 _TRUSTED_SHARE = 0.5  # The model must have this many words right, to punctuate the others.
 
 
@@ -38,6 +39,15 @@ class Lacks(NamedTuple):
             case=has_case_to_lack and mixed < _STYLED_SHARE * len(cased),
             punctuation=marked < _STYLED_SHARE * len(written),
         )
+
+    @classmethod
+    def of_stray(cls, text: str) -> "Lacks":
+        """Judges one transcript among styled ones. It lacks nothing unless it is in one case."""
+        if text.isupper() or text.islower():
+            words = without_tags(text).split()
+            if sum(len(x) > 1 and x.lower() != x.upper() for x in words) >= _STRAY_WORDS:
+                return cls.of([text])
+        return cls(False, False)
 
     @classmethod
     def of_tokens(cls, vocabulary: Vocabulary) -> "Lacks":

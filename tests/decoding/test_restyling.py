@@ -8,6 +8,7 @@ from asrkit._decoding.restyling import Lacks, Restyler, share_out
 from asrkit._text.normalization import normalize
 
 BOTH, CASE, MARKS = Lacks(True, True), Lacks(True, False), Lacks(False, True)
+NONE = Lacks(False, False)
 HABITS = ["So I met Tom in May.", "Then I left, and Tom did too.", "The end."]
 
 
@@ -62,12 +63,26 @@ def test_the_words_never_change(own, theirs):
         (["IT'S A CAT", "A WELL-KNOWN DOG"], BOTH),
         (["it is, i think.", "yes"], CASE),
         (["Ask Tom", "yes"], MARKS),
-        (["سلام، دنیا", "بله"], Lacks(False, False)),
+        (["سلام، دنیا", "بله"], NONE),
         (["سلام دنیا [noise]"], MARKS),
     ],
 )
 def test_what_transcripts_lack(texts, expected):
     assert Lacks.of(texts) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("BETTER GO HE SAID", BOTH),
+        ("better go, he said.", CASE),
+        ("Better go he said", NONE),
+        ("I B M AND NASA", NONE),
+        ("سلام به دنیای ما با wifi", NONE),
+    ],
+)
+def test_what_one_transcript_among_styled_ones_lacks(text, expected):
+    assert Lacks.of_stray(text) == expected
 
 
 def test_a_windows_transcript_is_shared_out_as_whole_sentences():

@@ -116,7 +116,9 @@ def test_whisper_takes_its_language_from_a_column_and_keeps_its_others(tune, tmp
 
 def test_whisper_learns_several_languages_and_lists_a_row_in_another(tune, tmp_path):
     languages = ["fa", "French", "fr", "fa", "fr", "de"]
-    tune("Whisper", "run", ["The cat.", "A hat!"], "", "--job=trainer", language=languages)
+    texts = ["The cat.", "A hat!", "The hat.", "IN AN AT IT"]  # The last is from another corpus.
+    log = tune("Whisper", "run", texts, "", "--job=trainer", language=languages).err
+    assert "'IN AN AT IT' becomes" in log
     assert len(losses(tmp_path / "run")) == 4
     assert "is 'de', which is not a language" in (tmp_path / "run/train/skipped.txt").read_text()
 

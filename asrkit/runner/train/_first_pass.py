@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asrkit._decoding.restyling import Lacks, Restyler, share_out
 from asrkit._store.first_pass import FRAMES
@@ -46,9 +47,11 @@ class FirstPass(Pass):
         self._frozen, self._graph = frozen, functools.cache(self._compile)
         rounded = model.weights.values() if rounds_frozen(p.train) else ()
         self._rounded = [FixedWeight(each, rounds=True) for each in rounded]
-        self._lacks = _lacks_by_subset(model, corpus) if keeps_style(p.train) else {}
+        self._lacks = np.zeros([len(corpus), len(Lacks._fields)], bool)
+        if keeps_style(p.train):
+            self._lacks = _lacks_by_row(corpus) & ~np.array(Lacks.of_tokens(model.vocabulary))
         self.parts = [x for x in self._plan(usable, 1e9 * cache_gigabytes_of(p.train)) if x.kinds]
-        aims = {"its style": self._lacks, "the frozen blocks' output": frozen}
+        aims = {"its style": self._lacks.any(), "the frozen blocks' output": frozen}
         self.purpose = f"for {' and '.join(aim for aim, is_wanted in aims.items() if is_wanted)}"
 
     def restyled(self) -> Index:
@@ -56,9 +59,9 @@ class FirstPass(Pass):
         if not (heard := self.results(_HEARD)):
             return self.corpus
         corpus, restyler = self.corpus, Restyler(heard.values(), self.model.vocabulary.language)
-        texts, subsets = list(corpus.texts), list(corpus.subsets)
+        texts = list(corpus.texts)
         for row, theirs in heard.items():
-            texts[row] = restyler.restyle(texts[row], theirs, self._lacks[subsets[row]])
+            texts[row] = restyler.restyle(texts[row], theirs, Lacks(*self._lacks[row]))
         example = min(heard)
         _log.info(
             "%s transcripts take the starting model's style (train.keep_style). %r becomes %r",
@@ -68,8 +71,7 @@ class FirstPass(Pass):
 
     def _plan(self, usable: Rows, room: float) -> Iterator[Part]:
         corpus, frozen = self.corpus, self._frozen
-        names, codes = corpus.subsets.coded()
-        lacking = np.array([name in self._lacks for name in names], bool)[codes[usable]]
+        lacking = self._lacks[usable].any(1)
         for part in (*self.divided(usable[lacking], _HEARD), *self.divided(usable[~lacking])):
             if frozen:
                 frames = corpus.seconds[part.rows] / self.model.extractor.frame_seconds
@@ -136,13 +138,13 @@ class FirstPass(Pass):
         return compiled(compute, features_spec(self.model.input.feature_dim))
 
 
-def _lacks_by_subset(model: Model, corpus: Index) -> dict[str, Lacks]:
-    """Returns what each subset's transcripts lack that the model's tokens can write."""
-    cannot_write = Lacks.of_tokens(model.vocabulary)
+def _lacks_by_row(corpus: Index) -> NDArray[np.bool_]:
+    """Returns each row's `Lacks`: its subset's, and its own if it came from an unstyled corpus."""
     names, codes = corpus.subsets.coded()
-    found = {}
-    for code, name in enumerate(names):
+    found = np.zeros([len(corpus), len(Lacks._fields)], bool)
+    for code in range(len(names)):
         rows = np.flatnonzero(codes == code)
-        lacks = Lacks.of(corpus.texts.take(rows[:: len(rows) // _STYLE_SAMPLE + 1]))
-        found[name] = Lacks(*(a and not b for a, b in zip(lacks, cannot_write, strict=True)))
-    return {name: lacks for name, lacks in found.items() if any(lacks)}
+        found[rows] = lacks = Lacks.of(corpus.texts.take(rows[:: len(rows) // _STYLE_SAMPLE + 1]))
+        if len(rows) and not all(lacks):
+            found[rows] |= np.array([Lacks.of_stray(each) for each in corpus.texts.take(rows)])
+    return found
