@@ -152,6 +152,7 @@ def test_a_full_disk_and_then_a_damaged_checkpoint_leave_the_earlier_one(
     np.testing.assert_equal(*(Logdir(e).checkpoints.read(12) for e in (logdir, tmp_path / "whole")))
 
 
+@pytest.mark.slow
 def test_a_second_trainer_is_refused_where_there_are_no_locks(launch, train_here, tmp_path):
     first = launch(f"file://{tmp_path}", ENDLESS, "--job=trainer")
     wait_for_step(1, tmp_path, first)

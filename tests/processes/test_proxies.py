@@ -3,6 +3,8 @@
 import socketserver
 import threading
 
+import pytest
+
 from support.clusters import cluster_spec, failure, free_addresses, saved
 from support.corpora import finish
 
@@ -19,6 +21,7 @@ def test_workers_train_with_a_proxy_set(launch, tmp_path):
     assert saved(tmp_path) == 1
 
 
+@pytest.mark.slow
 def test_a_port_that_answers_but_is_no_worker_ends_the_wait(launch, tmp_path):
     class Greeter(socketserver.BaseRequestHandler):
         def handle(self):

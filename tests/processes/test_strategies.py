@@ -155,6 +155,7 @@ def test_one_asynchronous_worker_on_two_servers_trains_as_a_single_process_does(
     assert all("has ended" in failure(each) for each in processes[1:])
 
 
+@pytest.mark.slow
 def test_asynchronous_training_outlives_a_worker_but_not_its_server(launch, tmp_path):
     spec = cluster_spec(workers=2, servers=1)
 
