@@ -158,7 +158,7 @@ def _samples_for_device(packed: bool) -> Measured:
     keys += ";input.speeds:(0.9,1.0,1.1);input.micro_batch_seconds:1e4"
     _, feed = runs.model_and_feed(runs.CTC, keys, HostShare(devices=8, static=True), 20, packed)
     assert not feed.move_features_to_device()
-    count = feed.plan.steps_per_epoch * (20 if packed else 3)
+    count = round(feed.plan.steps_per_epoch * (20 if packed else 3))
     began = time.perf_counter()
     audio = sum(step.audio_seconds for step in feed.steps(range(count), _fail))
     return Measured([time.perf_counter() - began], {}, audio)
