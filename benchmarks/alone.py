@@ -66,8 +66,8 @@ def step_for_xla() -> Measured:
     )
     p = registry.get_params(recipe).FromText(settings)
     gradients = Gradients(p, model, Replicas(Devices()))
-    backward = tf.function(gradients.backward, autograph=False, jit_compile=True)
-    rest = tf.constant(1), tf.constant([1, 2], tf.int64), tf.constant(1.0), False
+    backward = tf.function(lambda *x: gradients.backward(*x), autograph=False, jit_compile=True)
+    rest = tf.constant(1), tf.constant([1, 2], tf.int64), tf.constant(1.0)
     lowered = backward.experimental_get_compiler_ir(batch, *rest)
     Path("step.hlo").write_bytes(lowered(stage="hlo_serialized"))
     return Measured([], {}, seconds)
