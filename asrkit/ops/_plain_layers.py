@@ -66,10 +66,8 @@ def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tenso
     """Scales each value whose hash of index and seed is at least `least`, and zeroes the rest."""
     low, high = (tf.cast(tf.bitwise.right_shift(seed, bits), tf.uint32) for bits in (0, 32))
     first, key = tf.unstack(_hash(_hash(low) + high), 2)
-    indices = tf.cast(tf.reshape(tf.range(tf.size(x)), tf.shape(x)), tf.uint32)
-    kept = _hash(tf.bitwise.bitwise_xor(_hash(first + indices), key)) >= tf.constant(
-        least, tf.uint32
-    )
+    mixed = _hash(tf.bitwise.bitwise_xor(_hash(_numbered(x, first)), key))
+    kept = mixed >= tf.constant(least, tf.uint32)
     return x * (tf.cast(kept, x.dtype) * scale)
 
 
@@ -78,6 +76,19 @@ def add_dropped(
 ) -> tf.Tensor:
     """Returns onto + dropout(x)."""
     return onto + dropout(x, seed, least, scale)
+
+
+def _numbered(x: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
+    """Returns uint32 in the shape of `x` that count up from `first`.
+
+    It adds an axis at a time, since TensorFlow would put one whole range into the program's text.
+    """
+    shape = tf.concat([[1, 1], tf.shape(x)], 0)
+    sizes, numbers = tf.stack([tf.reduce_prod(shape[:-2]), shape[-2], shape[-1]]), first
+    for axis in range(3):
+        offsets = tf.range(sizes[axis]) * tf.reduce_prod(sizes[axis + 1 :])
+        numbers = tf.expand_dims(numbers, -1) + tf.cast(offsets, tf.uint32)
+    return tf.reshape(numbers, tf.shape(x))
 
 
 def _hash(x: tf.Tensor) -> tf.Tensor:

@@ -10,12 +10,11 @@ from typing import Any
 import tensorflow as tf
 
 from asrkit.core._padded import Padded
+from asrkit.ops._lattice import IMPOSSIBLE, shifted
 from asrkit.ops._loops import counted_scan
 from asrkit.ops._plain_losses import (
-    IMPOSSIBLE,
     _by_diagonal,
     _moves,
-    _shifted,
     _valid_nodes,
     transducer_lattice,
 )
@@ -73,7 +72,7 @@ def _log_sum_over_paths(
     def backward(later: tf.Tensor, now: Any) -> tf.Tensor:
         """Shares out the posteriors of a state among the places in the state before."""
         waited, by_blank, by_label, ends = now
-        left = tf.reduce_sum(by_blank * later + _shifted(by_label * later, -1, 0), 1, keepdims=True)
+        left = tf.reduce_sum(by_blank * later + shifted(by_label * later, -1, 0), 1, keepdims=True)
         return tf.concat([left, (waited * later)[:, :-1]], 1) + ends
 
     @tf.custom_gradient
@@ -92,7 +91,7 @@ def _log_sum_over_paths(
             nothing = tf.zeros_like(first)
             posteriors = counted_scan(backward, (*shares, ends), nothing, reverse=True)
             later = tf.concat([posteriors[1:], tf.expand_dims(nothing, 0)], 0)
-            return shares[1] * later, _shifted(shares[2] * later, -1, 0)
+            return shares[1] * later, shifted(shares[2] * later, -1, 0)
 
         return tf.where(impossible, float("-inf"), total), gradient
 
@@ -103,4 +102,4 @@ def _arrivals(state: tf.Tensor, blanks: tf.Tensor, labels: tf.Tensor) -> tf.Tens
     """Returns the ways into the next state, [3, ..., W, N]: waiting, a blank, and a label."""
     here = state[..., :1, :]
     waiting = tf.concat([state[..., 1:, :], tf.zeros_like(here) + IMPOSSIBLE], -2)
-    return tf.stack([waiting, here + blanks, _shifted(here + labels, 1)])
+    return tf.stack([waiting, here + blanks, shifted(here + labels, 1)])

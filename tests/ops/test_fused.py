@@ -90,6 +90,12 @@ def test_xla_drops_the_same_values():
     )
 
 
+def test_a_compiled_dropout_holds_no_table_of_its_indices():
+    compiled = tf.function(_fused.dropout, autograph=False, jit_compile=True)
+    arguments = tf.zeros([16, 375, 256]), tf.constant([1, 2], tf.int64), 2**31, 2.0
+    assert len(compiled.experimental_get_compiler_ir(*arguments)("hlo_serialized")) < 100_000
+
+
 @quick
 @given(all_lengths, st.integers(1, 20), st.integers(1, 11), st.integers(0, 10))
 @example([200, 150, 1], 100, 31, 15)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from asrkit.core import Padded
 from asrkit.core._vocabulary import BLANK
-from asrkit.ops._plain_losses import IMPOSSIBLE
+from asrkit.ops._lattice import IMPOSSIBLE
 from asrkit.ops._tensor_ops import transducer_lattice
 from asrkit.tasks.asr._head import log_softmax
 
