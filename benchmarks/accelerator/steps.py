@@ -1,7 +1,8 @@
 """The recipes' training steps on made-up batches, in their own sizes or in small ones."""
 
+from collections.abc import Collection
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +13,9 @@ from asrkit.hyperparams._tree import key_texts
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.train import _lora
 from asrkit.runner.train._gradients import Gradients
+from asrkit.runner.train._groups import WeightGroups
+from asrkit.runner.train._sharding import OptimizerState
+from asrkit.runner.train._updates import DeviceUpdates, buckets_of
 from asrkit.tasks.asr._whisper.packing import FIRST_TARGET
 
 FAMILIES = {
@@ -27,6 +31,49 @@ _SMALL = {"num_blocks": 1, "num_layers": 1, "num_heads": 2, "dim": 16, "attentio
 _SMALL |= {"kernel_size": 3, "feed_forward_ratio": 2, "feed_forward_dim": 24, "window_frames": 48}
 _SMALL |= {"subsampling_channels": 4, "residual_convolutions": 1, "position_groups": 2}
 _LAYOUTS = {"Wav2Vec2": "Wav2Vec2Layout", "FastConformer": "FastConformerLayout"}
+
+
+class Size(NamedTuple):
+    """A step to time: its recipe, its micro-batch, and its blocks unless they are the recipe's."""
+
+    recipe: str
+    rows: int
+    frames: int = 1500
+    blocks: int | None = None
+
+
+# 16 rows are one card's share of librispeech.Conformer's step among eight, and 128 are all of it.
+TIMED = {
+    "accelerator": [
+        Size("librispeech.Conformer", 16),
+        Size("librispeech.Conformer", 128),
+        Size("librispeech.ConformerCtc", 16),
+        Size("librispeech.ConformerCtc", 128),
+        Size("custom.Parakeet", 16),
+        Size("custom.Whisper", 8, 3000),
+    ],
+    "cpu": [Size("librispeech.Conformer", 2, 400, 2), Size("librispeech.ConformerCtc", 2, 400, 2)],
+}
+_WHISPER_SMALL = {"dim": 768, "num_blocks": 12, "num_heads": 12, "feed_forward_dim": 3072}
+
+
+def timed_step(size: Size) -> "MadeUpStep":
+    """Returns a step in bfloat16. Those of `custom` have the sizes of their default bases."""
+    p = registry.get_params(size.recipe).FromText("train.precision:bfloat16")
+    encoder, bins, vocabulary = p.Get("task.encoder"), 80, 1024
+    if size.recipe == "custom.Parakeet":
+        p.FromText(
+            "train.freeze:();train.cache_gigabytes:0;task.encoder.layout:FastConformerLayout"
+        )
+        p.FromText("task.heads.tdt.dim:640;task.heads.tdt.num_layers:2")
+        encoder, bins, vocabulary = p.Get("task.encoder.layout"), 128, 8193
+    elif size.recipe == "custom.Whisper":
+        for part in (encoder, *p.Get("task.heads").values()):
+            part.Set(**_WHISPER_SMALL)
+        vocabulary = 51865
+    if size.blocks:
+        encoder.Set(num_blocks=size.blocks)
+    return MadeUpStep(p, size.rows, size.frames, bins, vocabulary)
 
 
 def small_params(recipe: str, overrides: str = "") -> RunParams:
@@ -45,6 +92,18 @@ def small_params(recipe: str, overrides: str = "") -> RunParams:
     if p.train.lora:
         p.train.lora.Set(rank=2, alpha=2)
     return p.FromText(overrides)
+
+
+class Call(NamedTuple):
+    """A tf.function for XLA, with its arguments and its variables."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+    read: Collection[tf.Variable] = ()
+    changed: Collection[tf.Variable] = ()
+
+    def hlo(self, stage: str) -> Any:
+        return self.function.experimental_get_compiler_ir(*self.arguments)(stage=stage)
 
 
 class MadeUpStep:
@@ -91,7 +150,7 @@ class MadeUpStep:
             features, labels, {FIRST_TARGET: tf.ones([rows], tf.int32)} if is_packed else {}
         )
         self.arguments = (self.batch, tf.constant(rows), tf.constant([1, 2], tf.int64), tf.ones([]))
-        self._strategy = replicas.strategy
+        self._p, self._replicas = p, replicas
 
     def loss_and_gradient(self, loss_scale: float = 1.0) -> tuple[float, Any]:
         """Returns the batch's summed loss, and its gradient as one vector."""
@@ -101,15 +160,29 @@ class MadeUpStep:
         if not is_finite:
             return np.nan, np.nan
         total, weight = metrics["loss"]
-        return total, weight * self._strategy.experimental_local_results(values)[0].numpy()
+        return total, weight * self._replicas.strategy.experimental_local_results(values)[0].numpy()
 
-    def for_xla(self) -> Any:
-        """Returns a tf.function of `arguments` that gives the same, for its HLO."""
+    def for_xla(self) -> Call:
+        """Returns one program that gives the same."""
+        gradients = self.gradients
 
         def step(*arguments: Any) -> tuple[tf.Tensor, tf.Tensor]:
-            metrics = self.gradients.backward(*arguments)
-            return metrics[
-                self.gradients.metric_names["main"].index("loss"), 0
-            ], self.gradients.drain()
+            metrics = gradients.backward(*arguments)
+            return metrics[gradients.metric_names["main"].index("loss"), 0], gradients.drain()
 
-        return tf.function(step, autograph=False, jit_compile=True)
+        function = tf.function(step, autograph=False, jit_compile=True)
+        return Call(function, self.arguments, self.weights.values(), gradients.sums)
+
+    def update_for_xla(self) -> Call:
+        """Returns the program that clips a gradient, and updates and averages the weights."""
+        p, replicas = self._p, self._replicas
+        groups = WeightGroups(p.train, self.weights)
+        (shard,) = OptimizerState(p.train, groups, self.weights, replicas).shards
+        updates = DeviceUpdates(p, replicas, groups, [shard], self.gradients)
+        update = tf.function(
+            lambda *x: updates.update(shard, False, *x), autograph=False, jit_compile=True
+        )
+        buckets = buckets_of(self.gradients.drain() + 1e-3)
+        scalars = tf.constant([1, 1, *groups.rates(1).values()], tf.float32)
+        changed = [*self.gradients.trained.values(), *shard.state.values()]
+        return Call(update, (buckets, tf.ones([2]), scalars), self.weights.values(), changed)

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,31 +19,34 @@ import jax
 from jax.extend import backend, mlir
 from jaxlib import _jax
 
+_FEATURE_TOLERANCE = 1e-2  # For the emptiest bins, where float32's rounding shows.
 
-class DumpedStep:
-    """A step, compiled for JAX's first device, with its arguments there."""
+
+class DumpedProgram:
+    """A program, compiled for JAX's first device, with its inputs there."""
 
     def __init__(self, file: Path) -> None:
         saved, self.device = np.load(file), jax.devices()[0]
-        self.about = json.loads(str(saved["about"]))
-        self.arrays = [saved[f"arr_{at}"] for at in range(len(saved) - 2)]
-        random = np.random.default_rng(0)
-        drawn = [random.normal(0, 0.03, x).astype(np.float32) for x in self.about["shapes"]]
+        self.about, random = json.loads(str(saved["about"])), np.random.default_rng(0)
+        shapes = self.about["shapes"]
+        self.arrays = [np.resize(saved[f"arr_{at}"], shapes[at]) for at in range(len(saved) - 2)]
+        drawn = (0.03 * random.standard_normal(x, np.float32) for x in shapes[len(self.arrays) :])
         with jax.enable_x64():  # For the seed.
-            self._arguments = [jax.device_put(x, self.device) for x in self.arrays + drawn]
+            self._inputs = [jax.device_put(x, self.device) for x in (*self.arrays, *drawn)]
         self.program = self.device.client.compile_and_load(
             mlir.hlo_to_stablehlo(saved["hlo"].tobytes()),
             _jax.DeviceList((self.device,)),
             backend.get_compile_options(1, 1),
         )
 
-    def __call__(self) -> tuple[Any, Any]:
-        """Returns the loss and the gradient, once the device has them."""
-        results = self.program.execute_sharded(self._arguments)
-        loss, gradient, *sums = (x for (x,) in results.disassemble_into_single_device_arrays())
-        for place, each in zip(self.about["sums"], sums, strict=True):  # It took their memory.
-            self._arguments[place] = each
-        return loss, gradient.block_until_ready()
+    def __call__(self) -> list[Any]:
+        """Returns the results, once the device has them."""
+        outputs = self.program.execute_sharded(self._inputs)
+        results = [x for (x,) in outputs.disassemble_into_single_device_arrays()]
+        for place in reversed(self.about["changed"]):  # It took their memory.
+            self._inputs[place] = results.pop()
+        results[-1].block_until_ready()
+        return results
 
 
 def median_seconds(run: Callable[[], object]) -> float:
@@ -55,49 +59,61 @@ def median_seconds(run: Callable[[], object]) -> float:
     return float(np.median(seconds[2:]))
 
 
-def time_step(report: Report, step: DumpedStep) -> None:
-    (features, lengths, *_), (recipe, blocks) = (
-        step.arrays,
-        map(step.about.get, ("recipe", "blocks")),
-    )
-    audio, is_cpu = lengths.sum() / 100, step.device.platform == "cpu"
-    rate = audio / median_seconds(step)
-    name = f"{recipe} of {blocks} blocks, on {len(features)} x {features.shape[1] / 100:g} s"
-    report.add(f"{name}: seconds of audio a second", f"{rate:,.1f}")
+def time_step(report: Report, step: DumpedProgram) -> None:
+    features, lengths, *_ = step.arrays
+    recipe, blocks = step.about["recipe"], step.about["blocks"]
+    audio, seconds = lengths.sum() / 100, median_seconds(step)
     memory = step.program.get_compiled_memory_stats()
     size = memory.temp_size_in_bytes + memory.argument_size_in_bytes
-    report.add("its memory", f"{size / 1e9:.2f} GB")
-    if recipe == "librispeech.Conformer" and not is_cpu:
-        report.add("its share of the peak", share_of_peak(rate, step.device.device_kind))
+    words = f"{1000 * seconds:,.1f} ms, {audio / seconds:,.0f} s of audio a second"
+    words += f", {size / 1e9:.1f} GB"
+    if recipe == "librispeech.Conformer" and not blocks:
+        words += f", {share_of_peak(audio / seconds, step.device.device_kind)} of the peak"
+    name = recipe + f" with {blocks} blocks" * bool(blocks)
+    is_finite = bool(np.isfinite(step()[0]))
+    report.add(f"{name}, {len(features)} x {features.shape[1] / 100:g} s", words, is_finite)
     if recipe == "librispeech.ConformerCtc" and importlib.util.find_spec("torch"):
         from benchmarks.accelerator import peer
 
-        if found := peer.step_on(step.device.platform, step.arrays[:4], blocks):
-            theirs = audio / median_seconds(found)
-            report.add(
-                f"the same in {peer.NAME}",
-                f"{theirs:,.1f}: asrkit has {rate / theirs:.2f} times that",
-            )
-        else:
-            report.add("the same in PyTorch", "not timed: this PyTorch cannot use the device")
+        words = "not timed: this PyTorch cannot use the device"
+        if found := peer.step_on(step.device.platform, step.arrays[:4], blocks or 16):
+            theirs = median_seconds(found)
+            words = f"{1000 * theirs:,.1f} ms: asrkit is {theirs / seconds:.2f} times as fast"
+        report.add(f"the same in {peer.NAME}", words)
+
+
+def check_features(report: Report, features: DumpedProgram, expected: Any) -> None:
+    (found,), (rows, frames, _) = features(), expected.shape
+    error = float(np.abs(np.asarray(found)[:rows, :frames] - expected).max())
+    words = f"{1000 * median_seconds(features):,.1f} ms, and within {error:.1e} of the C++ ops'"
+    name = f"speeds, features and masks, {len(found)} x {frames / 100:.0f} s"
+    report.add(name, words, error < _FEATURE_TOLERANCE)
 
 
 def main(folder: Path) -> int:
-    if not (files := sorted(folder.glob("compared-*.npz"))):
+    if not (folder / "features.npz").exists():
         sys.exit(f"{folder} has no steps. `make accelerator-steps` writes them, with TensorFlow.")
     device = jax.devices()[0]
-    where = (
-        "the CPU, since JAX has no accelerator" if device.platform == "cpu" else device.device_kind
-    )
+    kind, on_tpu = "cpu" if device.platform == "cpu" else "accelerator", device.platform == "tpu"
+    where = "the CPU, since JAX has no accelerator" if kind == "cpu" else device.device_kind
     report = Report(f"asrkit's compiled steps in JAX {jax.__version__}, on {where}")
-    for step in map(DumpedStep, files):
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # Compiling takes most of the time.
+        programs = [
+            pool.map(DumpedProgram, sorted(folder.glob(f"{pattern}.npz")))
+            for pattern in (f"timed-{kind}-*", f"update-{kind}", "features", "compared-*")
+        ]
+    timed, (update,), (features,), compared = programs
+    for step in compared:
         expected = np.load(folder / f"reference-{step.about['recipe']}.npz")
-        pair, on_tpu = (expected["loss"], expected["gradient"]), device.platform == "tpu"
+        pair = expected["loss"], expected["gradient"]
         report.compare(str(expected["name"]), step.about["precision"], step(), pair, on_tpu)
-    size = "cpu" if device.platform == "cpu" else "accelerator"
-    for file in sorted(folder.glob(f"timed-{size}-*.npz")):
-        time_step(report, DumpedStep(file))
-    report.add("input wait", "none: the batch is on the device, and there is no update")
+    check_features(report, features, np.load(folder / "reference-features.npy"))
+    for step in timed:
+        time_step(report, step)
+    report.add(
+        "the first one's clip, update and average", f"{1000 * median_seconds(update):.1f} ms"
+    )
+    report.add("input wait", "none: the batches are on the device")
     return report.finish()
 
 

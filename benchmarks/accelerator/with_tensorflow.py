@@ -6,7 +6,6 @@ Each stage has a new process, since one chooses its devices once, and keeps thei
 import json
 import os
 import resource
-import string
 import subprocess
 import sys
 import tempfile
@@ -14,15 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 
 import asrkit
+from benchmarks.accelerator.noise import noise_corpus
 from benchmarks.accelerator.results import Report, share_of_peak
 
 _TPU = os.environ.get("TPU") or None
 _COMPILED = "train.xla:True;train.features_on_device:True;train.fit_device:True"
 _DEMO = f"{_COMPILED};train.deterministic:True;input.max_shapes:2;train.save_interval_steps:20"
-_CLIPS, _CLIP_SECONDS = 300, 15
+_CLIPS = 300
 
 
 def compute(folder: Path) -> dict[str, Any]:
@@ -109,25 +108,12 @@ def train_demo(report: Report, folder: Path) -> None:
         report.add("programs that restarts compiled", words, bool(before) and not new)
 
 
-def noise_corpus(folder: Path) -> Path:
-    """Writes clips of noise, with about as many made-up words as speech has real ones."""
-    random, letters = np.random.default_rng(0), list(string.ascii_lowercase)
-    words = ["".join(random.choice(letters, random.integers(2, 8))) for _ in range(1000)]
-    with (manifest := folder / "train.jsonl").open("w") as rows:
-        for number in range(_CLIPS):
-            samples = random.normal(0, 0.02, int(16000 * _CLIP_SECONDS * random.uniform(0.95, 1)))
-            soundfile.write(folder / f"{number}.flac", samples, 16000)
-            text = " ".join(random.choice(words, 2 * _CLIP_SECONDS))
-            print(json.dumps({"audio_filepath": f"{number}.flac", "text": text}), file=rows)
-    return manifest
-
-
 def time_training(report: Report, folder: Path, devices: dict[str, Any]) -> None:
     recipe, is_cpu = "librispeech.Conformer", devices["kind"] == "CPU"
     keys = f"{_COMPILED};train.data:Corpus;dev:Corpus;dev.split:train;test:None;input.max_shapes:1"
     keys += f";train.summary_interval_steps:2;train.max_steps:{10 if is_cpu else 60}"
     keys += ";task.encoder.num_blocks:2;input.batch_seconds:16" * is_cpu
-    run = stage(train, recipe, folder / "timed", keys, "trainer", noise_corpus(folder))
+    run = stage(train, recipe, folder / "timed", keys, "trainer", noise_corpus(folder, _CLIPS))
     rate, wait = (
         float(np.median([line[name] for line in run["metrics"][2:]]))
         for name in ("audio_seconds_per_second", "input_wait_share")

@@ -16,10 +16,6 @@ from asrkit._store.model import Model
 from asrkit.core import HostShare
 from asrkit.core._program import Program
 from asrkit.corpus._detect import open_corpus
-from asrkit.runner.cluster._devices import Devices, Replicas
-from asrkit.runner.train._groups import WeightGroups
-from asrkit.runner.train._sharding import OptimizerState
-from asrkit.runner.train._updates import DeviceUpdates, buckets_of
 from benchmarks.accelerator.steps import FAMILIES, MadeUpStep, small_params
 from support.clusters import Launcher, cluster_spec, saved
 from support.corpora import ROOT, finish, metrics, start
@@ -27,15 +23,11 @@ from support.hlo import faults_in, trip_counts
 from support.tones import write_tones
 
 
-def optimised(function, *arguments):
-    return function.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
-
-
 @pytest.mark.parametrize("recipe", registry.built_in_recipes())
 def test_a_recipes_step_has_counted_loops_and_static_shapes(recipe):
     p = small_params(recipe, "train.precision:bfloat16")
     step = MadeUpStep(p.Set(**{"task.encoder.dropout": 0.1}))
-    assert faults_in(optimised(step.for_xla(), *step.arguments)) == []
+    assert faults_in(step.for_xla().hlo("optimized_hlo")) == []
 
 
 @pytest.mark.parametrize(
@@ -80,15 +72,9 @@ def test_the_loops_of_librispeech_conformer():
     step = MadeUpStep(p.FromText("train.muon_weights:('encoder.',)"), 2, 1550, 80, 1024)
     print(
         step.batch.labels.values.shape,
-        trip_counts(text := optimised(step.for_xla(), *step.arguments)),
+        trip_counts(text := step.for_xla().hlo("optimized_hlo")),
     )
-    groups, replicas = WeightGroups(p.train, step.weights), Replicas(Devices())
-    (shard,) = OptimizerState(p.train, groups, step.weights, replicas).shards
-    updates = DeviceUpdates(p, replicas, groups, [shard], step.gradients)
-    update = tf.function(
-        lambda *x: updates.update(shard, False, *x), autograph=False, jit_compile=True
-    )
-    second = optimised(update, buckets_of(step.gradients.drain()), tf.ones([2]), tf.ones([3]))
+    second = step.update_for_xla().hlo("optimized_hlo")
     assert faults_in(text + second) == trip_counts(second) == []
 
 
