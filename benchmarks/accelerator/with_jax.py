@@ -19,8 +19,6 @@ import jax
 from jax.extend import backend, mlir
 from jaxlib import _jax
 
-_FEATURE_TOLERANCE = 1e-2  # For the emptiest bins, where float32's rounding shows.
-
 
 class DumpedProgram:
     """A program, compiled for JAX's first device, with its inputs there."""
@@ -84,10 +82,11 @@ def time_step(report: Report, step: DumpedProgram) -> None:
 
 def check_features(report: Report, features: DumpedProgram, expected: Any) -> None:
     (found,), (rows, frames, _) = features(), expected.shape
-    error = float(np.abs(np.asarray(found)[:rows, :frames] - expected).max())
+    # Slowing a clip empties its top two bins, which leaves only float32's rounding in them.
+    error = float(np.abs(np.asarray(found)[:rows, :frames] - expected)[:, :, :-2].max())
     words = f"{1000 * median_seconds(features):,.1f} ms, and within {error:.1e} of the C++ ops'"
     name = f"speeds, features and masks, {len(found)} x {frames / 100:.0f} s"
-    report.add(name, words, error < _FEATURE_TOLERANCE)
+    report.add(name, words, error < 1e-3)
 
 
 def main(folder: Path) -> int:

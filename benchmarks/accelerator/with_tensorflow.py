@@ -20,7 +20,7 @@ from benchmarks.accelerator.results import Report, share_of_peak
 
 _TPU = os.environ.get("TPU") or None
 _COMPILED = "train.xla:True;train.features_on_device:True;train.fit_device:True"
-_DEMO = f"{_COMPILED};train.deterministic:True;input.max_shapes:2;train.save_interval_steps:20"
+_DEMO = f"{_COMPILED};train.deterministic:True;input.max_shapes:2"
 _CLIPS = 300
 
 
@@ -112,7 +112,7 @@ def time_training(report: Report, folder: Path, devices: dict[str, Any]) -> None
     recipe, is_cpu = "librispeech.Conformer", devices["kind"] == "CPU"
     keys = f"{_COMPILED};train.data:Corpus;dev:Corpus;dev.split:train;test:None;input.max_shapes:1"
     keys += f";train.summary_interval_steps:2;train.max_steps:{10 if is_cpu else 60}"
-    keys += ";task.encoder.num_blocks:2;input.batch_seconds:16" * is_cpu
+    keys += ";task.encoder.num_blocks:2;input.batch_seconds:32" * is_cpu
     run = stage(train, recipe, folder / "timed", keys, "trainer", noise_corpus(folder, _CLIPS))
     rate, wait = (
         float(np.median([line[name] for line in run["metrics"][2:]]))

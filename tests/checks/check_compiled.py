@@ -94,20 +94,25 @@ def launch(tmp_path):
         yield run
 
 
-@pytest.mark.parametrize("devices", [1, 8])
-def test_one_trace_and_one_compilation_for_each_shape_and_none_after_a_restart(launch, devices):
-    def counts(keys):
+@pytest.mark.parametrize(("devices", "features"), [(1, False), (1, True), (8, True)])
+def test_one_trace_and_one_compilation_for_each_shape_and_none_after_a_restart(
+    launch, devices, features
+):
+    def counts(steps):
+        keys = f"train.max_steps:{steps};train.features_on_device:{features}"
         shown = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "device_executable_persistor=2"}
+        shown["PYTHONHASHSEED"] = str(steps // 12)  # No set's order may reach a program.
         keys += ";task.encoder.fault:says_when_traced"
         log = finish(launch("run", keys, f"--worker_cpus={devices}", **shown))[1]
+        assert ("The step computes the features" in log) == features
         shapes = re.search(r"Static batch shapes.*: (.*)", log)[1].count(",") + 1
         return shapes, log.count("traced for training"), log.count("XlaSerializedCacheEntry saved")
 
-    shapes, traces, compilations = counts("train.max_steps:12")
+    shapes, traces, compilations = counts(12)
     assert shapes == 2
     assert traces == 1
     assert compilations == shapes + 2  # And the two that empty the sums and update the weights.
-    assert counts("train.max_steps:24") == (2, 1, 0)
+    assert counts(24) == (2, 1, 0)
 
 
 def assert_close(logdir, other):

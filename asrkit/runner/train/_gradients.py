@@ -114,7 +114,8 @@ class Gradients:
         if task_name in self._features:
             samples = spec.features._replace(values=of_any_size(batch.features.values))
             spec = spec._replace(features=samples)
-        for name in batch.columns.keys() - spec.columns.keys():  # A packer's, or a cache's.
+        # A packer's, or a cache's. Their order is part of the compiled program's name.
+        for name in sorted(batch.columns.keys() - spec.columns.keys()):
             column = batch.columns[name]
             spec.columns[name] = (
                 of_any_size(column)
