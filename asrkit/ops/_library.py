@@ -71,8 +71,8 @@ def kernels() -> Any:
 
 
 def threads() -> int:
-    """Returns the number of threads for a kernel: as many as TensorFlow's own ops use."""
-    return tf.config.threading.get_intra_op_parallelism_threads() or cores()
+    """Returns the number of threads for a kernel: TensorFlow's own, but at most the cores."""
+    return min(tf.config.threading.get_intra_op_parallelism_threads() or cores(), cores())
 
 
 def under_xla() -> bool:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike, NDArray
 
 from asrkit._base.errors import RunError, UserError
+from asrkit._base.parallel import cores
 from asrkit.core import _gpus
 from asrkit.runner.cluster._spec import Cluster
 
@@ -97,6 +98,9 @@ def _refuse_pod(name: str) -> None:
 def _use_cpus(count: int) -> Devices:
     if count == 1:
         return Devices()
+    # XLA's FFT makes a thread of this pool wait for the others, so one must be left for the work.
+    if count >= (tf.config.threading.get_intra_op_parallelism_threads() or cores()):
+        tf.config.threading.set_intra_op_parallelism_threads(count + 1)
     logical = [tf.config.LogicalDeviceConfiguration()] * count
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
     names = tuple(f"CPU:{number}" for number in range(count))
