@@ -52,6 +52,9 @@ def case_of(texts: Iterable[str], language: str | None = None) -> Callable[[str]
     if not (letters.isupper() or letters.islower()):
         return str
     change = upper if letters.isupper() else lower
-    return lambda text: " ".join(
-        word if TAG.fullmatch(word) else change(word, language) for word in text.split(" ")
-    )
+
+    def in_case(text: str) -> str:
+        parts = text.split(" ") if TAG.search(text) else [text]
+        return " ".join([x if TAG.fullmatch(x) else change(x, language) for x in parts])
+
+    return in_case

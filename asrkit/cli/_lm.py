@@ -6,15 +6,16 @@ import gzip
 import itertools
 import logging
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from asrkit._base import file_io, text_files
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath
-from asrkit._text import kneser_ney
+from asrkit._decoding import arpa_files, ngram_estimation
 from asrkit._text.dictionary_words import are_undivided, divided
 from asrkit._text.languages import parse_language
 from asrkit._text.normalization import language_hint, normalize
@@ -22,10 +23,12 @@ from asrkit._text.tags import is_not_scored, without_tags
 from asrkit._text.writing_systems import clean, part_words
 from asrkit.cli import _process, _transcript_files
 from asrkit.corpus import _detect
+from asrkit.ops._search import ArpaWriter, Ngram
 
 _log = logging.getLogger(__name__)
 
 _SAMPLE_LINES = 10_000  # Of each text, in which to look for its language and its spacing.
+_GZIP_LEVEL = 3
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +49,32 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--order", type=int, choices=range(1, 7), default=3, help="the longest n-gram (default: 3)"
     )
+    parser.add_argument(
+        "--prune",
+        type=_thresholds,
+        default=[0],
+        metavar="COUNTS",
+        help="for each order, leave out the n-grams that occur at most so often, as in 0,0,1",
+    )
+    parser.add_argument(
+        "--max_words",
+        type=_word_count,
+        metavar="N",
+        help="keep the commonest words, the domain's first, and count the others as <unk>",
+    )
+    parser.add_argument(
+        "--domain",
+        type=_process.location,
+        action="append",
+        metavar="TEXT",
+        help="a smaller text of your own subject, to mix in with the weight that suits it best",
+    )
+    parser.add_argument(
+        "--dev",
+        type=_process.location,
+        metavar="TEXT",
+        help="held-out text, on which to choose that weight and to give the perplexity",
+    )
     parser.add_argument("--normalize", action="store_true", help="drop case, punctuation and tags")
     parser.add_argument(
         "--language", metavar="CODE", help="the language whose rules --normalize follows"
@@ -58,6 +87,23 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     _process.add_allow_shell_commands(parser)
 
 
+def _thresholds(text: str) -> list[int]:
+    if not re.fullmatch(r"0([, ]+\d{1,18})*", text.strip(), re.ASCII):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} must be a count for each order, as in 0,0,1. The first is always 0, since "
+            "--max_words limits the words."
+        )
+    if (counts := list(map(int, re.findall(r"\d+", text)))) != sorted(counts):
+        raise argparse.ArgumentTypeError(f"no count in {text!r} may be below the one before it")
+    return counts
+
+
+def _word_count(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,9}", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{text!r} must be a number of words, such as 200000")
+    return int(text)
+
+
 def run(flags: argparse.Namespace) -> None:
     language = None if flags.language is None else parse_language(flags.language)
     if language and not flags.normalize:
@@ -66,23 +112,40 @@ def run(flags: argparse.Namespace) -> None:
     is_stream = is_stdout or (isinstance(out, Path) and (out.is_fifo() or out.is_char_device()))
     if not is_stream:
         _require_replaceable(out, None)
-    orders = kneser_ney.estimate(_sentences(flags, language), flags.order)
-    if not orders:
-        raise UserError(f"there are no words in {', '.join(flags.texts)}")
+    model = _estimate(flags, language)
+    writer = ArpaWriter(model)
     with contextlib.ExitStack() as stack:
         file: BinaryIO | gzip.GzipFile = sys.stdout.buffer
         if not is_stream:
-            _require_replaceable(out, orders)
+            _require_replaceable(out, model)
             file = stack.enter_context(file_io.writing(_link_target(out)))
         elif not is_stdout:
             file = stack.enter_context(out.open("wb"))
-        signature = [] if is_stream else [kneser_ney.SIGNATURE]
         if out.name.endswith(".gz"):
-            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0))
-        lines = itertools.chain(signature, kneser_ney.arpa_lines(orders))
-        file.writelines(line.encode() for line in lines)
-    counts = (f"{len(ngrams):,} {n}-grams" for n, ngrams in enumerate(orders, 1))
+            file = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, file, 0))
+        file.write(b"" if is_stream else arpa_files.SIGNATURE.encode())
+        file.writelines(iter(writer.next, b""))
+    counts = (f"{count:,} {n}-grams" for n, count in enumerate(writer.counts, 1))
     print(f"{out}: {', '.join(counts)}", file=sys.stderr if is_stdout else sys.stdout)
+
+
+def _estimate(flags: argparse.Namespace, language: str | None) -> Ngram:
+    if len(flags.prune) > flags.order:
+        raise UserError(f"--prune has {len(flags.prune)} counts, but --order is {flags.order}")
+    thresholds = flags.prune + flags.prune[-1:] * (flags.order - len(flags.prune))
+    dev = list(_sentences([flags.dev], flags, language)) if flags.dev else []
+    domain = _sentences(flags.domain, flags, language) if flags.domain else None
+    sentences = _sentences(flags.texts, flags, language)
+    model = ngram_estimation.estimate(sentences, thresholds, flags.max_words, domain, dev)
+    if dev:
+        known, words = set(model.words), [word for each in dev for word in each.split()]
+        _log.info(
+            "%s has a perplexity of %.1f, and %.1f%% of its words are not in the model",
+            flags.dev,
+            10 ** -ngram_estimation.log_probabilities(model, dev).mean(),
+            100 * sum(word not in known for word in words) / len(words),
+        )
+    return model
 
 
 def _is_standard_output(path: AnyPath) -> bool:
@@ -98,50 +161,54 @@ def _link_target(path: AnyPath) -> AnyPath:
     return path.resolve() if isinstance(path, Path) else path
 
 
-def _require_replaceable(path: AnyPath, orders: list[kneser_ney.Order] | None) -> None:
+def _require_replaceable(path: AnyPath, model: Ngram | None) -> None:
     """Raises UserError if writing to `path` would destroy what `asrkit lm` did not write.
 
-    A model without the signature is replaced only by itself, which the `orders` decide once known.
+    A model without the signature is replaced only by itself, which the `model` decides once known.
     """
     if not path.exists():
         return
     if path.is_dir():
         raise UserError(f"--out: {path} is a folder, and not an ARPA file")
     start = text_files.beginning(path)
-    if not start or start.startswith(kneser_ney.SIGNATURE):
+    if not start or start.startswith(arpa_files.SIGNATURE):
         return
     if start.startswith("\\data\\\n"):
-        if orders is None:
-            return
-        both = (text_files.all_lines(path), kneser_ney.arpa_lines(orders))
-        old, new = (filter(None, map(str.strip, lines)) for lines in both)
-        if all(a == b for a, b in itertools.zip_longest(old, new)):
-            return
+        with contextlib.suppress(UserError):
+            if model is None or model.is_like(arpa_files.parse_arpa(path)):
+                return
     raise UserError(
         f"--out: {path} exists, and is not an ARPA file that asrkit can tell is its own. "
         "Delete it, or choose another name."
     )
 
 
-def _sentences(flags: argparse.Namespace, language: str | None) -> Iterator[list[str]]:
-    """Yields the words of each line of the text files, or of each transcript of the corpora."""
+def _sentences(
+    paths: Sequence[str], flags: argparse.Namespace, language: str | None
+) -> Iterator[str]:
+    """Yields each line of the text files, or each transcript of the corpora, that has words."""
     drops_tags = flags.tags == "drop" if flags.tags else flags.normalize
 
     def written(line: str) -> str:
         line = without_tags(line) if drops_tags else line
         return part_words(normalize(line, language) if flags.normalize else line)
 
-    hint = None
-    for path in flags.texts:
+    hint, has_words = None, False
+    for path in paths:
         lines = (line for line in map(clean, _lines(path, flags)) if not is_not_scored(line))
         sample = list(itertools.islice(lines, _SAMPLE_LINES))
         hint = hint or language_hint(sample, "--language=")
         if divides := are_undivided(sample):
             _log.info("%s has no spaces between its words, so a dictionary divides them", path)
         for line in map(written, itertools.chain(sample, lines)):
-            words = (divided(line) if divides else line).split()
-            if words := [word for word in words if word not in kneser_ney.ENDS]:
-                yield words
+            line = divided(line) if divides else line
+            if "s>" in line:
+                line = " ".join(word for word in line.split() if word not in ("<s>", "</s>"))
+            if line.strip():
+                has_words = True
+                yield line
+    if not has_words:
+        raise UserError(f"there are no words in {', '.join(paths)}")
     if flags.normalize and not language and hint:
         _log.warning("%s", hint)
 

@@ -1,4 +1,5 @@
-# The searches in search/. Text is UTF-8. NaN or infinity in an array raises OverflowError.
+# The searches in search/, and the n-gram models in lm/.
+# Text is UTF-8. NaN or infinity in an array raises OverflowError.
 
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +12,24 @@ class Ngram:  # An n-gram language model of words.
     words: list[str]  # By id. The first entry is a placeholder.
     # The log10 probability of each word of a sentence, and then of its end.
     def scores(self, words: Sequence[str], /) -> list[float]: ...
+    def store(self, descriptor: int, /) -> None: ...  # Writes the compiled form to an open file.
+    @staticmethod
+    def map(descriptor: int, /) -> Ngram | None: ...  # None if that file is not whole.
+    def is_like(self, other: Ngram, /) -> bool: ...  # The same n-grams, with about equal scores.
+    def mix(self, other: Ngram, share: float, /) -> None: ...  # Of the same TextWords. In place.
+
+class TextWords:  # The words of all the texts whose models may be mixed.
+    def limit(self, most: int, /) -> None: ...  # The others become <unk>.
+
+class Text:  # Sentences, kept in a scratch file. See lm/kneser_ney.h.
+    def __init__(self, words: TextWords, descriptor: int, is_essential: bool, /) -> None: ...
+    def add(self, lines: str, /) -> None: ...
+    def estimate(self, thresholds: Sequence[int], descriptor: int, part_size: int, /) -> Ngram: ...
+
+class ArpaWriter:
+    counts: list[int]  # Of the n-grams, by order.
+    def __init__(self, model: Ngram, /) -> None: ...
+    def next(self) -> bytes: ...  # The next piece of the file. It is empty after the end.
 
 class ArpaReader:  # Parses an ARPA file that comes in pieces of any size.
     repeats: int  # How many n-grams were listed before, and so are ignored.

@@ -21,6 +21,10 @@ LIBRARIES = {
     "ops/_loopback": ["cluster/loopback.cc"],
     "ops/_search": [
         "search/module.cc",
+        "lm/arpa.cc",
+        "lm/kneser_ney.cc",
+        "lm/module.cc",
+        "lm/ngram.cc",
         "parallel.cc",
         "probabilities.cc",
         "search/alignment.cc",
@@ -30,7 +34,6 @@ LIBRARIES = {
         "search/frame_search.cc",
         "search/fusion.cc",
         "search/log_probs.cc",
-        "search/ngram.cc",
         "search/tdt_alignment.cc",
         "search/tdt_model.cc",
         "search/tdt_search.cc",

@@ -32,3 +32,9 @@ def kenlm_model(path):
 def sentence_score(path):
     model = kenlm_model(path)
     return lambda words: model.score(" ".join(words))
+
+
+def some_text(sentences, seed):
+    draw, words = random.Random(seed), [f"w{n}" for n in range(300)]
+    weights = [1 / (1 + n) ** 1.5 for n in range(300)]
+    return [" ".join(draw.choices(words, weights, k=draw.randint(1, 9))) for _ in range(sentences)]

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from asrkit._text import kneser_ney
+from asrkit._decoding.arpa_files import read_arpa
 from asrkit.core import Padded
 from asrkit.tasks.asr import AsrTask, CtcHead, Search
-from asrkit.tasks.asr._search import read_arpa
+from asrkit.tasks.asr._fusion_spelling import make_speller
+from support import kneser_ney
 from support.tiny_tasks import Spelled, Unchanged, transcriber_of
 
 PIECES = [" Nel", "ly", "'s", " new", " York", ", ", "-o", "Hello", " world.", ".a", "né ", "'"]
@@ -191,3 +192,11 @@ def test_only_a_hotwords_inner_capitals_are_written(tmp_path):
     transcriber, features = saying(slots, f"search.hotwords:{tmp_path / 'hot'}")
     (found,) = transcriber.transcribe(features, True)
     assert found.text == " ".join(x.word for x in found.words) == "iPhone's will"
+
+
+@pytest.mark.parametrize("vocabulary", [BYTES, Spelled(*(x.encode() for x in " abé'東京"))])
+def test_words_are_spelled_alike_one_by_one_and_together(vocabulary):
+    speller, plain = make_speller(vocabulary), ["a" * n + "b" for n in range(70)]
+    for odd in ["Ab", "z", "é", "Straße", "東京", "a'b", "a-b", "<s>", "", "ΟΣ", "\ufb01"]:
+        words = [*plain, odd, "éb"]
+        assert speller.spell_all(words) == [b" ".join(speller.words(each)) for each in words]

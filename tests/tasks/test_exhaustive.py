@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from asrkit._decoding.arpa_files import read_arpa
 from asrkit.core import Padded
 from asrkit.ops import _search
 from asrkit.tasks.asr import CtcHead, LstmHead, TransducerHead, TransformerHead
 from asrkit.tasks.asr._attention_search import AttentionSearcher, padded_ids
-from asrkit.tasks.asr._search import Search, read_arpa
+from asrkit.tasks.asr._search import Search
 from support.arpa_files import random_arpa, sentence_score
 from support.random_models import with_random_weights
 

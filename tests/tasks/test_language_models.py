@@ -14,10 +14,10 @@ from hypothesis import strategies
 
 from asrkit import UserError
 from asrkit._base.file_io import as_path
-from asrkit._text import kneser_ney
+from asrkit._decoding.arpa_files import read_arpa
 from asrkit.ops._search import ArpaReader
-from asrkit.tasks.asr._search import read_arpa
-from support.arpa_files import kenlm_model, random_arpa
+from support import kneser_ney
+from support.arpa_files import kenlm_model, random_arpa, some_text
 
 WORDS = ["the", "café", "東", "x-1", "007"]
 SOUND = """\\data\\
@@ -115,12 +115,6 @@ def test_any_edit_is_read_or_refused_however_the_text_is_cut(at, size, new):
 
     text = SOUND[:at] + new + SOUND[at + size :]
     assert outcome([text]) == outcome(text)
-
-
-def some_text(sentences, seed):
-    draw, words = random.Random(seed), [f"w{n}" for n in range(300)]
-    weights = [1 / (1 + n) ** 1.5 for n in range(300)]
-    return [" ".join(draw.choices(words, weights, k=draw.randint(1, 9))) for _ in range(sentences)]
 
 
 @pytest.mark.parametrize(("sentences", "order"), [(3, 4), (800, 3)])

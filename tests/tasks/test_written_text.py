@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from asrkit._text import kneser_ney
 from asrkit._text.letter_case import upper
 from asrkit.core import Padded
 from asrkit.tasks.asr import AsrTask, CtcHead, Search
+from support import kneser_ney
 from support.tiny_tasks import Extractor, Spelled, Unchanged
 
 _FRAMES = 3  # For each character that is said.

@@ -8,8 +8,8 @@
 // returns the change if the text ends there.
 #pragma once
 
+#include "../lm/ngram.h"
 #include "folding.h"
-#include "ngram.h"
 
 namespace asrkit {
 

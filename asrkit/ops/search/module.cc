@@ -30,6 +30,9 @@ struct type_caster<asrkit::Result> {
 }  // namespace pybind11::detail
 
 namespace asrkit {
+
+void DefineNgrams(pybind11::module_& module);  // In ../lm/module.cc.
+
 namespace {
 
 namespace py = pybind11;
@@ -73,22 +76,6 @@ Prefix PrefixOf(const Fusion& fusion, const Ids& ids) {
 }
 
 void DefineScores(py::module_& module) {
-  Shared<Ngram>(module, "Ngram")
-      .def_readonly("words", &Ngram::words)
-      .def("scores", [](const Ngram& model, const Strings& words) {
-        std::vector<float> scores;
-        Node history = model.start;
-        for (const std::string& word : words)
-          scores.push_back(model.Score(history, model.Find(word)));
-        scores.push_back(model.Score(history, model.end));
-        return scores;
-      });
-  Shared<ArpaReader>(module, "ArpaReader")
-      .def(py::init())
-      .def_readonly("repeats", &ArpaReader::repeats)
-      .def_readonly("first_repeat_line", &ArpaReader::first_repeat_line)
-      .def("read", &ArpaReader::Read)
-      .def("finish", &ArpaReader::Finish);
   Shared<WordScores>(module, "WordScores")
       .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float>())
       .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float, bool>());
@@ -231,6 +218,7 @@ void DefineAttentionSearch(py::module_& module) {
 }  // namespace asrkit
 
 PYBIND11_MODULE(_search, module) {
+  asrkit::DefineNgrams(module);
   asrkit::DefineScores(module);
   asrkit::DefineFrameSearches(module);
   asrkit::DefineTdt(module);

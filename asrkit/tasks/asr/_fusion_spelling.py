@@ -1,6 +1,8 @@
 """Spells tokens, a language model's words and hotwords alike, so that a Fusion can match them."""
 
+import itertools
 import re
+from collections.abc import Sequence
 
 import regex
 
@@ -16,6 +18,8 @@ _WHITESPACE = re.compile(r"\s")
 _SPLIT_BYTE = re.compile("[\udc80-\udcff]")  # As `Vocabulary.spellings` writes it.
 _CJK_FIRST_BYTE = re.compile(rb"[\xe3-\xe9\xef]")  # Of kana, Han, and their punctuation.
 _CLAUSE_MARK = regex.compile(r"\p{Terminal_Punctuation}")
+_ENGLISH_WORD = re.compile("[A-Za-z]+(?:'[A-Za-z]+)?")
+_WORDS_AT_ONCE = 64
 
 
 class Speller:
@@ -42,6 +46,20 @@ class Speller:
         """Returns a language model's word as the words that are read in it. A lost one has none."""
         written = self.vocabulary.normalize(word)
         return self._spell(written).split() if self._can_spell(written) else []
+
+    def spell_all(self, words: Sequence[str]) -> list[bytes]:
+        """Returns `words` of each, joined by spaces.
+
+        Most are plain letters, of which only the case changes. Those are spelled many at a time.
+        """
+        found: dict[str, bytes] = {}
+        others = filter(str.isalpha, itertools.filterfalse(str.isascii, words))
+        for plain in (filter(_ENGLISH_WORD.fullmatch, words), others):
+            while some := list(itertools.islice(plain, _WORDS_AT_ONCE)):
+                read = self.words(text := " ".join(some))
+                if b" ".join(read).decode(errors="replace").casefold() == text.casefold():
+                    found.update(zip(some, read, strict=True))
+        return [found.get(word) or b" ".join(self.words(word)) for word in words]
 
     def phrase(self, written: str) -> bytes:
         """Returns a hotword that `as_written` gave."""

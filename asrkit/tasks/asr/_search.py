@@ -4,9 +4,9 @@ import logging
 import re
 from typing import Literal
 
-from asrkit._base import text_files
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import AnyPath, as_path
+from asrkit._base.file_io import as_path
+from asrkit._decoding.arpa_files import read_arpa
 from asrkit._text.dictionary_words import are_undivided
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import is_run_together
@@ -14,7 +14,7 @@ from asrkit.core import Input, Vocabulary
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
 from asrkit.hyperparams._params import giving_way
-from asrkit.ops._search import ArpaReader, Fusion, Ngram, WordScores
+from asrkit.ops._search import Fusion, Ngram, WordScores
 from asrkit.tasks.asr._fusion_spelling import Speller, make_speller
 from asrkit.tasks.asr._hotwords import MOST_BONUS, Hotwords, read_hotwords
 
@@ -22,6 +22,7 @@ _log = logging.getLogger(__name__)
 
 _USUAL_BEAM = 8
 _SAMPLE_WORDS = 1000
+_SPACE, _SPECIAL = ord(" "), re.compile("<.+>$")
 
 
 class Search(Configurable):
@@ -129,10 +130,10 @@ def _spell_words(model: Ngram, name: str, speller: Speller) -> tuple[list[bytes]
     Also returns the parts of those that it reads as several words, such as "well-known".
     """
     known = model.words
-    read = [speller.words(word) for word in known]
-    spellings = [each[0] if len(each) == 1 else b"" for each in read]
-    parts = [part for each in read if speller.folding and len(each) > 1 for part in each]
-    words = [n for n, word in enumerate(known) if word and not re.match("<.+>$", word)]
+    read = speller.spell_all(known)
+    spellings = [b"" if _SPACE in each else each for each in read]
+    parts = b" ".join(each for each in read if _SPACE in each).split() if speller.folding else []
+    words = [n for n, x in enumerate(known) if x and not (x[0] == "<" and _SPECIAL.match(x))]
     lost = [known[n] for n in words if not spellings[n]]
     if len(lost) == len(words):
         raise UserError(f"{name}: none of its words can be written in the model's alphabet")
@@ -146,24 +147,3 @@ def _spell_words(model: Ngram, name: str, speller: Speller) -> tuple[list[bytes]
         elif are_undivided(sample):
             _log.warning("%s has phrases for words. `asrkit lm` divides its text into words.", name)
     return spellings, parts
-
-
-def read_arpa(path: AnyPath) -> Ngram:
-    """Returns the language model in an ARPA file, plain or gzipped."""
-    if (start := text_files.beginning(path)).startswith("mmap lm "):
-        raise UserError(f"{path}:1: this is KenLM's binary format. Use the ARPA file it came from.")
-    if start.startswith(("BZh", "\udcfd7zXZ")):
-        raise UserError(f"{path}:1: this is packed by bzip2 or xz. Unpack it, or use gzip.")
-    reader = ArpaReader()
-    try:
-        for block in text_files.blocks(path):
-            reader.read(block)
-        model = reader.finish()
-    except ValueError as fault:
-        raise UserError(f"{path}:{fault}") from None
-    if reader.repeats:
-        _log.warning(
-            "%s:%d: this n-gram is listed twice (%d in all), and only its first entry counts",
-            *(path, reader.first_repeat_line, reader.repeats),
-        )
-    return model

@@ -1,12 +1,14 @@
-#include "ngram.h"
+#include "arpa.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <numeric>
 
 namespace asrkit {
 namespace {
 
-constexpr size_t kLongestLine = 1 << 20;
+constexpr size_t kLongestLine = 1 << 20, kPieceSize = 1 << 20;
 constexpr float kMinScore = -100;  // What KenLM gives <unk> in a model that lacks it.
 
 template <class T>
@@ -21,22 +23,20 @@ std::string Quoted(std::string_view text) {
   return "'" + std::string(text.substr(0, size)) + (size < text.size() ? "...'" : "'");
 }
 
+bool IsSpace(char each) { return each == ' ' || each == '\t' || each == '\r'; }
+
+// Appends a number with six decimals, several times as fast as printf.
+void AppendNumber(float number, std::string& text) {
+  const long long millionths = std::llround(std::abs(double{number}) * 1e6);
+  char digits[32];
+  if (number < 0 && millionths) text += '-';
+  text.append(digits, std::to_chars(digits, std::end(digits), millionths / 1000000).ptr);
+  char* const end = std::to_chars(digits, std::end(digits), 1000000 + millionths % 1000000).ptr;
+  digits[0] = '.';
+  text.append(digits, end);
+}
+
 }  // namespace
-
-float Ngram::Score(Node& history, Node word) const {
-  for (float backoff = 0;; history = entries_[history].suffix) {
-    if (const Node found = history == kRoot ? word : trie_.Child(history, word)) {
-      history = found;
-      return backoff + entries_[found].score;
-    }
-    backoff += entries_[history].backoff;
-  }
-}
-
-Node Ngram::Find(const std::string& spelling) const {
-  const auto found = nodes_.find(spelling);
-  return found == nodes_.end() ? unknown : found->second;
-}
 
 void ArpaReader::Read(std::string_view text) {
   while (true) {
@@ -62,9 +62,10 @@ std::shared_ptr<Ngram> ArpaReader::Finish() {
 void ArpaReader::ReadLine() {
   fields_.clear();
   const std::string_view line = line_;
-  for (size_t at = 0; (at = line.find_first_not_of(" \t\r", at)) != line.npos;) {
-    fields_.push_back(line.substr(at, line.find_first_of(" \t\r", at) - at));
-    at += fields_.back().size();
+  for (size_t first = 0, at = 0; at <= line.size(); ++at) {
+    if (at < line.size() && !IsSpace(line[at])) continue;
+    if (at > first) fields_.push_back(line.substr(first, at - first));
+    first = at + 1;
   }
   if (fields_.empty()) return;
   if (part_ == Part::kPreamble) {
@@ -97,10 +98,9 @@ void ArpaReader::ReadHeading() {
   }
   if (order_ == 1) {
     Ngram& model = *model_;
-    model.start = model.Find("<s>"), model.end = model.Find("</s>");
+    model.FindSpecialWords();
     if (!model.start || !model.end) Fail("the 1-grams must include <s> and </s>");
-    const Node listed = model.Find("<unk>") ? model.Find("<unk>") : model.Find("<UNK>");
-    model.unknown = listed ? listed : AddWord("<unk>", kMinScore, 0);
+    if (!model.unknown) model.unknown = AddWord("<unk>", kMinScore, 0);
   }
   const bool is_last = order_ == counts_.size();
   const std::string expected = is_last ? "\\end\\" : "\\" + std::to_string(++order_) + "-grams:";
@@ -123,24 +123,27 @@ void ArpaReader::ReadNgram() {
   if (order_ == counts_.size()) backoff = 0;  // There is nothing longer to back off from.
   Ngram& model = *model_;
   if (order_ == 1) {
-    const std::string spelling(fields_[1]);
-    if (model.nodes_.count(spelling)) return NoteRepeat();
-    AddWord(spelling, score, backoff);
+    if (model.words.Find(fields_[1])) return NoteRepeat();
+    AddWord(fields_[1], score, backoff);
     return;
+  }
+  if (const size_t size = model.trie.size(); size == model.entries.own.capacity()) {
+    // The header is believed a part at a time, since it may be wrong.
+    const double promised = std::accumulate(counts_.begin(), counts_.end(), 1.);
+    model.Reserve(promised > size ? std::min(promised, 16. * size) : 2 * size);
   }
   Node context = kRoot, word = kRoot;
   for (size_t i = 1; i <= order_; ++i) {
-    const auto found = model.nodes_.find(std::string(fields_[i]));
-    if (found == model.nodes_.end()) Fail(Quoted(fields_[i]) + " is not among the 1-grams");
-    word = found->second;
-    if (i < order_ && !(context = i == 1 ? word : model.trie_.Child(context, word))) {
+    word = model.words.Find(fields_[i]);
+    if (!word) Fail(Quoted(fields_[i]) + " is not among the 1-grams");
+    if (i < order_ && !(context = i == 1 ? word : model.trie.Child(context, word))) {
       Fail("the first " + std::to_string(i) + " words of this n-gram are not listed as one");
     }
   }
-  if (model.trie_.Add(context, word) < model.entries_.size()) return NoteRepeat();
-  Node suffix = model.entries_[context].suffix;
+  if (model.trie.Add(context, word) < model.entries.size()) return NoteRepeat();
+  Node suffix = model.entries[context].suffix;
   model.Score(suffix, word);
-  model.entries_.push_back({score, backoff, suffix});
+  model.entries.own.push_back({score, backoff, suffix});
 }
 
 void ArpaReader::NoteRepeat() {
@@ -153,18 +156,51 @@ float ArpaReader::Number(std::string_view field) const {
   return value < -1e6 ? kMinScore : value;
 }
 
-Node ArpaReader::AddWord(const std::string& spelling, float score, float backoff) {
-  Ngram& model = *model_;
-  const Node word = model.words.size();
-  model.nodes_.emplace(spelling, word);
-  model.trie_.Add(kRoot, word);
-  model.words.push_back(spelling);
-  model.entries_.push_back({score, backoff, kRoot});
+Node ArpaReader::AddWord(std::string_view spelling, float score, float backoff) {
+  const Node word = model_->Add(kRoot, model_->words.Add(spelling));
+  model_->entries.own[word] = {score, backoff, kRoot};
   return word;
 }
 
 void ArpaReader::Fail(const std::string& cause) const {
   throw std::invalid_argument(std::to_string(line_number_) + ": " + cause);
+}
+
+ArpaWriter::ArpaWriter(std::shared_ptr<const Ngram> model)
+    : model_(std::move(model)), orders_(model_->Orders()) {
+  counts.resize(*std::max_element(orders_.begin(), orders_.end()));
+  for (Node node = 1; node < orders_.size(); ++node) ++counts[orders_[node] - 1];
+}
+
+std::string ArpaWriter::Next() {
+  std::string text;
+  if (order_ == 0) {
+    text = "\\data\\\n";
+    for (size_t order = 1; order <= counts.size(); ++order) {
+      text += "ngram " + std::to_string(order) + "=" + std::to_string(counts[order - 1]) + "\n";
+    }
+    order_ = 1;
+  }
+  while (order_ <= counts.size() && text.size() < kPieceSize) {
+    if (next_ == kRoot) text += "\n\\" + std::to_string(order_) + "-grams:\n";
+    if (orders_[next_] == order_) {
+      const Ngram::Entry& entry = model_->entries[next_];
+      AppendNumber(std::min(entry.score, 0.f), text), AppendWords(next_, text);
+      if (order_ < counts.size()) text += '\t', AppendNumber(entry.backoff, text);
+      text += '\n';
+    }
+    if (++next_ < orders_.size()) continue;
+    next_ = kRoot;
+    if (++order_ > counts.size()) text += "\n\\end\\\n";
+  }
+  return text;
+}
+
+void ArpaWriter::AppendWords(Node node, std::string& text) const {
+  const Node history = model_->trie.Parent(node);
+  if (history != kRoot) AppendWords(history, text);
+  text += history == kRoot ? '\t' : ' ';
+  text += model_->words.spellings()[model_->trie.Label(node)];
 }
 
 }  // namespace asrkit

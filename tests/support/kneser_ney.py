@@ -1,11 +1,10 @@
-"""An n-gram model with interpolated, modified Kneser-Ney smoothing (Chen and Goodman 1998)."""
+"""Modified Kneser-Ney smoothing (Chen and Goodman 1998) with dictionaries, as a reference."""
 
 import collections
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-ENDS = START, END = "<s>", "</s>"
-SIGNATURE = "# Made by asrkit lm, which may replace this file.\n"  # KenLM allows such comments.
+START, END = "<s>", "</s>"
 _UNKNOWN = "<unk>"
 _DEFAULT_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)  # For a text too small to estimate them from.
 
