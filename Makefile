@@ -8,7 +8,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 .PHONY: check-fine-tuning check-forgetting check-accelerator check-accelerator-jax
-.PHONY: accelerator-steps check-compiled
+.PHONY: accelerator-steps check-compiled check-language-models
 
 install: .venv/.installed .venv/.extra-export
 
@@ -80,6 +80,10 @@ check-recipes: .venv/.installed .venv/.extra-test
 # Measures language models, hotwords, word times and streaming on real speech. It trains six models.
 check-decoding: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest -rP tests/checks/check_decoding.py
+
+# Makes 4-grams of 20 and 200 million words. It needs KenLM's lmplz, and dev-ten in $ASRKIT_SPEECH.
+check-language-models: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_language_models.py
 
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
