@@ -33,13 +33,15 @@ bench: .venv/.installed $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) ASRKIT_DATA=$(or $(ASRKIT_DATA),$(wildcard ../shared/data)) \
 	  $(BIN)/python -m benchmarks $(ONLY)
 
+# Some warnings need the optimiser, which takes most of the time.
+LINT_PASSES ?= -O2 -c -o /dev/null
 lint: .venv/.installed .venv/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 	printf '%s\n' $(filter %.cc,$(NATIVE)) | xargs -n 1 -P $$(nproc) \
-	  $(CXX) -std=c++17 -O2 -fopenmp-simd $(WARNINGS) -Iasrkit/ops -c -o /dev/null \
+	  $(CXX) -std=c++17 $(LINT_PASSES) -fopenmp-simd $(WARNINGS) -Iasrkit/ops \
 	  $$($(BIN)/python -m pybind11 --includes | sed 's/-I\//-isystem \//g')
 
 format: .venv/.extra-lint
@@ -54,10 +56,10 @@ reference: .venv/.installed
 # The three Bazel commands. Set BAZEL to use a Bazel 7 of your own.
 BAZEL ?= .venv-bazel/bazel
 check-bazel: $(filter .venv-bazel/%,$(BAZEL))
-	$(BAZEL) build //:trainer
+	$(BAZEL) build $(BAZEL_FLAGS) //:trainer
 	logdir=$$(mktemp -d) && trap 'rm -r $$logdir' EXIT && \
-	  $(BAZEL) run //:trainer -- --model=demo.Conformer --logdir=$$logdir $(BAZEL_DEMO_FLAGS)
-	$(BAZEL) test //...
+	  $(BAZEL) run $(BAZEL_FLAGS) //:trainer -- --model=demo.Conformer --logdir=$$logdir $(BAZEL_DEMO_FLAGS)
+	$(BAZEL) test $(BAZEL_FLAGS) $(or $(BAZEL_TESTS),//...)
 	$(BAZEL) shutdown
 
 .venv-bazel/bazel: scripts/install_bazel.py

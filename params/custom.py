@@ -24,12 +24,13 @@ from asrkit.inputs import (
     WhisperLogMel,
     Words,
 )
+from asrkit.layers import Chunks, FastConformer, FastConformerLayout, WhisperEncoder
 from asrkit.layers import Conformer as ConformerEncoder
-from asrkit.layers import FastConformer, FastConformerLayout, WhisperEncoder
 from asrkit.layers import Wav2Vec2 as Wav2Vec2Encoder
 from asrkit.optimizers import Lora, WeightGroup
-from asrkit.tasks.asr import AsrTask, TdtHead, WhisperPacking, WhisperTask
+from asrkit.tasks.asr import AsrTask, TdtHead, TeacherLabels, WhisperPacking, WhisperTask
 from asrkit.tasks.classify import ClassifierTask
+from asrkit.tasks.pretrain import BestRqTask
 
 from . import an4, fsdd
 
@@ -37,6 +38,7 @@ _SMALL_HOURS, _LARGE_HOURS = 5, 100
 _DEV_HOURS, _DEV_SPEAKERS = 2, 5  # More would only take longer to score.
 _CLIP_SECONDS = 10
 _CPU_SCORE_SECONDS = 720
+_MARKS = 32  # Room for punctuation among the tokens.
 _NEW_PIECES = 256  # For a new alphabet: its letters, and then merges of them.
 
 
@@ -151,6 +153,72 @@ class Conformer(_OwnCorpus):
             return Characters.Params()
         pieces = 64 if facts.hours < _SMALL_HOURS else 256 if facts.hours < _LARGE_HOURS else 1024
         return SentencePieces.Params(vocab_size=max(pieces, 2 * facts.characters))
+
+
+@registry.RegisterSingleTaskModel
+class Student(Conformer):
+    """A streaming model for --data_dir, and for a teacher's labels in train.data.labels."""
+
+    def Task(self) -> AsrTask.Params:
+        p = super().Task()
+        return p.Set(**{"encoder.chunks": Chunks.Params(history=32)})
+
+    def Input(self) -> SpeechInput.Params:
+        return super().Input().Set(normalization="global")  # A stream has no other.
+
+    def Train(self) -> TrainParams:
+        return super().Train().Set(data=TeacherLabels.Params())
+
+
+@registry.RegisterSingleTaskModel
+class StyledStudent(Student):
+    """The same, with the teacher's case and punctuation."""
+
+    def Input(self) -> SpeechInput.Params:
+        p, facts = super().Input().Set(text=None), self.corpus_facts
+        if facts.tagged:
+            p.text = TextNormalizer.Params(lowercase=False, strip_punctuation=False, drop_tags=True)
+            p.text.Set(revision=facts.text_revision)
+        return p
+
+    def Train(self) -> TrainParams:
+        return super().Train().Set(score_normalized=True, **{"data.take_style": True})
+
+    def _tokenizer(self) -> Tokenizer.Params:
+        p = super()._tokenizer()
+        if isinstance(p, SentencePieces.Params):  # Capitals and marks need tokens of their own.
+            return p.Set(vocab_size=p.vocab_size + self.corpus_facts.characters + _MARKS)
+        return Characters.Params()
+
+
+@registry.RegisterSingleTaskModel
+class Pretrain(_OwnCorpus):
+    """Pre-trains custom.Conformer's encoder by BEST-RQ, on the audio of --data_dir alone."""
+
+    chosen_keys = (
+        "task.encoder.dim",
+        "task.encoder.num_blocks",
+        "task.codebook_size",
+        "input.frontend.sample_rate",
+        "input.batch_seconds",
+        "train.max_steps",
+    )
+
+    def Task(self) -> BestRqTask.Params:
+        # The output layer has a column for each code, and must not outweigh a small encoder.
+        codes = 1024 if self.corpus_facts.hours < _LARGE_HOURS else 8192
+        return BestRqTask.Params(encoder=self._recogniser().Task().encoder, codebook_size=codes)
+
+    def Input(self) -> SpeechInput.Params:
+        return self._recogniser().Input().Set(tokenizer=None, text=None, spec_augment=None)
+
+    def Train(self) -> TrainParams:
+        return self._recogniser().Train()
+
+    def _recogniser(self) -> Conformer:
+        recipe = Conformer()
+        recipe.corpus_facts = self.corpus_facts
+        return recipe
 
 
 @registry.RegisterSingleTaskModel

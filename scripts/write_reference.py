@@ -12,7 +12,16 @@ from asrkit.hyperparams import Configurable
 from asrkit.hyperparams._tree import declared_keys, key_texts
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ("core", "optimizers", "tasks.asr", "tasks.classify", "layers", "inputs", "corpus")
+PACKAGES = (
+    "core",
+    "optimizers",
+    "tasks.asr",
+    "tasks.classify",
+    "tasks.pretrain",
+    "layers",
+    "inputs",
+    "corpus",
+)
 INTRODUCTION = """# Keys
 
 Every key of every built-in class, with the class's own default. `--mode=inspect_params` prints a

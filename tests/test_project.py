@@ -50,6 +50,7 @@ BUILT_IN_PARTS = [
     "asrkit.tasks.asr._logit_filters",
     "asrkit.tasks.asr._speller",
     "asrkit.tasks.asr._transformer",
+    "asrkit.tasks.pretrain",
 ]
 
 

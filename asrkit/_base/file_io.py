@@ -6,8 +6,9 @@ import itertools
 import os
 import re
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +16,8 @@ from asrkit._base.parallel import REQUESTS_AT_ONCE, in_parallel
 from asrkit._base.remote import SCHEME, RemotePath
 
 AnyPath = Path | RemotePath
+
+_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def as_path(text: str | os.PathLike[str] | RemotePath) -> AnyPath:
@@ -132,3 +135,11 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("ASRKIT_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "asrkit"
+
+
+def delete_unused(cached: Iterable[Path]) -> None:
+    """Deletes those of these files in the cache that nothing has read or written for 30 days."""
+    for file in cached:
+        with contextlib.suppress(FileNotFoundError):  # Another process is doing the same.
+            if max((stat := file.stat()).st_atime, stat.st_mtime) < time.time() - _UNUSED_SECONDS:
+                file.unlink()

@@ -5,14 +5,12 @@ import hashlib
 import os
 import re
 import sys
-import time
 from pathlib import Path
 
 from asrkit._base import file_io
 
 _FLAG = "--tf_xla_persistent_cache_directory"
 _DRIVER, _CPU = Path("/proc/driver/nvidia/version"), Path("/proc/cpuinfo")
-_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def switch_on() -> None:
@@ -26,9 +24,7 @@ def switch_on() -> None:
     own = file_io.cache_folder() / "xla" / hashlib.sha256(_stack().encode()).hexdigest()[:16]
     with contextlib.suppress(OSError):
         own.mkdir(parents=True, exist_ok=True)
-        for file in own.parent.glob("*/*"):
-            if max((stat := file.stat()).st_atime, stat.st_mtime) < time.time() - _UNUSED_SECONDS:
-                file.unlink()
+        file_io.delete_unused(own.parent.glob("*/*"))
     if os.access(own, os.W_OK) and "'" not in str(own):  # Or every compilation would fail.
         os.environ["TF_XLA_FLAGS"] = f"{flags} {_FLAG}='{own}'".lstrip()
 

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import logging
 import sys
-import time
 from pathlib import Path
 
 from asrkit._base import file_io, text_files
@@ -15,9 +14,8 @@ from asrkit.ops._search import ArpaReader, Ngram
 _log = logging.getLogger(__name__)
 
 SIGNATURE = "# Made by asrkit lm, which may replace this file.\n"  # KenLM allows such comments.
-_COMPILED_VERSION = 1
+_COMPILED_VERSION = 2
 _LEAST_COMPILED_BYTES = 1 << 20  # A smaller file is parsed in a moment.
-_UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def read_arpa(path: AnyPath) -> Ngram:
@@ -84,9 +82,6 @@ def _mapped(compiled: Path) -> Ngram | None:
 
 def _delete_outdated(compiled: Path) -> None:
     """Deletes the earlier forms of the same ARPA file, and any that has long been unused."""
-    source = compiled.name.partition("-")[0]
-    for file in compiled.parent.glob("*"):
-        with contextlib.suppress(FileNotFoundError):  # Another process is doing the same.
-            used = max((stat := file.stat()).st_atime, stat.st_mtime)
-            if file.name.startswith(source) or used < time.time() - _UNUSED_SECONDS:
-                file.unlink()
+    for file in compiled.parent.glob(f"{compiled.name.partition('-')[0]}*"):
+        file.unlink(missing_ok=True)
+    file_io.delete_unused(compiled.parent.glob("*"))

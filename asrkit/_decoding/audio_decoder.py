@@ -76,7 +76,7 @@ class AudioDecoder:
         most = self._bounded.max_seconds if self._bounded else LONGEST_SECONDS
         self._seeks_sentences = bool(self._bounded or transcriber.is_guarded)  # As places to cut.
         self.window_seconds = min(transcriber.window_seconds, most)
-        self._longest = min(2 * self.window_seconds, most)
+        self.longest_whole_seconds = min(2 * self.window_seconds, most)
 
     def unusable_rows(self, corpus: Index) -> dict[int, str]:
         """Returns the rows that cannot be decoded, with the reasons."""
@@ -128,7 +128,7 @@ class AudioDecoder:
 
         If it is cut into windows, `on_words` gets all but its last words early, as they settle.
         """
-        if recording.seconds <= self._longest:
+        if recording.seconds <= self.longest_whole_seconds:
             return self._transcribe_clips([_samples_of(recording)], recording.rate, with_words)[0]
         joiner, texts, had_more = WordJoiner(), [], False
         languages = collections.Counter[str | None]()
@@ -146,7 +146,8 @@ class AudioDecoder:
                     on_words(joiner.take_settled())
         if had_more:
             _log.warning(
-                "audio of over %g s is cut into windows, and gets no alternatives", self._longest
+                "audio of over %g s is cut into windows, and gets no alternatives",
+                self.longest_whole_seconds,
             )
         words, language = joiner.words(), max(languages, key=languages.__getitem__, default=None)
         text = join_words(texts or [word.word for word in words])
@@ -154,9 +155,8 @@ class AudioDecoder:
 
     def align(self, recording: Recording, text: str) -> Transcript | None:
         """Returns the word times of a known text, or None if the recording is too short for it."""
-        if recording.seconds <= self._longest:
-            features = self.features_of([_samples_of(recording)], recording.rate)
-            (found,) = self.transcriber.align(features, [text])
+        if recording.seconds <= self.longest_whole_seconds:
+            (found,) = self.transcriber.align(self.features_of_recording(recording), [text])
             if found or not self._bounded:
                 return found
         self.transcriber.require_words()
@@ -273,7 +273,7 @@ class AudioDecoder:
         A long recording is begun only when all the rows before it have been yielded.
         """
         found = {row: Result(row, problem=why) for row, why in unusable.items()}
-        is_batched = (corpus.seconds <= self._longest) | corpus.has(Kind.FEATURES)
+        is_batched = (corpus.seconds <= self.longest_whole_seconds) | corpus.has(Kind.FEATURES)
         is_batched &= self._input is not None
         is_batched[list(unusable)] = False
         ready: list[Result] = []
@@ -307,6 +307,10 @@ class AudioDecoder:
             lost.clear()
         yield lost
         raise RunError(f"{type(self._input).__name__}.evaluation_batches left out some utterances")
+
+    def features_of_recording(self, recording: Recording) -> Padded:
+        """Returns the features of a whole recording, as a batch of one row."""
+        return self.features_of([_samples_of(recording)], recording.rate)
 
     def features_of(self, clips: Sequence[Samples], rate: int) -> Padded:
         """Returns the features of clips that share a sample rate, as one batch."""

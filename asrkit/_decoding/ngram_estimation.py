@@ -33,14 +33,16 @@ def estimate(
     the result is mixed with that text's unpruned model, in the share that suits `dev` best, or
     else every tenth sentence of the domain.
     """
-    with contextlib.ExitStack() as stack, _naming_scratch_folder():
+    with contextlib.ExitStack() as stack:
         words = TextWords()
 
         def stored(lines: Iterable[str], is_domain: bool) -> Text:
-            text = Text(words, stack.enter_context(tempfile.TemporaryFile()).fileno(), is_domain)
-            lines = iter(lines)
+            with _naming_scratch_folder():
+                scratch = stack.enter_context(tempfile.TemporaryFile())
+            text, lines = Text(words, scratch.fileno(), is_domain), iter(lines)
             while block := list(itertools.islice(lines, _BLOCK_LINES)):
-                text.add("\n".join([*block, ""]))
+                with _naming_scratch_folder():
+                    text.add("\n".join([*block, ""]))
             return text
 
         if domain is not None:
@@ -75,7 +77,7 @@ def _naming_scratch_folder() -> Iterator[None]:
 
 
 def _estimated(text: Text, thresholds: Sequence[int]) -> Ngram:
-    with tempfile.TemporaryFile() as scratch:
+    with _naming_scratch_folder(), tempfile.TemporaryFile() as scratch:
         return text.estimate(thresholds, scratch.fileno(), PART_SIZE)
 
 

@@ -31,7 +31,7 @@ _JOB_FOLDER = re.compile(r"(eval|decoder)_(train|dev|test|guard)(_[^-.]+)?(-[0-9
 _OWN_NAME = re.compile(
     rf"ckpt-{STEP}\.(index|data-.*)|{SCORE_FILE}|{HYPOTHESES_FILE}|metrics(-\d+)?\.jsonl"
     r"|(params|best|stop|corpus|model_analysis|refs|scoring|search|kept|skipped.*)\.txt"
-    r"|assets|(facts|about|base|device.*)\.json|utterances.*\.index|example-(before|after)\.png|\.partial\..*"
+    r"|assets|(facts|about|base|search|device.*)\.json|utterances.*\.index|example-(before|after)\.png|\.partial\..*"
 )
 
 
@@ -47,6 +47,7 @@ class Logdir:
         self.assets_folder = self.control / "assets"
         self.facts_file = self.control / "facts.json"
         self.about_file = self.control / "about.json"
+        self.search_file = self.control / "search.json"
         self.analysis_file = self.control / "model_analysis.txt"
         self.best_file = self.control / "best.txt"
         self.stop_file = self.control / "stop.txt"

@@ -55,6 +55,10 @@ class Source(abc.ABC):
         """Returns the Hugging Face model that these weights are, or were trained from."""
         return Origin.among(self.assets())
 
+    def logdir(self) -> Logdir | None:
+        """Returns the run that these weights are in, if they are in one."""
+        return None
+
     def results(self) -> list[Result]:
         """Returns a run's scores of these weights, once they have been read."""
         return []
@@ -128,6 +132,9 @@ class BestCheckpoint(Source):
     def results(self) -> list[Result]:
         return before_and_after(self._logdir.path, self.step)
 
+    def logdir(self) -> Logdir:
+        return self._logdir
+
     def has_pin_at(self, file: AnyPath) -> bool:
         return absolute(self._logdir.checkpoints.base_file) == absolute(file)
 
@@ -167,6 +174,9 @@ class OneTask(Source):
 
     def origin(self) -> Origin | None:
         return self._whole.origin()
+
+    def logdir(self) -> Logdir | None:
+        return self._whole.logdir()
 
     def weights(self) -> Weights:
         model = self._whole.model(self._whole.params()).of_task(self._task_name)

@@ -32,9 +32,9 @@ def normalize(text: str, lowercase: bool = True, strip_punctuation: bool = True)
         text = _INVISIBLE.sub("", text).replace("\u2019", "'")
     if lowercase:
         text = text.replace("\u0130", "i").lower()  # Python would give the i a second dot.
-    if strip_punctuation:
+    if strip_punctuation and not text.replace(" ", "").isalnum():
         text = _KEPT_OR_OTHER.sub(_without_punctuation, text)
-    return _NEEDLESS_SPACE.sub("", clean(text))
+    return clean(text) if text.isascii() else _NEEDLESS_SPACE.sub("", clean(text))
 
 
 def _without_punctuation(match: re.Match[str]) -> str:

@@ -18,6 +18,7 @@ from asrkit.cli import (
     _score,
     _segment,
     _transcribe,
+    _tune,
 )
 from asrkit.cli._utterances import channel_flag
 from asrkit.corpus import _download
@@ -120,10 +121,15 @@ def _parser() -> argparse.ArgumentParser:
         _add_guidance(each)
 
     _lm.add_flags(command("lm", _lm.run, "make an n-gram language model from text"))
+    tune = command("tune", _tune.run, "choose a language model's weight, the bonus and the beam")
+    _tune.add_flags(tune)
+    _add_model(tune, is_required=True)
+    _add_reading(tune, has_channel=False)
+    _add_search(tune, omitted=("nbest",))
     _score.add_flags(command("score", _score.run, "compare transcripts with references"))
     _compare.add_flags(command("compare", _compare.run, "set runs' scores and Params side by side"))
     _process.add_corpus(align)
-    for each in (transcribe, align, export):
+    for each in (transcribe, align, export, tune):
         _process.add_allow_shell_commands(each)
     return parser
 

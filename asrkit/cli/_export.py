@@ -15,11 +15,11 @@ def run(flags: argparse.Namespace) -> None:
     search = _transcribe.prepare(flags)
     from asrkit._pretrained.find import find_source
     from asrkit.core._gpus import choose_for_inference
-    from asrkit.inference._loading import with_search
+    from asrkit.inference._loading import with_search, with_tuned
     from asrkit.inference.export._export import export
 
     choose_for_inference("cpu", owns_process=True)  # A GPU's TF32 would fail the check.
     source = find_source(flags.model, flags.model_task_name)
-    p = with_search(source.params(), search)
+    p = with_search(source.params(), with_tuned(source, flags.model_task_name, search))
     with _process.StopSignals():  # So that SIGTERM too removes what is half written.
         print(export(source, p, flags.format, flags.out, flags.int8, corpora))

@@ -1,34 +1,27 @@
 """`asrkit lm`: estimates an n-gram language model, and writes it as an ARPA file."""
 
 import argparse
-import contextlib
-import gzip
 import itertools
 import logging
-import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import BinaryIO
 
 from asrkit._base import file_io, text_files
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import AnyPath
-from asrkit._decoding import arpa_files, ngram_estimation
+from asrkit._decoding import ngram_estimation
 from asrkit._text.dictionary_words import are_undivided, divided
 from asrkit._text.languages import parse_language
 from asrkit._text.normalization import language_hint, normalize
 from asrkit._text.tags import is_not_scored, without_tags
 from asrkit._text.writing_systems import clean, part_words
 from asrkit.cli import _process, _transcript_files
+from asrkit.cli._arpa_output import ArpaOutput
 from asrkit.corpus import _detect
-from asrkit.ops._search import ArpaWriter, Ngram
+from asrkit.ops._search import Ngram
 
 _log = logging.getLogger(__name__)
 
 _SAMPLE_LINES = 10_000  # Of each text, in which to look for its language and its spacing.
-_GZIP_LEVEL = 3
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -108,25 +101,8 @@ def run(flags: argparse.Namespace) -> None:
     language = None if flags.language is None else parse_language(flags.language)
     if language and not flags.normalize:
         _log.warning("--language has no effect without --normalize")
-    out, is_stdout = flags.out, _is_standard_output(flags.out)
-    is_stream = is_stdout or (isinstance(out, Path) and (out.is_fifo() or out.is_char_device()))
-    if not is_stream:
-        _require_replaceable(out, None)
-    model = _estimate(flags, language)
-    writer = ArpaWriter(model)
-    with contextlib.ExitStack() as stack:
-        file: BinaryIO | gzip.GzipFile = sys.stdout.buffer
-        if not is_stream:
-            _require_replaceable(out, model)
-            file = stack.enter_context(file_io.writing(_link_target(out)))
-        elif not is_stdout:
-            file = stack.enter_context(out.open("wb"))
-        if out.name.endswith(".gz"):
-            file = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, file, 0))
-        file.write(b"" if is_stream else arpa_files.SIGNATURE.encode())
-        file.writelines(iter(writer.next, b""))
-    counts = (f"{count:,} {n}-grams" for n, count in enumerate(writer.counts, 1))
-    print(f"{out}: {', '.join(counts)}", file=sys.stderr if is_stdout else sys.stdout)
+    output = ArpaOutput(flags.out)
+    output.write(_estimate(flags, language))
 
 
 def _estimate(flags: argparse.Namespace, language: str | None) -> Ngram:
@@ -146,41 +122,6 @@ def _estimate(flags: argparse.Namespace, language: str | None) -> Ngram:
             100 * sum(word not in known for word in words) / len(words),
         )
     return model
-
-
-def _is_standard_output(path: AnyPath) -> bool:
-    try:
-        return isinstance(path, Path) and (
-            str(path) == "-" or os.path.samestat(path.stat(), os.fstat(1))
-        )
-    except OSError:
-        return False
-
-
-def _link_target(path: AnyPath) -> AnyPath:
-    return path.resolve() if isinstance(path, Path) else path
-
-
-def _require_replaceable(path: AnyPath, model: Ngram | None) -> None:
-    """Raises UserError if writing to `path` would destroy what `asrkit lm` did not write.
-
-    A model without the signature is replaced only by itself, which the `model` decides once known.
-    """
-    if not path.exists():
-        return
-    if path.is_dir():
-        raise UserError(f"--out: {path} is a folder, and not an ARPA file")
-    start = text_files.beginning(path)
-    if not start or start.startswith(arpa_files.SIGNATURE):
-        return
-    if start.startswith("\\data\\\n"):
-        with contextlib.suppress(UserError):
-            if model is None or model.is_like(arpa_files.parse_arpa(path)):
-                return
-    raise UserError(
-        f"--out: {path} exists, and is not an ARPA file that asrkit can tell is its own. "
-        "Delete it, or choose another name."
-    )
 
 
 def _sentences(

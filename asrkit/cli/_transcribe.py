@@ -29,6 +29,7 @@ SEARCH: dict[str, tuple[Callable[[str], object], str]] = {
     "lm": (str, "an n-gram model of words: an ARPA file, plain or gzipped"),
     "lm_weight": (float, "multiplies the language model's log probability"),
     "word_bonus": (float, "nats added for each word, with --lm"),
+    "prior_weight": (float, "with --lm, how much of the tokens' own frequency to divide out"),
     "hotwords": (str, "a file of words and phrases to listen for, one on each line"),
     "hotword_bonus": (float, "nats added for each token of a hotword"),
     "decode_with": (str, "the name of the head to search with"),
@@ -37,7 +38,7 @@ SEARCH: dict[str, tuple[Callable[[str], object], str]] = {
     "chunk_ms": (float, "a streaming model's chunk; a longer one adds delay, and is more accurate"),
 }
 _OTHER_OPTIONS = ("rescore", "language", "task", "prompt", "guards")
-_FILE_OPTIONS = ("lm", "hotwords")
+FILE_OPTIONS = ("lm", "hotwords")
 
 
 def transcribe(flags: argparse.Namespace) -> int:
@@ -76,7 +77,7 @@ def require_an_input(inputs: Sequence[str]) -> None:
 
 def prepare(flags: argparse.Namespace) -> dict[str, object]:
     """Imports what the model needs, and returns the options for its search."""
-    for name in _FILE_OPTIONS:
+    for name in FILE_OPTIONS:
         if (path := getattr(flags, name, None)) is not None and not (
             path and as_path(path).exists()
         ):
@@ -151,7 +152,7 @@ def advising_to_carry_on(output: Output) -> Iterator[None]:
 def settings(flags: argparse.Namespace, model: "LoadedModel", command: str) -> dict[str, object]:
     """Returns what the results depend on, apart from the inputs, by the names that a user knows."""
     options = _search_options(flags) | {"channel": flags.channel}
-    for name in (each for each in _FILE_OPTIONS if each in options):
+    for name in (each for each in FILE_OPTIONS if each in options):
         with rereadable(as_path(str(options[name]))).open("rb") as file:
             options[name] = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     named = {f"--{name}": value for name, value in options.items()}

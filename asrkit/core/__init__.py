@@ -20,9 +20,10 @@ from asrkit.core._transcriber import (
     OpenTranscript,
     ScoringTranscriber,
     Transcriber,
+    TunableTranscriber,
 )
 from asrkit.core._tuning import TuningFacts, TuningRecipe
-from asrkit.core._vocabulary import SpecialIds, Vocabulary
+from asrkit.core._vocabulary import PhoneVocabulary, Pronunciation, SpecialIds, Vocabulary
 from asrkit.core._weights import named_weights, weight
 
 __all__ = [
@@ -47,7 +48,9 @@ __all__ = [
     "Packer",
     "PackingTask",
     "Padded",
+    "PhoneVocabulary",
     "Prediction",
+    "Pronunciation",
     "Recipe",
     "RepeatingFeed",
     "RunParams",
@@ -64,6 +67,7 @@ __all__ = [
     "TrainParams",
     "Transcriber",
     "TranscribingTask",
+    "TunableTranscriber",
     "TuningFacts",
     "TuningRecipe",
     "UnlabelledTask",

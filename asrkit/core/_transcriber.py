@@ -1,7 +1,8 @@
 """The transcriber: from a batch of features to text, and perhaps word times and streams."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,6 +88,22 @@ class ScoringTranscriber(Transcriber):
     @abc.abstractmethod
     def transcribe_and_score(self, features: Padded) -> list[tuple[Transcript, TextScorer | None]]:
         """Returns each row's transcript with its words, and its scorer if it can have one."""
+
+
+class TunableTranscriber(Transcriber):
+    """A transcriber that can search the same outputs under other settings, for `asrkit tune`."""
+
+    @abc.abstractmethod
+    def search_options(self) -> dict[str, Any]:
+        """Returns its `lm`, `lm_weight`, `word_bonus`, `prior_weight` and `beam_size`."""
+
+    @abc.abstractmethod
+    def model_outputs(self, features: Padded) -> list[Any]:
+        """Returns, for each row, what a search needs of the model whatever its settings."""
+
+    @abc.abstractmethod
+    def search_outputs(self, outputs: Sequence[Any], options: Mapping[str, Any]) -> list[str]:
+        """Returns the text for each of those, with these changes to `search_options`."""
 
 
 class GreedyTranscriber(Transcriber):

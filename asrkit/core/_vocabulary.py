@@ -2,7 +2,7 @@
 
 import abc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,25 @@ class Vocabulary(abc.ABC):
     def spellings(self) -> list[str]:
         """Returns `token_bytes` as strings, with a surrogate for each byte of a split character."""
         return [each.decode(errors="surrogateescape") for each in self.token_bytes()]
+
+
+class Pronunciation(NamedTuple):
+    """One way to say a word."""
+
+    ids: tuple[int, ...]  # Of its phones. Only the last one's `token_bytes` end in a space.
+    probability: float = 1.0
+
+
+class PhoneVocabulary(Vocabulary):
+    """A vocabulary of phones, with the lexicon through which a search finds words in them."""
+
+    @abc.abstractmethod
+    def pronunciations(self, word: str) -> Sequence[Pronunciation]:
+        """Returns the ways to say a normalised word, the likeliest first, if it has any."""
+
+    @abc.abstractmethod
+    def word_counts(self) -> Mapping[str, int]:
+        """Returns every word of the lexicon, with how often the training set has it."""
 
 
 def ragged_ids(rows: Sequence[Sequence[int]]) -> tf.RaggedTensor:

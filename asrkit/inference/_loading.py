@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from asrkit._base.errors import UserError
+from asrkit._base.file_io import as_path
 from asrkit._decoding.audio_decoder import AudioDecoder
 from asrkit._pretrained import default
 from asrkit._pretrained.find import find_source
+from asrkit._store import tuned_search
 from asrkit._store.restoring import value_of
 from asrkit._store.source import Source
 from asrkit._text.languages import parse_language
 from asrkit.core import RunParams
 from asrkit.core._gpus import choose_for_inference
+from asrkit.core._multi_task import MAIN
 from asrkit.core._task import demanding_options, set_search_options
 from asrkit.inference import _exported
 from asrkit.inputs._text import set_language
@@ -71,7 +74,7 @@ def _open(
     """Returns a model's source, and its Params with the search. No weight is read yet."""
     if name is not None:
         source = find_source(name, task_name)
-        return source, with_search(source.params(), search)
+        return source, with_search(source.params(), with_tuned(source, task_name, search))
     if task_name is not None:
         raise UserError("the default model has one task: model_task_name needs a model")
     source = default.default_source()
@@ -91,6 +94,29 @@ def _open(
 
 def _checksum(blocks: Iterable[Any]) -> int:
     return functools.reduce(lambda crc, block: zlib.crc32(block, crc), blocks, 0)
+
+
+def with_tuned(source: Source, task_name: str | None, search: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds to the options of `asrkit.load` those that `asrkit tune` has kept with a run.
+
+    A weight of 0, or a beam of 1, asks for the search without any of them.
+    """
+    logdir = source.logdir()
+    if not logdir or search.get("lm_weight") == 0 or search.get("beam_size") == 1:
+        return dict(search)
+    tuned = tuned_search.read(logdir.search_file).get(task_name or MAIN, {})
+    tuned = {name: value for name, value in tuned.items() if name not in search}
+    if isinstance(nbest := search.get("nbest"), int) and "beam_size" in tuned:
+        tuned["beam_size"] = max(tuned["beam_size"], nbest)
+    for name in tuned.keys() & {"lm", "hotwords"}:
+        if not as_path(str(tuned[name])).exists():
+            raise UserError(
+                f"{logdir.search_file} names {tuned[name]}, which is gone. Give --{name} its new "
+                "place, or delete that file."
+            )
+    if tuned:
+        _log.info("Searching as tuned: %s", ", ".join(f"{k} {v}" for k, v in tuned.items()))
+    return tuned | dict(search)
 
 
 def with_search(p: RunParams, search: Mapping[str, Any]) -> RunParams:

@@ -4,6 +4,7 @@ from asrkit.inputs._augmentation import Augmentation, ClipAugmentation
 from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._columns import CategoryColumn, Column, LanguageColumn, NumberColumn
 from asrkit.inputs._frontends import Frontend, LingvoLogMel, LogMel, Waveform
+from asrkit.inputs._lexicon import Lexicon
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._parakeet_frontend import ParakeetLogMel
 from asrkit.inputs._reverberation import Reverberation
@@ -26,6 +27,7 @@ __all__ = [
     "HuggingFaceTokenizer",
     "Labels",
     "LanguageColumn",
+    "Lexicon",
     "LingvoLogMel",
     "LogMel",
     "Noise",

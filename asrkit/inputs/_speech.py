@@ -38,6 +38,7 @@ from asrkit.inputs._extractor import SpeechFeatures
 from asrkit.inputs._feed import SpeechFeed
 from asrkit.inputs._frontend_probes import require_frame_counts, require_sizes
 from asrkit.inputs._frontends import Frontend, LogMel
+from asrkit.inputs._lexicon import Lexicon, LexiconVocabulary
 from asrkit.inputs._loader import Request
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._ordering import nearly_in_order
@@ -169,7 +170,8 @@ class SpeechInput(Input):
         if p.tokenizer:
             with user_code("building input.tokenizer"):
                 self._tokenizer = tokenizer = p.tokenizer.Instantiate(assets)
-            self._own_vocabulary = TokenizerVocabulary(
+            make = LexiconVocabulary if isinstance(tokenizer, Lexicon) else TokenizerVocabulary
+            self._own_vocabulary = make(
                 tokenizer, make_normalizer(p), language_of(p), known_languages_of(p)
             )
         self._speech_pipeline = Pipeline(

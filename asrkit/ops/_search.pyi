@@ -12,6 +12,11 @@ class Ngram:  # An n-gram language model of words.
     words: list[str]  # By id. The first entry is a placeholder.
     # The log10 probability of each word of a sentence, and then of its end.
     def scores(self, words: Sequence[str], /) -> list[float]: ...
+    # So many words, each as often as its unigram probability says.
+    def typical_words(self, count: int, /) -> list[str]: ...
+    start: int  # The history of a sentence's first word.
+    # The log10 probability of a word after a history, and the history that follows.
+    def step(self, history: int, word: str, /) -> tuple[float, int]: ...
     def store(self, descriptor: int, /) -> None: ...  # Writes the compiled form to an open file.
     @staticmethod
     def map(descriptor: int, /) -> Ngram | None: ...  # None if that file is not whole.
@@ -48,6 +53,16 @@ class WordScores:  # A language model that scores text while it is being spelled
         is_folded: bool = False,  # Whether the spellings are a Folding's.
         /,
     ) -> None: ...
+    @staticmethod
+    def of_lexicon(  # The three lists have an entry for each pronunciation.
+        model: Ngram,
+        words: Sequence[str],  # One that the model lacks is as likely as its rarest.
+        spellings: Sequence[str],
+        log10_probabilities: Sequence[float],
+        weight: float,
+        word_bonus: float,
+        /,
+    ) -> WordScores: ...
 
 class Folding:  # Takes the case and punctuation out of text. See search/folding.h.
     def __init__(self, kinds: bytes, changes: Mapping[int, str], /) -> None: ...
@@ -56,6 +71,7 @@ class Folding:  # Takes the case and punctuation out of text. See search/folding
 
 class Fusion:  # What a language model and hotwords add to a hypothesis's score.
     is_empty: bool
+    has_words: bool  # Whether it has a language model.
     def __init__(
         self,
         spellings: Sequence[str | bytes],  # Of each token, with spaces between words.
@@ -64,6 +80,7 @@ class Fusion:  # What a language model and hotwords add to a hypothesis's score.
         /,
         unspaced: set[bytes] = ...,  # The hotwords that count even inside a run of letters.
         folding: Folding | None = None,  # For the tokens. The others are folded already.
+        token_bonuses: Sequence[float] = ...,  # Nats for each token, unless it `is_empty`.
     ) -> None: ...
     # For each token, an upper bound on what it adds to `score_so_far`, which has look-ahead.
     def bonus_bounds(self, ids: Sequence[int], /) -> list[float]: ...

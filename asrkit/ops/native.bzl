@@ -38,6 +38,7 @@ LIBRARIES = {
         "search/tdt_model.cc",
         "search/tdt_search.cc",
         "search/transducer_search.cc",
+        "search/word_scores.cc",
     ],
 }
 

@@ -20,6 +20,12 @@ class Muon(UpdateRule):
 
     class Params(UpdateRule.Params):
         momentum: float = Define(0.95, "The decay of the momentum.", at_least=0, at_most=0.999999)
+        newton_schulz_steps: int = Define(
+            5,
+            "Fewer take less time, and leave the weakest directions weak.",
+            at_least=1,
+            at_most=20,
+        )
         fallback: UpdateRule.Params = Define(
             AdamW.Params(), "The rule for vectors, and for matrices with a side under 16."
         )
@@ -48,7 +54,9 @@ class Muon(UpdateRule):
             return self._fallback.update(weight, gradient, slots, rate, step)
         momentum = self.p.momentum * slots["muon"] + gradient
         slots["muon"].assign(momentum, read_value=False)
-        direction = _orthogonalized(gradient + self.p.momentum * momentum)
+        direction = _orthogonalized(
+            gradient + self.p.momentum * momentum, self.p.newton_schulz_steps
+        )
         weight.assign_sub(rate * direction, read_value=False)
         return None
 
@@ -58,13 +66,13 @@ def is_muon_matrix(weight: tf.Variable) -> bool:
     return min(_matrix_shape(weight)) >= _MIN_SIDE
 
 
-def _orthogonalized(momentum: tf.Tensor) -> tf.Tensor:
-    """Returns `momentum` after five Newton-Schulz steps, with a root mean square of about 0.2."""
+def _orthogonalized(momentum: tf.Tensor, steps: int) -> tf.Tensor:
+    """Returns `momentum` after some Newton-Schulz steps, with a root mean square of about 0.2."""
     rows, columns = _matrix_shape(momentum)
     x, is_tall = tf.reshape(momentum, [rows, columns]), rows > columns
     x *= tf.math.rsqrt(2 * tf.nn.l2_loss(x) + 1e-14)
     identity = tf.eye(min(rows, columns))
-    for _ in range(5):
+    for _ in range(steps):
         gram = tf.matmul(x, x, transpose_a=is_tall, transpose_b=not is_tall)
         factor = gram @ (2.0315 * gram - 4.775 * identity) + 3.4445 * identity
         x = x @ factor if is_tall else factor @ x

@@ -123,6 +123,7 @@ def test_a_batch_that_is_too_large_fails_before_step_1_and_names_its_key(
     train_here(tmp_path, f"{settings};input.micro_batch_seconds:3")
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_then_a_damaged_checkpoint_leave_the_earlier_one(
     launch, train_here, cli, tmp_path
 ):

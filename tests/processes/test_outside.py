@@ -64,6 +64,7 @@ def test_its_op_and_its_layer(site, monkeypatch):
         (lambda content: content.replace(b"TF_NewStatus", b"TF_OldStatus"), "undefined symbol"),
     ],
 )
+@pytest.mark.slow
 def test_a_missing_or_incompatible_library_says_how_to_rebuild(site, tmp_path, change, cause):
     (library,) = shutil.copytree(site, tmp_path / "site").glob("first_word/*.so")
     library.write_bytes(change(library.read_bytes())) if change else library.unlink()

@@ -92,6 +92,7 @@ def test_a_killed_run_ends_exactly_as_an_unbroken_one(launch, unbroken, tmp_path
     assert not list(train.glob(".*partial*"))
 
 
+@pytest.mark.slow
 def test_jobs_in_separate_processes_meet_in_the_logdir(launch, unbroken, tmp_path):
     # They start before the run exists, and learn its overrides from params.txt.
     jobs = {"controller": "control", "evaler_dev": "eval_dev", "decoder_dev": "decoder_dev"}

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from asrkit._base.errors import UserError
 from asrkit._store.model import Model
-from asrkit.core import Padded, Prediction, Stepper
+from asrkit.core import Padded, PhoneVocabulary, Prediction, Stepper
 from asrkit.core._padded import one_row
 from asrkit.core._spelling import find_respelling
 from asrkit.core._task import prediction_of, stepper_of
@@ -25,6 +25,8 @@ class Graph:
 
     def __init__(self, model: Model, hides_kernels: bool) -> None:
         """`hides_kernels` keeps TFLite's converter from rounding the strided convolutions."""
+        if isinstance(model.vocabulary, PhoneVocabulary):
+            raise UserError("a graph cannot find words through a lexicon. Use --format=bundle.")
         if respelling := find_respelling(model.vocabulary):
             raise UserError(
                 "a graph spells each token by its token_bytes, but this tokenizer's decode writes "

@@ -120,7 +120,8 @@ void ArpaReader::ReadNgram() {
   const float score = Number(fields_[0]);
   if (score > 0) Fail("a log probability cannot be above 0, but is " + Quoted(fields_[0]));
   float backoff = fields_.size() > order_ + 1 ? Number(fields_.back()) : 0;
-  if (order_ == counts_.size()) backoff = 0;  // There is nothing longer to back off from.
+  // The highest order has nothing longer to back off from, and a zero's sign is Ngram's to set.
+  if (order_ == counts_.size() || backoff == 0) backoff = 0;
   Ngram& model = *model_;
   if (order_ == 1) {
     if (model.words.Find(fields_[1])) return NoteRepeat();
@@ -141,6 +142,7 @@ void ArpaReader::ReadNgram() {
     }
   }
   if (model.trie.Add(context, word) < model.entries.size()) return NoteRepeat();
+  if (model.entries[context].backoff == 0) model.entries.own[context].backoff = -0.f;
   Node suffix = model.entries[context].suffix;
   model.Score(suffix, word);
   model.entries.own.push_back({score, backoff, suffix});

@@ -34,6 +34,14 @@ void DefineNgrams(py::module_& module) {
              scores.push_back(model.Score(history, model.end));
              return scores;
            })
+      .def("typical_words", &Ngram::TypicalWords)
+      .def_readonly("start", &Ngram::start)
+      .def("step",
+           [](const Ngram& model, Node history, const std::string& word) {
+             if (history >= model.entries.size()) throw std::invalid_argument("no such history");
+             const float score = model.Score(history, model.Find(word));
+             return std::pair(score, model.Shortened(history));
+           })
       .def("store", &Ngram::Store)
       .def_static("map", &Ngram::Map)
       .def("is_like", &AreAlike)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "files.h"
 
@@ -43,9 +44,30 @@ float Ngram::Score(Node& history, Node word) const {
   }
 }
 
+Node Ngram::Shortened(Node history) const {
+  const auto is_idle = [](float backoff) { return backoff == 0 && !std::signbit(backoff); };
+  while (history != kRoot && is_idle(entries[history].backoff)) history = entries[history].suffix;
+  return history;
+}
+
 Node Ngram::Find(std::string_view spelling) const {
   const Node found = words.Find(spelling);
   return found == kRoot ? unknown : found;
+}
+
+std::vector<std::string> Ngram::TypicalWords(int count) const {
+  std::vector<double> shares(words.size());
+  for (Node word = 1; word < words.size(); ++word) {
+    shares[word] = IsSpecial(word) ? 0 : std::pow(10., Unigram(word));
+  }
+  const double total = std::accumulate(shares.begin(), shares.end(), 0.);
+  std::vector<std::string> found;
+  double due = 0.5;
+  for (Node word = 1; word < words.size() && total > 0; ++word) {
+    due += count * shares[word] / total;
+    for (; due >= 1; --due) found.push_back(words.spellings()[word]);
+  }
+  return found;
 }
 
 std::vector<uint8_t> Ngram::Orders() const {

@@ -27,14 +27,19 @@ class WordTable {
 // A word is the node of its unigram. A history is the node of its longest suffix in the model.
 struct Ngram {
   struct Entry {
-    float score, backoff;
-    Node suffix;  // The longest proper suffix that is a node too, where back-off goes.
+    float score, backoff;  // A back-off of 0 is written -0 if a longer n-gram starts with this one.
+    Node suffix;           // The longest proper suffix that is a node too, where back-off goes.
   };
 
   // Returns the log10 probability of `word` after `history`, and moves `history` on by it.
   float Score(Node& history, Node word) const;
   float Unigram(Node word) const { return entries[word].score; }
+  bool IsSpecial(Node word) const { return word == start || word == end || word == unknown; }
+  // Returns the shortest history that gives every word the same score as this one.
+  Node Shortened(Node history) const;
   Node Find(std::string_view spelling) const;  // `unknown` if the model lacks it.
+  // Returns about `count` words, each as often as its unigram probability says.
+  std::vector<std::string> TypicalWords(int count) const;
   // Returns the number of words in each node.
   std::vector<uint8_t> Orders() const;
 

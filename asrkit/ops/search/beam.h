@@ -79,6 +79,30 @@ void KeepBest(std::vector<T>& items, size_t count, const Fusion& fusion) {
   items = std::move(kept);
 }
 
+// Drops the items that are out of the fusion's reach, and those that can no longer differ from a
+// better one: its fusion is in the same state, and `context(item)` hashes all else that matters.
+template <class T, class Context>
+void Recombine(std::vector<T>& items, const Fusion& fusion, Context context) {
+  double best = kLogZero;
+  for (const T& each : items) best = std::max(best, ScoreWithoutLookahead(each, fusion));
+  const double least = best - fusion.reach();
+  constexpr uint32_t kFree = -1;
+  std::vector<uint32_t> slots(size_t{2} << std::ilogb(2 * items.size() + 1), kFree);
+  std::vector<uint64_t> futures;  // Of the items that are kept, which move to the front.
+  futures.reserve(items.size());
+  for (T& each : items) {
+    if (each.Score() < least) continue;
+    const uint64_t future = MixBits(fusion.Future(each.prefix.state) + context(each));
+    size_t slot = future & (slots.size() - 1);
+    while (slots[slot] != kFree && futures[slots[slot]] != future) ++slot &= slots.size() - 1;
+    const bool is_new = slots[slot] == kFree;
+    if (is_new) slots[slot] = futures.size(), futures.push_back(future);
+    T& kept = items[slots[slot]];
+    if (&kept != &each && (is_new || each.Score() > kept.Score())) kept = std::move(each);
+  }
+  items.erase(items.begin() + futures.size(), items.end());
+}
+
 // Returns the tokens that a beam of this size should try. The blank is not among them.
 inline std::vector<int32_t> LikelyTokens(const float* log_probs, const Fusion& fusion,
                                          size_t beam_size) {

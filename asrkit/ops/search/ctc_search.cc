@@ -13,6 +13,7 @@ struct CtcSearch::Candidate {
   // the last frame's beam, and the token that is added to it, or else the blank.
   size_t parent;
   int32_t token;
+  int32_t last;  // Its last token.
 };
 
 void CtcSearch::Step(const float* log_probs) {
@@ -39,7 +40,7 @@ void CtcSearch::Step(const float* log_probs) {
   candidates.reserve(4 * count);
   // First each hypothesis stays as it is. If the beam is full, the worst of these sets the score
   // that an extension, in the second loop, must beat.
-  double threshold = count == options_.size ? -kLogZero : kLogZero / 2;
+  double threshold = count == options_.size ? -kLogZero : kLogZero / 2, best = kLogZero;
   for (size_t i = 0; i < count; ++i) {
     const Hypothesis& each = beam_[i];
     const int32_t last = RecentToken(each.tokens, 0);
@@ -47,7 +48,8 @@ void CtcSearch::Step(const float* log_probs) {
     const double repeat = each.sums.token + log_probs[last];
     const Endings maxima = {each.best_path + log_probs[kBlankToken],
                             each.maxima.token + log_probs[last]};
-    Candidate same = {each.prefix, LogSum(blank, repeat), {blank, repeat}, maxima, i, kBlankToken};
+    Candidate same = {each.prefix, LogSum(blank, repeat), {blank, repeat}, maxima, i, kBlankToken,
+                      last};
     if (const size_t parent = index_of(each.prefix.parent_hash);
         parent < count && std::count(tokens.begin(), tokens.end(), last)) {
       const int32_t before = RecentToken(beam_[parent].tokens, 0);
@@ -61,8 +63,10 @@ void CtcSearch::Step(const float* log_probs) {
       same.acoustic = LogSum(same.acoustic, extended);
     }
     threshold = std::min(threshold, ScoreWithoutLookahead(same, *fusion_));
+    best = std::max(best, ScoreWithoutLookahead(same, *fusion_));
     candidates.push_back(same);
   }
+  threshold = std::max(threshold, Floor(best));
   for (size_t i = 0; i < count; ++i) {
     Hypothesis& each = beam_[i];
     const int32_t last = RecentToken(each.tokens, 0);
@@ -76,11 +80,12 @@ void CtcSearch::Step(const float* log_probs) {
       bonus_bounds[token] = next.bonus - each.prefix.bonus;
       if (extended + next.bonus > threshold && index_of(next.hash) == count) {
         const Endings maxima = {kLogZero, extend_best_path(each, last, token)};
-        candidates.push_back({next, extended, {kLogZero, extended}, maxima, i, token});
+        candidates.push_back({next, extended, {kLogZero, extended}, maxima, i, token, token});
+        threshold = std::max(threshold, Floor(ScoreWithoutLookahead(candidates.back(), *fusion_)));
       }
     }
   }
-  KeepBest(candidates, options_.size, *fusion_);
+  Prune(candidates, [](const Candidate& each) { return each.last; });
   Keep(candidates, log_probs);
 }
 

@@ -54,4 +54,10 @@ int32_t FrameSearch::RecentToken(const Tokens& tokens, size_t back) const {
   return back < settled_.size() ? settled_.rbegin()[back].id : kBlankToken;
 }
 
+uint64_t FrameSearch::HashOfRecent(const Tokens& tokens, size_t count) const {
+  uint64_t hash = 1;
+  for (size_t back = 0; back < count; ++back) hash = MixBits(hash + RecentToken(tokens, back));
+  return hash;
+}
+
 }  // namespace asrkit

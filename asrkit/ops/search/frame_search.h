@@ -13,8 +13,10 @@ struct BeamOptions {
   size_t size;
   // Hypotheses that differ from the best one more frames back than this are dropped. Otherwise a
   // long recording's beam fills with variants of old words, and no word of a stream is ever final.
+  // kNoHorizon asks for alternatives, so no hypothesis is dropped for being like a better one.
   int32_t horizon;
 };
+constexpr int32_t kNoHorizon = INT32_MAX;
 
 class FrameSearch {
  public:
@@ -65,6 +67,18 @@ class FrameSearch {
   // Returns the id that is `back` places before the last of `tokens`, going on into `settled_`.
   // Before the first token come blanks.
   int32_t RecentToken(const Tokens& tokens, size_t back) const;
+  uint64_t HashOfRecent(const Tokens& tokens, size_t count) const;  // Of the last few ids.
+  // Cuts hypotheses down to a beam, with the best first. `context` is Recombine's.
+  template <class T, class Context>
+  void Prune(std::vector<T>& items, Context context) {
+    has_overflowed_ |= items.size() > options_.size;
+    if (Recombines()) Recombine(items, *fusion_, context);
+    KeepBest(items, options_.size, *fusion_);
+  }
+  // Returns a score below which Prune drops a hypothesis, if another has this score.
+  double Floor(double score) const {
+    return Recombines() ? score - fusion_->reach() : kLogZero / 2;
+  }
 
   const std::shared_ptr<const Fusion> fusion_;
   const BeamOptions options_;
@@ -72,12 +86,17 @@ class FrameSearch {
   int32_t time_ = 0;
 
  private:
+  // For as long as the beam has had room for every hypothesis, the search is exact.
+  bool Recombines() const {
+    return has_overflowed_ && fusion_->has_words() && options_.horizon != kNoHorizon;
+  }
   // Moves tokens older than the horizon to `settled_`, and drops hypotheses that disagree on them.
   void Settle();
   // Returns the settled tokens from `first` on, and then those of a hypothesis.
   Tokens TokensOf(const Hypothesis& hypothesis, size_t first) const;
 
   Tokens settled_;
+  bool has_overflowed_ = false;
 };
 
 // Prefix beam search (Hannun et al. 2014). A frame is the log probabilities of the tokens.

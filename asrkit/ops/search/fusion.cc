@@ -8,109 +8,11 @@
 namespace asrkit {
 namespace {
 
-constexpr float kLn10 = 2.302585093f;
-// An unknown word also pays for each letter. Otherwise a long one would be cheaper than a sentence.
-constexpr float kLog10PerLetter = -1;
-// Most language models spell numbers out. That is no reason for a recogniser to avoid its digits.
-constexpr float kLog10OfNumber = -4;
-constexpr int kMostVariants = 8;  // Of a word in case and punctuation: "The", "the," and so on.
+constexpr float kLeastReach = 12, kReachInLog10 = 6;  // Nats, and a rare word's cost.
+enum Space : uint8_t { kNoSpace, kSpaceFirst, kSpaceLast };
 constexpr float kRoundingRoom = 1e-3;  // A bound adds the same terms as Extend, in another order.
 
 }  // namespace
-
-WordScores::WordScores(std::shared_ptr<const Ngram> model,
-                       const std::vector<std::string>& spellings,
-                       const std::vector<std::string>& extra, float weight, float word_bonus,
-                       bool is_folded)
-    : model_(std::move(model)),
-      weight_(weight * kLn10),
-      word_bonus_(word_bonus),
-      is_folded_(is_folded),
-      next_variant_(spellings.size(), kRoot) {
-  if (spellings.size() != model_->words.size()) {
-    throw std::invalid_argument("there must be a spelling for each word");
-  }
-  for (Node word = 1; word < spellings.size(); ++word) {
-    if (word == model_->start || word == model_->end || word == model_->unknown) continue;
-    const float unigram = model_->Unigram(word);
-    rarest_ = std::min(rarest_, unigram);
-    if (spellings[word].empty()) continue;
-    Node* place = &Add(spellings[word], unigram).word;
-    for (int rank = 0; rank < kMostVariants; ++rank, place = &next_variant_[*place]) {
-      if (*place != kRoot && model_->Unigram(*place) >= unigram) continue;
-      next_variant_[word] = std::exchange(*place, word);
-      break;
-    }
-  }
-  for (const std::string& spelling : extra) {
-    Node& spelled_word = Add(spelling, rarest_).word;
-    if (spelled_word == kRoot) spelled_word = model_->unknown;
-  }
-}
-
-WordScores::Prefix& WordScores::Add(const std::string& spelling, float unigram) {
-  Node node = kRoot;
-  prefixes_.resize(trie_.size() + spelling.size());
-  prefixes_[kRoot].best = std::max(prefixes_[kRoot].best, unigram);
-  for (const uint8_t byte : spelling) {
-    node = trie_.Add(node, byte);
-    prefixes_[node].best = std::max(prefixes_[node].best, unigram);
-  }
-  return prefixes_[node];
-}
-
-float WordScores::Read(State& state, char byte) const {
-  const float previous_lookahead = state.lookahead;
-  if (byte == ' ') {
-    const float score = EndWord(state);
-    state = {state.history};
-    return weight_ * score + word_bonus_ - previous_lookahead;
-  }
-  if (state.letters == 0) state.is_number = is_folded_ && byte >= '0' && byte <= '9';
-  if (state.spelled != kRoot || state.letters == 0) {
-    state.spelled = trie_.Child(state.spelled, static_cast<uint8_t>(byte));
-  }
-  state.letters += (byte & 0xc0) != 0x80;  // The first byte of a UTF-8 character.
-  const float estimate =
-      state.spelled != kRoot ? prefixes_[state.spelled].best : UnknownEstimate(state);
-  state.lookahead = weight_ * estimate + word_bonus_;
-  return state.lookahead - previous_lookahead;
-}
-
-float WordScores::EndWord(State& state) const {
-  const Node before = state.history;
-  Node word = state.spelled == kRoot ? kRoot : prefixes_[state.spelled].word;
-  float score = model_->Score(state.history, word == kRoot ? model_->unknown : word);
-  if (word == kRoot) {
-    return state.is_number ? UnknownEstimate(state) : score + kLog10PerLetter * state.letters;
-  }
-  if (word == model_->unknown) return rarest_;
-  for (int rank = 1; is_folded_ && rank < kMostVariants; ++rank) {
-    if ((word = next_variant_[word]) == kRoot) break;
-    Node history = before;
-    const float other = model_->Score(history, word);
-    if (other > score) score = other, state.history = history;
-  }
-  return score;
-}
-
-float WordScores::UnknownEstimate(const State& state) const {
-  if (state.is_number) return std::max(rarest_, kLog10OfNumber);
-  return model_->Unigram(model_->unknown) + kLog10PerLetter * state.letters;
-}
-
-float WordScores::MaxLetterBonus(const State& state) const {
-  float estimate = UnknownEstimate(state);
-  if (is_folded_ && state.letters == 0) estimate = std::max(estimate, kLog10OfNumber);
-  if (state.spelled != kRoot || state.letters == 0) {
-    estimate = std::max(estimate, prefixes_[state.spelled].best);
-  }
-  return std::max(weight_ * estimate + word_bonus_ - state.lookahead, 0.f);
-}
-
-float WordScores::Finish(State state) const {
-  return weight_ * model_->Score(state.history, model_->end);
-}
 
 PhraseScores::PhraseScores(const std::vector<Phrase>& phrases) {
   struct Growing {
@@ -165,20 +67,35 @@ float PhraseScores::Read(Node& state, char byte) const {
 
 Fusion::Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
                const std::vector<PhraseScores::Phrase>& phrases,
-               std::shared_ptr<const Folding> folding)
+               std::shared_ptr<const Folding> folding, std::vector<float> token_bonuses)
     : spellings_(std::move(spellings)),
       words_(std::move(words)),
       phrases_(phrases),
       is_empty_(!words_ && phrases.empty()),
-      folding_(is_empty_ ? nullptr : std::move(folding)) {
+      folding_(is_empty_ ? nullptr : std::move(folding)),
+      token_bonuses_(std::move(token_bonuses)) {
+  token_bonuses_.resize(spellings_.size());
   for (const std::string& each : spellings_) {
-    if (folding_) {
-      AddFoldedBound(each);
-      continue;
-    }
-    const bool is_bounded = phrases.empty() && (!words_ || each.find(' ') == each.npos);
-    extra_bounds_.push_back(is_bounded ? 0 : INFINITY);
+    folding_ ? AddFoldedBound(each) : AddBound(each);
+    if (!folding_ && !phrases.empty()) extra_bounds_.back() = INFINITY;
+    const float bonus = token_bonuses_[extra_bounds_.size() - 1];
+    if (bonus) extra_bounds_.back() += bonus + kRoundingRoom;
   }
+}
+
+void Fusion::AddBound(const std::string& spelling) {
+  const size_t space = words_ ? spelling.find(' ') : spelling.npos;
+  first_bytes_.push_back(space == spelling.npos ? kNoSpace : space ? kSpaceLast : kSpaceFirst);
+  float rest = 0;
+  if (space != spelling.npos) {
+    const bool is_at_edge = space == 0 || space + 1 == spelling.size();
+    rest = is_at_edge && space == spelling.rfind(' ') ? kRoundingRoom : INFINITY;
+  }
+  WordScores::State word;
+  for (size_t i = 1; space == 0 && rest < INFINITY && i < spelling.size(); ++i) {
+    rest += words_->Read(word, spelling[i]);
+  }
+  extra_bounds_.push_back(rest);
 }
 
 void Fusion::AddFoldedBound(const std::string& spelling) {
@@ -228,8 +145,8 @@ float Fusion::Read(State& state, char byte) const {
 }
 
 float Fusion::Extend(State& state, int32_t token) const {
-  float score = 0;
-  if (is_empty_) return score;
+  if (is_empty_) return 0;
+  float score = token_bonuses_[token];
   for (const char byte : spellings_[token]) score += Read(state, byte);
   return score;
 }
@@ -237,8 +154,12 @@ float Fusion::Extend(State& state, int32_t token) const {
 std::vector<float> Fusion::BonusBounds(const State& state) const {
   if (folding_) return FoldedBounds(state);
   std::vector<float> bounds = extra_bounds_;
-  const float letters = words_ ? words_->MaxLetterBonus(state.words) : 0;
-  for (float& each : bounds) each += letters;
+  if (!words_) return bounds;
+  const float end = words_->MaxEndBonus(state.words);
+  const float by_space[] = {words_->MaxLetterBonus(state.words), state.text.in_word ? end : 0, end};
+  for (size_t token = 0; token < bounds.size(); ++token) {
+    bounds[token] += by_space[first_bytes_[token]];
+  }
   return bounds;
 }
 
@@ -258,6 +179,17 @@ std::vector<float> Fusion::FoldedBounds(const State& state) const {
     bounds[token] = by_first_byte[first_bytes_[token]] + extra_bounds_[token];
   }
   return bounds;
+}
+
+float Fusion::reach() const {
+  return std::max(kLeastReach, kReachInLog10 * words_->weight()) + phrases_.largest_bonus();
+}
+
+uint64_t Fusion::Future(const State& state) const {
+  const auto [code, missing_bytes, in_word, after_apostrophe] = state.text;
+  const uint64_t text = (missing_bytes ? code << 4 : 0) | missing_bytes << 2 | in_word << 1;
+  const uint64_t words = words_ ? words_->Future(state.words) : 0;
+  return MixBits(words + (uint64_t{state.phrases} << 32 | text | after_apostrophe));
 }
 
 float Fusion::Finish(State state) const {

@@ -8,55 +8,10 @@
 // returns the change if the text ends there.
 #pragma once
 
-#include "../lm/ngram.h"
 #include "folding.h"
+#include "word_scores.h"
 
 namespace asrkit {
-
-// The weighted scores of a word n-gram model, with unigram look-ahead.
-class WordScores {
- public:
-  struct State {
-    Node history = kRoot;  // In the n-gram model.
-    Node spelled = kRoot;  // The unfinished word in `trie_`. kRoot if no known word starts so.
-    int32_t letters = 0;   // In the unfinished word.
-    float lookahead = 0;   // What that word has been given so far.
-    bool is_number = false;
-  };
-
-  // `spellings` has the text that counts as each of the model's words, or "". `extra` words are
-  // known too, and are as likely as its rarest. If the text `is_folded`, a spelling that several
-  // words share counts as the likeliest in its context, and an unknown number as a fairly rare
-  // word.
-  WordScores(std::shared_ptr<const Ngram> model, const std::vector<std::string>& spellings,
-             const std::vector<std::string>& extra, float weight, float word_bonus,
-             bool is_folded = false);
-
-  State Start() const { return {model_->start}; }
-  float Read(State& state, char byte) const;
-  // Returns an upper bound on what more letters of the present word can add.
-  float MaxLetterBonus(const State& state) const;
-  float Finish(State state) const;
-
- private:
-  struct Prefix {
-    Node word = kRoot;  // The word that is spelt exactly so, if any.
-    float best = -1e9;  // The highest unigram score among the words that start so.
-  };
-  Prefix& Add(const std::string& spelling, float unigram);
-  // Returns the log10 probability of the word that `state` has spelt, and moves its history on.
-  float EndWord(State& state) const;
-  // Returns the look-ahead, in log10, of a word that the model lacks.
-  float UnknownEstimate(const State& state) const;
-
-  const std::shared_ptr<const Ngram> model_;
-  const float weight_, word_bonus_;
-  const bool is_folded_;
-  float rarest_ = 0;
-  std::vector<Node> next_variant_;  // By word: the next likeliest of the same spelling, or kRoot.
-  Trie trie_;
-  std::vector<Prefix> prefixes_ = {{}};
-};
 
 // The bonuses of hotwords. It finds each phrase as whole words (Aho and Corasick 1975).
 class PhraseScores {
@@ -96,14 +51,18 @@ class Fusion {
 
   // `spellings` has each token's text, with spaces between words. `words` may be null. With a
   // `folding`, the tokens are as the model writes them, and the words and phrases are folded.
+  // `token_bonuses` is empty, or has what each token adds wherever it occurs.
   Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
          const std::vector<PhraseScores::Phrase>& phrases,
-         std::shared_ptr<const Folding> folding = nullptr);
+         std::shared_ptr<const Folding> folding = nullptr, std::vector<float> token_bonuses = {});
 
   int32_t vocabulary() const { return spellings_.size(); }
   bool is_empty() const { return is_empty_; }
+  bool has_words() const { return words_ != nullptr; }
   // Returns how far below a frame's best log probability a token is still worth trying.
   float margin() const { return 16 + phrases_.largest_bonus(); }
+  // Returns how far behind the best hypothesis another may still catch up, given a language model.
+  float reach() const;
 
   State Start() const { return {words_ ? words_->Start() : WordScores::State{}, phrases_.Start()}; }
   // Moves `state` on by a token, and returns the change in the score.
@@ -111,11 +70,14 @@ class Fusion {
   // Returns, for each token, a quick upper bound on what Extend returns.
   std::vector<float> BonusBounds(const State& state) const;
   float Finish(State state) const;
+  // Returns a hash that two states share if every text that may follow scores alike after both.
+  uint64_t Future(const State& state) const;
   float HotwordLookahead(const State& state) const { return -phrases_.Finish(state.phrases); }
 
  private:
   float Read(State& state, char byte) const;
-  // Fills `first_bytes_` and `extra_bounds_` for one more token, under a folding.
+  // Fill `first_bytes_` and `extra_bounds_` for one more token, without and with a folding.
+  void AddBound(const std::string& spelling);
   void AddFoldedBound(const std::string& spelling);
   std::vector<float> FoldedBounds(const State& state) const;
 
@@ -124,8 +86,9 @@ class Fusion {
   const PhraseScores phrases_;
   const bool is_empty_;
   const std::shared_ptr<const Folding> folding_;
-  // By token. Without a folding, it is infinite for one that may end a word or a hotword. With one,
-  // it is what the bytes after `first_bytes_` add, if no hotword is under way before them.
+  std::vector<float> token_bonuses_;
+  // By token: the most that its bytes add, beyond what its first byte tells, if no hotword is under
+  // way before them. Without a folding, that byte only says where the token has a space.
   std::vector<float> extra_bounds_;
   std::vector<uint8_t> first_bytes_;
 };

@@ -78,7 +78,16 @@ Prefix PrefixOf(const Fusion& fusion, const Ids& ids) {
 void DefineScores(py::module_& module) {
   Shared<WordScores>(module, "WordScores")
       .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float>())
-      .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float, bool>());
+      .def(py::init<std::shared_ptr<Ngram>, const Strings&, const Strings&, float, float, bool>())
+      .def_static("of_lexicon",
+                  [](std::shared_ptr<Ngram> model, const Strings& words, const Strings& spellings,
+                     const std::vector<float>& scores, float weight, float word_bonus) {
+                    std::vector<WordScores::Pronunciation> lexicon;
+                    for (size_t i = 0; i < words.size(); ++i) {
+                      lexicon.push_back({spellings.at(i), model->Find(words[i]), scores.at(i)});
+                    }
+                    return std::make_shared<WordScores>(model, lexicon, weight, word_bonus);
+                  });
   Shared<Folding>(module, "Folding")
       .def(py::init<std::string, std::unordered_map<uint32_t, std::string>>())
       .def("words", [](const Folding& folding,
@@ -89,17 +98,21 @@ void DefineScores(py::module_& module) {
   Shared<Fusion>(module, "Fusion")
       .def(py::init([](Strings spellings, std::shared_ptr<WordScores> words,
                        const std::map<std::string, float>& bonuses,
-                       const std::set<std::string>& unspaced, std::shared_ptr<Folding> folding) {
+                       const std::set<std::string>& unspaced, std::shared_ptr<Folding> folding,
+                       std::vector<float> token_bonuses) {
              if (spellings.empty()) throw std::invalid_argument("there must be a blank");
              std::vector<PhraseScores::Phrase> phrases;
              for (const auto& [text, bonus] : bonuses) {
                phrases.push_back({text, bonus, unspaced.count(text) > 0});
              }
-             return std::make_shared<Fusion>(std::move(spellings), words, phrases, folding);
+             return std::make_shared<Fusion>(std::move(spellings), words, phrases, folding,
+                                             std::move(token_bonuses));
            }),
            py::arg("spellings"), py::arg("words"), py::arg("bonuses"),
-           py::arg("unspaced") = std::set<std::string>(), py::arg("folding") = nullptr)
+           py::arg("unspaced") = std::set<std::string>(), py::arg("folding") = nullptr,
+           py::arg("token_bonuses") = std::vector<float>())
       .def_property_readonly("is_empty", &Fusion::is_empty)
+      .def_property_readonly("has_words", &Fusion::has_words)
       .def("bonus_bounds",
            [](const Fusion& fusion, const Ids& ids) {
              return fusion.BonusBounds(PrefixOf(fusion, ids).state);

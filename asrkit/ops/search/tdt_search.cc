@@ -8,6 +8,8 @@ namespace {
 
 // Alignments that hold less than e^-7 of their hypothesis's probability are not worth a joint.
 constexpr double kNegligible = 7;
+// An LSTM remembers every token, but hypotheses that agree on the last few are taken to be alike.
+constexpr size_t kTokensThatMatter = 4;
 
 int32_t ArgMax(const std::vector<float>& values) {
   return std::max_element(values.begin(), values.end()) - values.begin();
@@ -130,7 +132,11 @@ void TdtSearch::Step(const float* frame) {
         beam_.push_back(std::move(longer));
       }
     }
-    KeepBest(beam_, options_.size, *fusion_);
+    Prune(beam_, [&](const Hypothesis& each) {
+      const auto by_sum = [](const Arrival& a, const Arrival& b) { return a.sum < b.sum; };
+      const auto likeliest = std::max_element(each.arrivals.begin(), each.arrivals.end(), by_sum);
+      return HashOfRecent(each.tokens, kTokensThatMatter) + (likeliest - each.arrivals.begin());
+    });
   }
   for (Hypothesis& each : beam_) {
     each.arrivals.erase(each.arrivals.begin());
@@ -172,6 +178,7 @@ std::vector<TdtSearch::Extension> TdtSearch::NewExtensions(
   }
   std::sort(scores.rbegin(), scores.rend());
   double threshold = scores.size() < options_.size ? kLogZero / 2 : scores[options_.size - 1];
+  threshold = std::max(threshold, Floor(scores[0]));
 
   std::vector<Extension> extensions;
   for (const Departure& from : departures) {

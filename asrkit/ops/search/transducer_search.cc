@@ -1,4 +1,4 @@
-#include <map>
+#include <unordered_set>
 
 #include "../simd.h"
 #include "frame_search.h"
@@ -59,13 +59,19 @@ std::vector<float> TransducerSearch::LogProbs(const float* frame, const Tokens& 
 
 void TransducerSearch::Step(const float* frame) {
   if (IsGreedy()) return StepGreedily(frame);
-  std::map<std::vector<int32_t>, std::vector<float>> known;  // A cache, by the last few tokens.
-  const auto log_probs_after = [&](const Tokens& tokens) -> const std::vector<float>& {
-    std::vector<int32_t> context(joint_->context);
-    for (size_t back = 0; back < context.size(); ++back) context[back] = RecentToken(tokens, back);
-    std::vector<float>& log_probs = known[context];
-    if (log_probs.empty()) log_probs = LogProbs(frame, tokens);
-    return log_probs;
+  struct Outputs {
+    std::vector<float> log_probs;
+    std::vector<int32_t> likely;
+  };
+  std::unordered_map<uint64_t, Outputs> known;  // A cache, by the last few tokens.
+  const auto outputs_after = [&](const Tokens& tokens) -> const Outputs& {
+    const auto [place, is_new] = known.try_emplace(HashOfRecent(tokens, joint_->context));
+    auto& [log_probs, likely] = place->second;
+    if (is_new) {
+      log_probs = LogProbs(frame, tokens);
+      likely = LikelyTokens(log_probs.data(), *fusion_, options_.size);
+    }
+    return place->second;
   };
 
   // `open` may still emit in this frame. A blank moves a hypothesis from there to `beam_`.
@@ -73,11 +79,12 @@ void TransducerSearch::Step(const float* frame) {
   beam_.clear();
   std::unordered_map<uint64_t, size_t> index_by_hash;
   for (int64_t emitted = 0; !open.empty(); ++emitted) {
-    for (const Hypothesis& each : open) {
-      const float blank = log_probs_after(each.tokens)[kBlankToken];
+    for (Hypothesis& each : open) {
+      const float blank = outputs_after(each.tokens).log_probs[kBlankToken];
       const auto [place, is_new] = index_by_hash.emplace(each.prefix.hash, beam_.size());
       if (is_new) beam_.push_back({each.prefix, kLogZero, {}});
       Hypothesis& same = beam_[place->second];
+      if (is_new) same.bonus_bounds = std::move(each.bonus_bounds);
       if (is_new || each.best_path + blank > same.best_path) {
         same.tokens = each.tokens;
         same.best_path = each.best_path + blank;
@@ -87,20 +94,32 @@ void TransducerSearch::Step(const float* frame) {
     if (emitted == joint_->max_tokens_per_frame) break;
 
     std::vector<double> scores;
-    for (const Hypothesis& each : beam_) scores.push_back(ScoreWithoutLookahead(each, *fusion_));
+    std::unordered_set<uint64_t> parents;
+    for (const Hypothesis& each : beam_) {
+      scores.push_back(ScoreWithoutLookahead(each, *fusion_));
+      parents.insert(each.prefix.parent_hash);
+    }
     std::sort(scores.rbegin(), scores.rend());
-    const double threshold = scores.size() < options_.size ? kLogZero : scores[options_.size - 1];
+    double threshold = scores.size() < options_.size ? kLogZero : scores[options_.size - 1];
+    threshold = std::max(threshold, Floor(scores[0]));
     std::vector<Extension> extensions;
     for (size_t i = 0; i < open.size(); ++i) {
-      const std::vector<float>& log_probs = log_probs_after(open[i].tokens);
-      for (const int32_t token : LikelyTokens(log_probs.data(), *fusion_, options_.size)) {
-        const Extension next = {open[i].prefix.Then(token, *fusion_),
-                                open[i].acoustic + log_probs[token],
-                                open[i].best_path + log_probs[token],
+      const Hypothesis& each = open[i];
+      const auto& [log_probs, likely] = outputs_after(each.tokens);
+      std::vector<float>& bonus_bounds = beam_[index_by_hash[each.prefix.hash]].bonus_bounds;
+      if (bonus_bounds.empty()) bonus_bounds = fusion_->BonusBounds(each.prefix.state);
+      const bool is_parent = parents.count(each.prefix.hash);
+      for (const int32_t token : likely) {
+        const bool is_in_beam = is_parent && index_by_hash.count(each.prefix.HashWith(token));
+        const float log_prob = log_probs[token];
+        if (!is_in_beam && each.Score() + log_prob + bonus_bounds[token] < threshold) continue;
+        const Extension next = {each.prefix.Then(token, *fusion_),
+                                each.acoustic + log_prob,
+                                each.best_path + log_prob,
                                 i,
-                                {token, time_, time_, log_probs[token]}};
-        if (next.Score() > threshold || index_by_hash.count(next.prefix.hash))
-          extensions.push_back(next);
+                                {token, time_, time_, log_prob}};
+        bonus_bounds[token] = next.prefix.bonus - each.prefix.bonus;
+        if (is_in_beam || next.Score() > threshold) extensions.push_back(next);
       }
     }
     KeepBest(extensions, options_.size, *fusion_);
@@ -111,7 +130,7 @@ void TransducerSearch::Step(const float* frame) {
     }
     open = std::move(longer);
   }
-  KeepBest(beam_, options_.size, *fusion_);
+  Prune(beam_, [&](const Hypothesis& each) { return HashOfRecent(each.tokens, joint_->context); });
 }
 
 void TransducerSearch::StepGreedily(const float* frame) {

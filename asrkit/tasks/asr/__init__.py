@@ -18,6 +18,7 @@ from asrkit.tasks.asr._searchers import (
 from asrkit.tasks.asr._speller import LstmHead
 from asrkit.tasks.asr._task import AsrTask
 from asrkit.tasks.asr._tdt import TdtHead
+from asrkit.tasks.asr._teacher_labels import TeacherLabels
 from asrkit.tasks.asr._transducer import TransducerHead
 from asrkit.tasks.asr._transformer import TransformerHead
 from asrkit.tasks.asr._whisper.head import WhisperHead
@@ -44,6 +45,7 @@ __all__ = [
     "SuppressTokens",
     "TdtHead",
     "TdtSearcher",
+    "TeacherLabels",
     "TokenForbidder",
     "TransducerHead",
     "TransducerSearcher",

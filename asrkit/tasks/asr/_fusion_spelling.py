@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import regex
 
@@ -11,15 +11,16 @@ from asrkit._text.letter_case import lower, upper
 from asrkit._text.normalization import normalize
 from asrkit._text.tags import TAG
 from asrkit._text.writing_systems import clean, part_words, without_optional_spaces
-from asrkit.core import Vocabulary
+from asrkit.core import PhoneVocabulary, Vocabulary
 from asrkit.ops._search import Folding
 
-_WHITESPACE = re.compile(r"\s")
+_WHITESPACE = re.compile(r"[^\S ]")
 _SPLIT_BYTE = re.compile("[\udc80-\udcff]")  # As `Vocabulary.spellings` writes it.
 _CJK_FIRST_BYTE = re.compile(rb"[\xe3-\xe9\xef]")  # Of kana, Han, and their punctuation.
 _CLAUSE_MARK = regex.compile(r"\p{Terminal_Punctuation}")
-_ENGLISH_WORD = re.compile("[A-Za-z]+(?:'[A-Za-z]+)?")
+_CONTRACTION = re.compile("[A-Za-z]+'[A-Za-z]+")
 _WORDS_AT_ONCE = 64
+_ASCII_LETTERS, _BEYOND = 94, 0xF0000  # Two ranges of characters with no kind of space among them.
 
 
 class Speller:
@@ -53,8 +54,9 @@ class Speller:
         Most are plain letters, of which only the case changes. Those are spelled many at a time.
         """
         found: dict[str, bytes] = {}
+        letters, rest = filter(str.isalpha, words), itertools.filterfalse(str.isalpha, words)
         others = filter(str.isalpha, itertools.filterfalse(str.isascii, words))
-        for plain in (filter(_ENGLISH_WORD.fullmatch, words), others):
+        for plain in (filter(str.isascii, letters), filter(_CONTRACTION.fullmatch, rest), others):
             while some := list(itertools.islice(plain, _WORDS_AT_ONCE)):
                 read = self.words(text := " ".join(some))
                 if b" ".join(read).decode(errors="replace").casefold() == text.casefold():
@@ -139,8 +141,53 @@ class FoldingSpeller(Speller):
         return clean("".join(map(known, text)))
 
 
+class PhoneSpeller(Speller):
+    """Spells text in a lexicon's phones: a character for each, and a space after a word's last."""
+
+    vocabulary: PhoneVocabulary
+
+    def __init__(self, vocabulary: PhoneVocabulary) -> None:
+        super().__init__(vocabulary, {" "})
+        self._tokens = [
+            chr(id + (ord("!") if id < _ASCII_LETTERS else _BEYOND)) + " " * each.endswith(b" ")
+            for id, each in enumerate(vocabulary.token_bytes())
+        ]
+
+    @property
+    def tokens(self) -> list[bytes]:
+        return [b"", *(each.encode() for each in self._tokens[1:])]
+
+    def spell_ids(self, ids: Iterable[int]) -> str:
+        """Returns phones as the fusion reads them."""
+        return "".join(map(self._tokens.__getitem__, ids)).rstrip(" ")
+
+    def written_all(self, words: Sequence[str]) -> list[str]:
+        """Returns a language model's words as the lexicon would have them."""
+        found: list[str] = []
+        for at in range(0, len(words), _WORDS_AT_ONCE):
+            some = words[at : at + _WORDS_AT_ONCE]
+            written = self.vocabulary.normalize(text := " ".join(some))
+            is_plain = written.casefold() == text.casefold()
+            found += written.split(" ") if is_plain else map(self.vocabulary.normalize, some)
+        return found
+
+    def phrase(self, written: str) -> bytes:
+        return self.spell_ids(self.vocabulary.encode(written)).encode()
+
+    def phrase_words(self, written: str) -> list[bytes]:
+        return written.encode().split()
+
+    def as_written(self, text: str) -> str:
+        written = self.vocabulary.normalize(text)
+        if all(map(self.vocabulary.pronunciations, written.split())):
+            return written
+        return self.vocabulary.normalize(normalize(text, self.vocabulary.language, False))
+
+
 def make_speller(vocabulary: Vocabulary) -> Speller:
     """Returns the speller that suits a model: a folding one if it writes case or punctuation."""
+    if isinstance(vocabulary, PhoneVocabulary):
+        return PhoneSpeller(vocabulary)
     special = set(vocabulary.special_ids)
     spellings = [each for id, each in enumerate(vocabulary.spellings()) if id not in special]
     alphabet = set("".join(spellings))

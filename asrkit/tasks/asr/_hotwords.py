@@ -36,6 +36,7 @@ class Hotwords:
 
     bonuses: dict[bytes, float] = dataclasses.field(default_factory=dict)  # For a whole phrase.
     words: list[bytes] = dataclasses.field(default_factory=list)  # For a language model.
+    texts: dict[bytes, str] = dataclasses.field(default_factory=dict)  # As the model writes each.
     capitals: dict[str, str] = dataclasses.field(default_factory=dict)  # "iphone": "iPhone"
 
     def respelled(self, transcript: Transcript) -> Transcript:
@@ -78,6 +79,7 @@ def read_hotwords(name: str, default_bonus: float, speller: Speller) -> Hotwords
             continue
         for each in _spacings(text, speller) if bonus else ():
             found.bonuses[speller.phrase(each)] = bonus * len(ids)
+            found.texts[speller.phrase(each)] = each
             found.words += speller.phrase_words(each)
         if speller.has_both_cases:
             own = filter(_INNER_CAPITAL.search, _WORD.findall(clean(phrase)))

@@ -4,24 +4,29 @@ import logging
 import re
 from typing import Literal
 
+import numpy as np
+
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
 from asrkit._decoding.arpa_files import read_arpa
 from asrkit._text.dictionary_words import are_undivided
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import is_run_together
-from asrkit.core import Input, Vocabulary
+from asrkit.core import Input, PhoneVocabulary, Vocabulary
+from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
-from asrkit.hyperparams._params import giving_way
+from asrkit.hyperparams._params import gives_way, giving_way
 from asrkit.ops._search import Fusion, Ngram, WordScores
-from asrkit.tasks.asr._fusion_spelling import Speller, make_speller
+from asrkit.tasks.asr._fusion_spelling import PhoneSpeller, Speller, make_speller
 from asrkit.tasks.asr._hotwords import MOST_BONUS, Hotwords, read_hotwords
+from asrkit.tasks.asr._lexicon_search import WordFinder, unigram_of
 
 _log = logging.getLogger(__name__)
 
 _USUAL_BEAM = 8
-_SAMPLE_WORDS = 1000
+_SAMPLE_WORDS, _PRIOR_WORDS = 1000, 10_000
+_LEAST_OF_EVEN_SHARE = 0.1  # So that a token which the sample lacks is not favoured without limit.
 _SPACE, _SPECIAL = ord(" "), re.compile("<.+>$")
 
 
@@ -34,7 +39,7 @@ class Search(Configurable):
         beam_size: int | None = Define(
             None,
             "How many hypotheses to keep. None is 1, or 8 where the head or another setting needs "
-            "a beam.",
+            "a beam, or up to 256 with a language model or a lexicon.",
             at_least=1,
             at_most=10_000,
         )
@@ -50,6 +55,15 @@ class Search(Configurable):
             "Nats added for each word, to offset what the language model takes for it.",
             at_least=-100,
             at_most=100,
+        )
+        prior_weight: float = giving_way(
+            Define(
+                0.0,
+                "Divides each token's probability by this power of its share of the language "
+                "model's text, so that the two models do not both count it.",
+                at_least=0,
+                at_most=10,
+            )
         )
         hotwords: str | None = Define(
             None, "A file of words or phrases to favour, one on each line.", role="file"
@@ -94,8 +108,9 @@ class Search(Configurable):
         """Takes the model's vocabulary or its input. With `attends`, it has a beam by default."""
         self.p = p
         vocabulary = input.make_vocabulary() if isinstance(input, Input) else input
-        self._hotwords = Hotwords()
-        if p.hotwords or (p.lm and p.lm_weight):
+        self._hotwords, self._decoding_vocabulary = Hotwords(), vocabulary
+        needs_words = isinstance(vocabulary, PhoneVocabulary) and p.beam_size != 1
+        if p.hotwords or (p.lm and p.lm_weight) or needs_words:
             speller = make_speller(vocabulary)
             if p.hotwords:
                 self._hotwords = read_hotwords(p.hotwords, p.hotword_bonus, speller)
@@ -108,20 +123,49 @@ class Search(Configurable):
             raise UserError(f"nbest is {p.nbest}, but beam_size is only {p.beam_size}")
 
     def _make_fusion(self, speller: Speller) -> Fusion:
-        p, bonuses, words = self.p, self._hotwords.bonuses, None
+        p, bonuses, words, priors = self.p, self._hotwords.bonuses, None, list[float]()
+        if isinstance(speller, PhoneSpeller):
+            has_lm = p.lm and p.lm_weight
+            model = read_arpa(as_path(str(p.lm))) if has_lm else unigram_of(speller.vocabulary)
+            finder = WordFinder(speller, model, p.lm_weight, self._hotwords)
+            words, self._decoding_vocabulary = finder.word_scores(p.word_bonus, str(p.lm)), finder
+            priors = _prior_bonuses(model, speller, p)
+            return Fusion(speller.tokens, words, bonuses, token_bonuses=priors)
         if p.lm and p.lm_weight:
             model = read_arpa(as_path(p.lm))
             spellings, parts = _spell_words(model, p.lm, speller)
             extra = [*self._hotwords.words, *parts]
             is_folded = speller.folding is not None
             words = WordScores(model, spellings, extra, p.lm_weight, p.word_bonus, is_folded)
+            priors = _prior_bonuses(model, speller, p)
         unspaced = {phrase for phrase in bonuses if is_run_together(phrase.decode())}
-        return Fusion(speller.tokens, words, bonuses, unspaced, speller.folding)
+        return Fusion(speller.tokens, words, bonuses, unspaced, speller.folding, priors)
+
+
+def decoding_vocabulary(search: Search) -> Vocabulary:
+    """Returns the vocabulary that writes a search's tokens as the words that it found."""
+    return search._decoding_vocabulary
 
 
 def respelled(transcript: Transcript, search: Search) -> Transcript:
     """Returns a transcript with the search's hotwords in their own capitals, as in iPhone."""
     return search._hotwords.respelled(transcript)
+
+
+def _prior_bonuses(model: Ngram, speller: Speller, p: Search.Params) -> list[float]:
+    """Returns what `prior_weight` adds for each token, in nats.
+
+    A language model that ignores case and punctuation cannot tell how common such tokens are.
+    """
+    if not (gives_way(p, "prior_weight") and p.prior_weight) or speller.folding:
+        return []
+    vocabulary, space = speller.vocabulary, " " * speller.writes_spaces
+    ids = vocabulary.encode(vocabulary.normalize(space.join(model.typical_words(_PRIOR_WORDS))))
+    is_text = np.array([bool(each) for each in vocabulary.token_bytes()])
+    is_text[UNKNOWN] = False
+    counts = np.bincount(ids, minlength=len(is_text)) * is_text
+    shares = np.maximum(counts / max(counts.sum(), 1), _LEAST_OF_EVEN_SHARE / len(counts))
+    return (-p.prior_weight * np.log(shares) * is_text).tolist()
 
 
 def _spell_words(model: Ngram, name: str, speller: Speller) -> tuple[list[bytes], list[bytes]]:

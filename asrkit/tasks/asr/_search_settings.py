@@ -17,6 +17,7 @@ def beyond_greedy(search: Search) -> str | None:
     p = search.p
     settings = {
         "a language model (lm)": p.lm and p.lm_weight,
+        "a lexicon's words": search.fusion.has_words,
         "hotwords": not search.fusion.is_empty,
         "an n-best list (nbest)": p.nbest > 1,
         "rescoring (rescore)": p.rescore,

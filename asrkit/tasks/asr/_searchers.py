@@ -17,6 +17,9 @@ Frames = NDArray[np.float32]
 Dense = tuple[ArrayLike, ArrayLike]
 """A dense layer's kernel, [inputs, outputs], and its bias."""
 
+_WIDEST_BEAM = 256
+_BEAM_COST = 2e7  # Multiplications that all the hypotheses together may take for a step each.
+
 
 class FrameSearch(Protocol):
     """One utterance's search, while its frames arrive."""
@@ -35,6 +38,8 @@ class FrameSearch(Protocol):
 
 class FrameSearcher(abc.ABC):
     """Starts searches and aligns known tokens, for one head. Several threads call it at once."""
+
+    lm_beam_size = 8  # The default beam with a language model.
 
     @abc.abstractmethod
     def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
@@ -60,6 +65,8 @@ class BatchSearcher(FrameSearcher):
 class CtcSearcher(FrameSearcher):
     """The native CTC prefix beam search, whose frames are log probabilities, [time, vocabulary]."""
 
+    lm_beam_size = _WIDEST_BEAM
+
     def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
         return _search.CtcSearch(fusion, beam_size, horizon)
 
@@ -84,6 +91,7 @@ class TransducerSearcher(FrameSearcher):
         search emits the `forbidden` ids.
         """
         self._joint = _search.Joint(predictions, kernel, bias, max_tokens_per_frame)
+        self.lm_beam_size = _affordable_beam([kernel])
         self._forbidden = forbidden
 
     def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
@@ -117,6 +125,7 @@ class TdtSearcher(BatchSearcher):
         self._model = _search.TdtModel(
             embedding, lstms, projection, output, duration_output, durations, max_tokens_per_frame
         )
+        self.lm_beam_size = _affordable_beam([each[0] for each in (*lstms, projection, output)])
         self._forbidden = forbidden
 
     def start(self, fusion: _search.Fusion, beam_size: int, horizon: int) -> FrameSearch:
@@ -127,3 +136,9 @@ class TdtSearcher(BatchSearcher):
 
     def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
         return _search.align_tdt(self._model, frames, ids)
+
+
+def _affordable_beam(kernels: Sequence[ArrayLike]) -> int:
+    """Returns the `lm_beam_size` of a head that multiplies by these for each hypothesis."""
+    size = _BEAM_COST / max(sum(np.size(each) for each in kernels), 1)
+    return int(np.clip(size, FrameSearcher.lm_beam_size, _WIDEST_BEAM))

@@ -1,9 +1,10 @@
 """An AsrTask's transcriber: it encodes a batch, and then searches each utterance alone."""
 
+import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ from asrkit.core import (
     OpenTranscript,
     Padded,
     ScoringTranscriber,
+    TunableTranscriber,
     Vocabulary,
     _bounded_shapes,
 )
@@ -43,7 +45,7 @@ from asrkit.tasks.asr._ctc import CtcHead, CtcScorer, ctc_log_probs
 from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._overrides import DecodeOverride
-from asrkit.tasks.asr._search import Search, respelled
+from asrkit.tasks.asr._search import Search, decoding_vocabulary, respelled
 from asrkit.tasks.asr._search_settings import beyond_greedy, own_setting, refuse_whisper_settings
 from asrkit.tasks.asr._searcher_cache import SearcherCache, refusing_nan
 from asrkit.tasks.asr._searchers import (
@@ -86,7 +88,7 @@ class _Utterance(NamedTuple):
     greedy: Result | None = None  # From a search of the whole batch.
 
 
-class AsrTranscriber(ScoringTranscriber):
+class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
     """Gives an AsrTask its beams, word times, alignment and streams.
 
     If a subclass overrides `decode`, the text is always that method's. Its ids are aligned to give
@@ -243,6 +245,26 @@ class AsrTranscriber(ScoringTranscriber):
             raise UserError("a stream has one transcript, so nbest must be 1")
         return StreamingTranscript(model, self._start(searcher))
 
+    def search_options(self) -> dict[str, Any]:
+        names = ("lm", "lm_weight", "word_bonus", "prior_weight")
+        options = {name: self._search.p.Get(name) for name in names}
+        return options | {"beam_size": self._beam_size(self._frame_searcher(required=False))}
+
+    def model_outputs(self, features: Padded) -> list[_Utterance]:
+        def kept(_: int, each: _Utterance) -> _Utterance:
+            if self._attention:
+                return each
+            return _Utterance(each.features[:0].copy(), frames=np.array(each.frames))
+
+        return self._for_each(features, False, kept)
+
+    def search_outputs(self, outputs: Sequence[Any], options: Mapping[str, Any]) -> list[str]:
+        other, searcher = copy.copy(self), self._frame_searcher(required=True)
+        p = self._search.p.Copy().Set(**options)
+        other._search = p.Instantiate(self._vocabulary, bool(self._attention))
+        with refusing_nan():
+            return list(in_parallel(lambda each: other._heard(each, searcher), outputs))
+
     def _prefers_searcher(self) -> bool:
         """Returns whether the head has a searcher that finds `decode`'s text in less time."""
         if self._parts.override or not getattr(self._frame_head, "prefers_searcher", False):
@@ -269,7 +291,13 @@ class AsrTranscriber(ScoringTranscriber):
         return self._searchers.current(required) if self._searchers else None
 
     def _start(self, searcher: FrameSearcher) -> FrameSearch:
-        return searcher.start(self._search.fusion, self._search.beam_width, self._horizon)
+        return searcher.start(self._search.fusion, self._beam_size(searcher), self._horizon)
+
+    def _beam_size(self, searcher: FrameSearcher | None) -> int:
+        search = self._search
+        if searcher and search.fusion.has_words and not (search.p.beam_size or self._attention):
+            return max(search.beam_width, searcher.lm_beam_size)
+        return search.beam_width
 
     def _for_each(
         self,
@@ -328,14 +356,15 @@ class AsrTranscriber(ScoringTranscriber):
         """Searches one utterance, and returns its hypotheses, best first."""
         if each.greedy:
             return [each.greedy]
-        assert each.encoded is not None
         if self._attention and not self._search.p.rescore:
+            assert each.encoded is not None
             return self._attention.search(self._search, each.encoded, each.ctc)
         search, frames = self._start(searcher or CtcSearcher()), each.frames
         frames = each.ctc if frames is None or not searcher else frames
         assert frames is not None
         search.advance(frames)
         if self._attention:
+            assert each.encoded is not None
             return self._attention.rescore(self._search, each.encoded, search.results())
         return search.results()
 
@@ -345,13 +374,13 @@ class AsrTranscriber(ScoringTranscriber):
             return self._vocabulary.decode(each.ids.tolist())
         if not (searcher or self._attention) and each.ctc is None:
             return ""
-        return self._vocabulary.decode(ids_of(self._hypotheses(each, searcher)[0]))
+        return self._distinct(self._hypotheses(each, searcher)[:1])[0][0]
 
     def _distinct(self, results: Sequence[Result]) -> list[tuple[str, Result]]:
         """Returns the `nbest` best texts, each with its best hypothesis."""
         by_text: dict[str, Result] = {}
-        for result in results:
-            by_text.setdefault(self._vocabulary.decode(ids_of(result)), result)
+        for result in results if self._search.p.nbest > 1 else results[:1]:
+            by_text.setdefault(decoding_vocabulary(self._search).decode(ids_of(result)), result)
         return [
             (text, by_text[text]) for text in most_different(list(by_text), self._search.p.nbest)
         ]
@@ -408,4 +437,5 @@ class AsrTranscriber(ScoringTranscriber):
             raise UserError("only a CTC or transducer head can stream: choose one with decode_with")
         if self._parts.override:
             self._parts.override.refuse("a stream")
-        return StreamingModel(encoder, head, self._vocabulary, self._extractor, self._timer)
+        vocabulary = decoding_vocabulary(self._search)
+        return StreamingModel(encoder, head, vocabulary, self._extractor, self._timer)
