@@ -89,6 +89,8 @@ def small_params(recipe: str, overrides: str = "") -> RunParams:
     for key in filter(lambda key: key.startswith("task."), key_texts(p)):
         if (name := key.rpartition(".")[2]) in sizes and p.Get(key):
             p.Set(**{key: sizes[name]})
+    if getattr(p.task, "intermediate_blocks", ()):  # Such a loss needs a block after it.
+        p.FromText("task.encoder.num_blocks:2;task.intermediate_blocks:(1,)")
     if p.train.lora:
         p.train.lora.Set(rank=2, alpha=2)
     return p.FromText(overrides)

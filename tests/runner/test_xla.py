@@ -68,14 +68,15 @@ def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(lowe
     if not new:
         return
     if "encoder" not in new and "num_blocks" in key_texts(p.task.encoder):
-        p.task.encoder.num_blocks = 0
+        p.task.encoder.num_blocks = 2 if getattr(p.task, "intermediate_blocks", ()) else 0
     if new == {"encoder"} and "heads" in key_texts(p.task) and not p.train.lora:
         p.task.FromText("heads:{'ctc':'CtcHead'};decode_with:None")
 
     text = gradient_hlo(p)
 
     assert "bf16[" in text
-    sign_of_the_loss = " log(" if recipe.endswith(("Classifier", "Whisper")) else " while("
+    has_no_lattice = recipe.endswith(("Classifier", "Whisper", "Pretrain"))
+    sign_of_the_loss = " log(" if has_no_lattice else " while("
     assert sign_of_the_loss in text
     assert not re.findall(FORBIDDEN, text)
     lowered.update(parts.values())

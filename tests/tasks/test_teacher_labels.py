@@ -9,6 +9,7 @@ import soundfile
 from asrkit import UserError
 from asrkit.corpus import DataOptions
 from asrkit.tasks.asr import TeacherLabels
+from support.tones import write_tones
 
 OWN = {
     "train": [("long", 0, 4, "we met anna in rome"), ("short", 0, 3, None), ("mute", 0, 3, None)],
@@ -65,3 +66,26 @@ def test_own_transcripts_take_the_teachers_style_and_keep_their_words(index):
     assert list(found.bad_rows()) == [1]
     with pytest.raises(UserError, match="for the transcribed audio too"):
         index(TEACHER[2:], take_style=True)
+
+
+@pytest.mark.parametrize(("recipe", "has_style"), [("Student", False), ("StyledStudent", True)])
+def test_a_student_streams_and_has_the_teachers_style_only_if_asked(
+    tmp_path, trainer, recipe, has_style
+):
+    own = write_tones(tmp_path / "own", "train", 30, 0)
+    rows = [json.loads(line) for line in (own / "train.jsonl").read_text().splitlines()]
+    (own / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows[:10]))
+    with (labels := tmp_path / "teacher.jsonl").open("w") as file:
+        for row in rows:
+            path, text = str(own / row["audio_filepath"]), row["text"].capitalize() + "."
+            file.write(json.dumps({"audio_filepath": path, "text": text}) + "\n")
+    flags = [
+        f"--data_dir={own / 'train.jsonl'}",
+        f"--model_params_override=train.data.labels:{labels}",
+    ]
+
+    result = trainer(f"--model=custom.{recipe}", "--mode=inspect_params", *flags)
+
+    assert "task.encoder.chunks : Chunks" in result.out
+    assert ("input.text.lowercase : True" in result.out) != has_style
+    assert f"train.score_normalized : {has_style}" in result.out
