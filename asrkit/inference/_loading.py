@@ -1,6 +1,7 @@
 """Loads any kind of stored model, with the search that the user asks for."""
 
 import functools
+import itertools
 import logging
 import os
 import zlib
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import as_path
+from asrkit._base.file_io import as_path, read_if_present
 from asrkit._decoding.audio_decoder import AudioDecoder
 from asrkit._pretrained import default
 from asrkit._pretrained.find import find_source
@@ -30,7 +31,7 @@ class LoadedModel(NamedTuple):
     """A model that is ready to transcribe."""
 
     decoder: AudioDecoder
-    checksum: Callable[[], int]  # Tells it from other models and checkpoints, wherever it lies.
+    checksum: Callable[[], int]  # Tells it from other weights and tuning, wherever it lies.
 
 
 def load_model(
@@ -63,7 +64,11 @@ def load_model(
             p.input.Set(batch_seconds=batch_seconds, micro_batch_seconds=batch_seconds)
         model = source.model(p)
         name, weights = source.name, [model.weights[key] for key in sorted(model.weights)]
-        loaded = LoadedModel(model.audio_decoder, lambda: _checksum(map(value_of, weights)))
+        logdir = source.logdir()
+        tuned = [(logdir and read_if_present(logdir.search_file)) or b""]
+        loaded = LoadedModel(
+            model.audio_decoder, lambda: _checksum(itertools.chain(map(value_of, weights), tuned))
+        )
     _log.info("Loaded %s, on %s", name, place)
     return loaded
 

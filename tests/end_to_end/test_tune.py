@@ -51,7 +51,8 @@ def clip(trained):
 def test_the_result_is_kept_for_transcribe_load_and_a_bundle(run, clip, cli, monkeypatch):
     audio, text = clip
     plain = text.replace("dough", "doe")
-    assert cli("transcribe", f"--model={run}", audio).out.strip() == plain
+    cli("transcribe", f"--model={run}", "--out=untuned.txt", audio)
+    assert (run.parent / "untuned.txt").read_text().strip() == plain
     encoded, outputs = [], AsrTranscriber.model_outputs
     monkeypatch.setattr(
         AsrTranscriber, "model_outputs", lambda *each: encoded.append(1) or outputs(*each)
@@ -64,6 +65,7 @@ def test_the_result_is_kept_for_transcribe_load_and_a_bundle(run, clip, cli, mon
     assert after < without
     assert len(encoded) == 60
     assert result.err.count("WER") > 10
+    cli("transcribe", f"--model={run}", "--out=untuned.txt", audio, status=2)  # Not carried on.
     monkeypatch.chdir("/")
     assert cli("transcribe", f"--model={run}", audio).out.strip() == text
     for off in ("--lm_weight=0", "--beam_size=1"):

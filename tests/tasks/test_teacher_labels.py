@@ -58,6 +58,7 @@ def test_own_transcripts_win_and_held_out_audio_stays_out(index):
         "Hello, there.",
     ]
     assert [found.paths[row][-8:] for row in found.bad_rows()] == ["mute.wav"]
+    assert list(index(TEACHER[:2]).texts) == ["we met anna in rome", "", ""]
 
 
 def test_own_transcripts_take_the_teachers_style_and_keep_their_words(index):

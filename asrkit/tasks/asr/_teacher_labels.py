@@ -1,5 +1,6 @@
 """A training set of a user's own transcripts, and of a teacher's for the audio that has none."""
 
+import bisect
 import collections
 import itertools
 import logging
@@ -85,13 +86,18 @@ class _Timeline:
         for row in range(len(segments)):
             file, start, end, channel = _place(segments, row)
             self._by_file[file].append((start, end, channel, row))
+        for each in self._by_file.values():
+            each.sort()
+        self._longest = float(segments.seconds.max())
 
     def rows_within(self, corpus: Index, row: int) -> list[int]:
         """Returns the segments that share audio with a row of another corpus, in order of time."""
         file, start, end, channel = _place(corpus, row)
+        segments = self._by_file.get(file, [])
+        low, high = (bisect.bisect(segments, (x,)) for x in (start - self._longest, end))
         return [
             other
-            for first, last, own_channel, other in sorted(self._by_file.get(file, ()))
+            for first, last, own_channel, other in segments[low:high]
             if min(end, last) - max(start, first)
             >= min(_LEAST_OVERLAP_SECONDS, (last - first) / 2, (end - start) / 2)
             and (channel == own_channel or min(channel, own_channel) < 0)
