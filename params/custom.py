@@ -163,9 +163,6 @@ class Student(Conformer):
         p = super().Task()
         return p.Set(**{"encoder.chunks": Chunks.Params(history=32)})
 
-    def Input(self) -> SpeechInput.Params:
-        return super().Input().Set(normalization="global")  # A stream has no other.
-
     def Train(self) -> TrainParams:
         return super().Train().Set(data=TeacherLabels.Params())
 

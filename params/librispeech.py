@@ -157,7 +157,7 @@ class Wav2Vec2(Conformer):
 
 @registry.RegisterSingleTaskModel
 class Mini(Conformer):
-    """A small CTC model for Mini LibriSpeech's five hours, sized for an hour of two CPU cores."""
+    """A small CTC model for Mini LibriSpeech's five hours, to train on a CPU."""
 
     def Task(self) -> AsrTask.Params:
         encoder = ConformerEncoder.Params(

@@ -28,9 +28,6 @@ def read(file: AnyPath) -> dict[str, Options]:
 
 
 def write(file: AnyPath, task_name: str, options: Mapping[str, Any]) -> None:
-    """Replaces one task's options. With none, the task has the search of its Params again."""
-    tasks = {name: each for name, each in (read(file) | {task_name: options}).items() if each}
-    if tasks:
-        file_io.write_text(file, json.dumps({"version": VERSION, "tasks": tasks}, indent=1) + "\n")
-    else:
-        file.unlink(missing_ok=True)
+    """Replaces one task's options."""
+    tasks = read(file) | {task_name: options}
+    file_io.write_text(file, json.dumps({"version": VERSION, "tasks": tasks}, indent=1) + "\n")

@@ -43,6 +43,7 @@ class Lexicon(Tokenizer):
         content = _assets.load(assets, _FILE, "lexicon")
         self.vocabulary, self._counts = content["tokens"], content["counts"]
         self._listed: dict[str, str] = content["words"]  # "PROBABILITY ID ID ...,PROBABILITY ..."
+        self._encoded: dict[str, Sequence[int]] = {}
 
     @classmethod
     def fit_assets(cls, p: Params, texts: Iterable[str]) -> Assets:
@@ -100,10 +101,6 @@ class Lexicon(Tokenizer):
             ways = self.pronunciations(word)
             self._encoded[word] = ways[0].ids if ways else (UNKNOWN,)
         return self._encoded[word]
-
-    @functools.cached_property
-    def _encoded(self) -> dict[str, Sequence[int]]:
-        return {}
 
     @functools.cached_property
     def _by_phones(self) -> dict[Sequence[int], str]:
