@@ -23,11 +23,11 @@ class BlockPool {
     size_t bytes;
   };
 
-  // Returns a block of at least this size. If no idle one fits, the oldest are released, since
-  // their sizes may be past use.
+  // Returns a block of at least this size. The idle ones stay even if none fits: where each layer
+  // halves its input, they are what the next utterance starts with.
   Block Take(size_t bytes) {
     const std::lock_guard lock(mutex_);
-    const auto fits = [&](Block b) { return bytes <= b.bytes && b.bytes <= bytes + bytes / 2; };
+    const auto fits = [&](Block b) { return bytes <= b.bytes && b.bytes <= 2 * bytes; };
     // The newest is the likeliest to be in a cache.
     if (const auto found = std::find_if(idle_.rbegin(), idle_.rend(), fits);
         found != idle_.rend()) {
@@ -36,7 +36,6 @@ class BlockPool {
       idle_bytes_ -= block.bytes;
       return block;
     }
-    ReleaseDownTo(idle_bytes_ - std::min(idle_bytes_, bytes / 2));
     return Map(bytes);
   }
 
@@ -44,7 +43,11 @@ class BlockPool {
     const std::lock_guard lock(mutex_);
     idle_.push_back(block);
     idle_bytes_ += block.bytes;
-    ReleaseDownTo(kMostIdleBytes);
+    while (idle_bytes_ > kMostIdleBytes) {
+      munmap(idle_.front().data, idle_.front().bytes);
+      idle_bytes_ -= idle_.front().bytes;
+      idle_.erase(idle_.begin());
+    }
   }
 
  private:
@@ -60,14 +63,6 @@ class BlockPool {
     madvise(data, bytes, MADV_HUGEPAGE);
 #endif
     return {data, bytes};
-  }
-
-  void ReleaseDownTo(size_t bytes) {
-    while (idle_bytes_ > bytes) {
-      munmap(idle_.front().data, idle_.front().bytes);
-      idle_bytes_ -= idle_.front().bytes;
-      idle_.erase(idle_.begin());
-    }
   }
 
   std::mutex mutex_;

@@ -2,6 +2,7 @@
 // first-level cache. Each lane of a vector has a query, and keys and values need no packing.
 #include "long_attention.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "../simd.h"

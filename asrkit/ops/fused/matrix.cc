@@ -3,7 +3,6 @@
 #include "../parallel.h"
 #include "../simd.h"
 #include "instruction_sets.h"
-#include "matrix_panels.h"
 #include "matrix_rows.h"
 #include "matrix_tiles.h"
 
@@ -15,7 +14,7 @@ using Kernel = void (*)(const Product&);
 // The kernels for one instruction set. All add an element's terms in the same order, so which of
 // them runs changes no bit. All but `tiles` take only whole multiples of kWholeColumns.
 struct Kernels {
-  Kernel tiles, few_rows, few_rows_transposed, panels;
+  Kernel tiles, few_rows, few_rows_transposed;
 };
 constexpr int64_t kWholeColumns = 32;
 
@@ -23,14 +22,14 @@ Kernels Fastest() {
 #ifdef __x86_64__
   if (HasAvx512()) {
     return {Avx512<Tiles<16, 8>::Multiply>, Avx512<FewRows<16>::Multiply>,
-            Avx2<FewRows<8>::MultiplyTransposed>, nullptr};
+            Avx2<FewRows<8>::MultiplyTransposed>};
   }
   if (HasAvx2()) {
     return {Avx2<Tiles<8, 4>::Multiply>, Avx2<FewRows<8>::Multiply>,
-            Avx2<FewRows<8>::MultiplyTransposed>, Avx2<Panels<8, 6, 2>::Multiply>};
+            Avx2<FewRows<8>::MultiplyTransposed>};
   }
 #endif
-  return {Portable<Tiles<4, 4>::Multiply>, Portable<FewRows<4>::Multiply>, nullptr, nullptr};
+  return {Portable<Tiles<4, 4>::Multiply>, Portable<FewRows<4>::Multiply>, nullptr};
 }
 
 int64_t Blocks(int64_t size, int64_t block) { return (size + block - 1) / block; }
@@ -77,19 +76,14 @@ void InBlocks(Kernel multiply, const Product& whole, Partition rows, Partition c
 void Multiply(const Product& whole, int threads) {
   static const Kernels kernels = Fastest();
   const bool is_large = whole.inner * whole.columns >= 1 << 17 && whole.a.column_stride == 1;
-  const bool has_few_rows = whole.rows <= FewRows<8>::kMostRows;
   Kernel kernel = nullptr;
-  if (is_large && whole.b.column_stride == 1) {
-    kernel = has_few_rows ? kernels.few_rows : kernels.panels;
-  } else if (is_large && whole.b.row_stride == 1 && has_few_rows) {
-    kernel = kernels.few_rows_transposed;
+  if (is_large && whole.rows <= FewRows<8>::kMostRows) {
+    if (whole.b.row_stride == 1) kernel = kernels.few_rows_transposed;
+    if (whole.b.column_stride == 1) kernel = kernels.few_rows;
   }
   const int64_t done = kernel ? whole.columns / kWholeColumns * kWholeColumns : 0;
-  // One panel to a block, so that a thread that falls behind leaves the rest to the others.
-  const Partition columns = has_few_rows ? Partition{done, kWholeColumns, Blocks(done, 2048)}
-                                         : Partition{done, 16, Blocks(done, 256)};
-  InBlocks(kernel, Block(whole, 0, whole.rows, 0, done), {whole.rows, 24, Blocks(whole.rows, 2048)},
-           columns, threads);
+  InBlocks(kernel, Block(whole, 0, whole.rows, 0, done), {whole.rows, 24, 1},
+           {done, kWholeColumns, Blocks(done, 2048)}, threads);
   // A block's share of b and of out stays in the second-level cache.
   const Product rest = Block(whole, 0, whole.rows, done, whole.columns);
   InBlocks(kernels.tiles, rest, {rest.rows, 8, Blocks(rest.rows, 512)},

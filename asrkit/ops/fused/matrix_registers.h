@@ -1,8 +1,6 @@
 // The part of a matrix product's result that stays in registers while its sums grow.
 #pragma once
 
-#include <algorithm>
-
 #include "matrix.h"
 
 namespace asrkit {
@@ -28,22 +26,6 @@ class Sums {
 
   void Store(float* out, int64_t stride) const {
     ForEach([&](int i, int j) { At(out + i * stride + j * kLanes) = sums_[i][j]; });
-  }
-
-  // Lets `add` add to the sums of a tile that may have fewer than kRows rows, and stores them.
-  template <class AddTo>
-  static void Update(int64_t rows, Matrix start, float* out, int64_t stride, AddTo add) {
-    float edge[kRows * kWidth];
-    const bool is_edge = rows < kRows;
-    if (is_edge && start.data) {
-      for (int64_t i = 0; i < kRows; ++i)
-        CopyRow(start.From(std::min(i, rows - 1), 0).data, edge + i * kWidth);
-      start = {edge, kWidth};
-    }
-    Sums sums(start);
-    add(sums);
-    sums.Store(is_edge ? edge : out, is_edge ? kWidth : stride);
-    for (int64_t i = 0; is_edge && i < rows; ++i) CopyRow(edge + i * kWidth, out + i * stride);
   }
 
   // Copies a row of kWidth floats.

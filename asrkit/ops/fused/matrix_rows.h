@@ -3,6 +3,7 @@
 // Reading the matrix takes most of the time, so it is read once, in order, and never packed.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "matrix_registers.h"
