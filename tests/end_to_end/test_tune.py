@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import soundfile
 
 import asrkit
 from asrkit.cli import _asrkit, _trainer
@@ -25,7 +26,8 @@ def trained(tmp_path_factory):
         write_tones(folder / "corpus", split, 60, seed, spelled)
     (folder / "lexicon.txt").write_text(LEXICON)
     lexicon = f"input.tokenizer:Lexicon;input.tokenizer.path:{folder / 'lexicon.txt'}"
-    flags = [f"--data_dir={folder / 'corpus'}", f"--model_params_override={SETTINGS};{lexicon}"]
+    override = f"{SETTINGS};{lexicon};task.encoder:support.own_recipes.StreamingProjection"
+    flags = [f"--data_dir={folder / 'corpus'}", f"--model_params_override={override}"]
     assert not _trainer.main(
         ["--model=support.own_recipes.Tiny", f"--logdir={folder / 'run'}", *flags]
     )
@@ -90,6 +92,15 @@ def test_the_result_is_kept_for_transcribe_load_and_a_bundle(run, clip, cli, mon
             [0.09 * n + 0.01 for n in range(len(found.words))], abs=0.04
         )
     assert "lm.arpa, which is gone" in cli("transcribe", f"--model={run}", audio, status=2).err
+
+
+def test_a_stream_chooses_its_homophones_as_it_goes(run, clip):
+    audio, text = clip
+    stream = asrkit.load(run, lm="lm.arpa").stream()
+    partial = [stream.accept(samples) for samples in soundfile.blocks(audio, 800)]
+    assert stream.finish().text == text
+    assert any("dough" in each for each in partial)
+    assert len(set(partial)) >= len(text.split())
 
 
 def test_given_settings_stay_and_a_corpus_gives_its_dev_split(trained, run, cli):

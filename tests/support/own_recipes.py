@@ -14,6 +14,7 @@ from asrkit.core import (
     Padded,
     Recipe,
     SharedEncoder,
+    StreamingLayer,
     TrainParams,
     UnlabelledTask,
 )
@@ -54,6 +55,26 @@ class Projection(Layer):
         if self.p.fault == "closure":
             y = self.scale(y)
         return Padded(y * getattr(self.p, "gain", 1.0), x.lengths)
+
+
+class StreamingProjection(StreamingLayer):
+    """The same, a frame at a time."""
+
+    class Params(StreamingLayer.Params):
+        pass
+
+    step_frames = 1
+
+    def __init__(self, p, input_dim):
+        super().__init__(p, input_dim)
+        self.output_dim = 8
+        self.linear = Linear(input_dim, 8)
+
+    def initial_state(self, batch):
+        return tf.zeros([batch])
+
+    def step(self, x, state, seed=None):
+        return Padded(self.linear(x.zeroed()), x.lengths), state
 
 
 class Energy(UnlabelledTask):

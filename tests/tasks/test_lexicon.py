@@ -152,6 +152,19 @@ def test_a_hotword_chooses_among_homophones_only_where_all_of_it_is_said(tmp_pat
     assert "'purple' (line 2)" in caplog.text
 
 
+def test_a_streams_decoder_gives_the_words_of_a_new_one_however_the_phones_change(tmp_path):
+    vocabulary, words = vocabulary_of(tmp_path), ["red", "read", "eye", "rider"]
+    lm = random_arpa(tmp_path / "lm.arpa", words, order=3, seed=0)
+    (hotwords := tmp_path / "hot.txt").write_text("red eye\n")
+    search = Search.Params(lm=str(lm), hotwords=str(hotwords)).Instantiate(vocabulary, False)
+    finder, random, ids = decoding_vocabulary(search), np.random.default_rng(0), []
+    decode = finder.open_decoder()
+    for _ in range(40):
+        more = vocabulary.encode(" ".join(random.choice(words, 2)).upper())
+        ids = ids[: max(len(ids) - random.integers(5), 0)] + more
+        assert decode(ids) == finder.decode(ids)
+
+
 def test_a_language_model_of_other_words_is_refused(tmp_path):
     lm = random_arpa(tmp_path / "lm.arpa", ["rot", "auge"], order=2, seed=0)
     with pytest.raises(UserError, match="none of its words is in the model's lexicon"):

@@ -2,7 +2,8 @@
 
 import collections
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from asrkit._base.errors import UserError
@@ -60,13 +61,14 @@ class WordFinder(Vocabulary):
         for word in self._names:
             for ids, probability in self._phones.pronunciations(word):
                 self._homophones[speller.spell_ids(ids)].append((word, math.log10(probability)))
-        self._hotwords = collections.defaultdict[str, list[_Hotword]](list)  # By their first word.
+        self._hotwords = collections.defaultdict[str, list[_Hotword]](list)  # By their last word.
         for phrase, bonus in hotwords.bonuses.items():
             phones, gain = (
                 phrase.decode().split(),
                 bonus / max(weight, _LEAST_WEIGHT) / math.log(10),
             )
-            self._hotwords[phones[0]].append(_Hotword(phones, hotwords.texts[phrase].split(), gain))
+            words = hotwords.texts[phrase].split()
+            self._hotwords[phones[-1]].append(_Hotword(phones, words, gain))
 
     def word_scores(self, word_bonus: float, name: str) -> WordScores:
         """Returns the scores that keep a search to the words that `decode` can write."""
@@ -80,26 +82,43 @@ class WordFinder(Vocabulary):
         )
 
     def decode(self, ids: Sequence[int]) -> str:
-        spoken = self._speller.spell_ids(id for id in ids if id != BLANK).split()
-        # By the number of words read, and then by the language model's history.
-        best = [{self._model.start: _Path(0, (), None)}, *({} for _ in spoken)]
-        for place in range(len(spoken)):
-            for words, gain in self._readings(spoken, place):
-                reached = best[place + len(words)]
-                for first, path in best[place].items():
-                    score, history = self._scored(first, words)
-                    score += path.score + gain
-                    if history not in reached or score > reached[history].score:
-                        reached[history] = _Path(score, words, path)
-        ends = {h: path.score + self._model.step(h, "</s>")[0] for h, path in best[-1].items()}
-        return " ".join(best[-1][max(ends, key=ends.__getitem__)].all_words())
+        return self.open_decoder()(ids)
 
-    def _readings(self, spoken: list[str], place: int) -> Iterator[tuple[Sequence[str], float]]:
-        """Yields the words and hotwords that may start at a place, with what they add in log10."""
-        for word, score in self._homophones.get(spoken[place]) or [(_UNKNOWN_WORD, 0.0)]:
+    def open_decoder(self) -> Callable[[Sequence[int]], str]:
+        """Returns a `decode` for one stream, which reads only the words that are new in a call."""
+        read: list[str] = []
+        # By the number of words read, and then by the language model's history.
+        best = [{self._model.start: _Path(0, (), None)}]
+
+        def decode(ids: Sequence[int]) -> str:
+            spoken = self._speller.spell_ids(id for id in ids if id != BLANK).split()
+            same = len(os.path.commonprefix([read, spoken]))
+            del read[same:], best[same + 1 :]
+            for phones in spoken[same:]:
+                read.append(phones)
+                best.append(self._extended(best, read))
+            ends = {h: path.score + self._model.step(h, "</s>")[0] for h, path in best[-1].items()}
+            return " ".join(best[-1][max(ends, key=ends.__getitem__)].all_words())
+
+        return decode
+
+    def _extended(self, best: list[dict[int, _Path]], spoken: list[str]) -> dict[int, _Path]:
+        """Returns the best reading of `spoken` for each history, given those of its starts."""
+        reached: dict[int, _Path] = {}
+        for words, gain in self._last_words(spoken):
+            for first, path in best[-len(words)].items():
+                score, history = self._scored(first, words)
+                score += path.score + gain
+                if history not in reached or score > reached[history].score:
+                    reached[history] = _Path(score, words, path)
+        return reached
+
+    def _last_words(self, spoken: list[str]) -> Iterator[tuple[Sequence[str], float]]:
+        """Yields the words and hotwords that `spoken` may end in, with what they add in log10."""
+        for word, score in self._homophones.get(spoken[-1]) or [(_UNKNOWN_WORD, 0.0)]:
             yield [word], score
-        for phones, words, gain in self._hotwords.get(spoken[place], ()):
-            if spoken[place : place + len(phones)] == phones:
+        for phones, words, gain in self._hotwords.get(spoken[-1], ()):
+            if spoken[-len(phones) :] == phones:
                 yield words, gain
 
     def _scored(self, history: int, words: Sequence[str]) -> tuple[float, int]:

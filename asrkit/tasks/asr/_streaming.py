@@ -14,6 +14,7 @@ from asrkit.core._padded import one_row
 from asrkit.core._spelling import find_respelling
 from asrkit.ops._found import ids_of
 from asrkit.tasks.asr._head import FrameHead
+from asrkit.tasks.asr._lexicon_search import WordFinder
 from asrkit.tasks.asr._searchers import FrameSearch
 from asrkit.tasks.asr._words import WordTimer
 
@@ -59,6 +60,8 @@ class StreamingTranscript(OpenTranscript):
         self._settled_tokens, self._ends_in_space = 0, False
         self._split_character = b""  # The settled bytes that are not yet a whole character.
         self.settled = self.pending = ""
+        words = model.vocabulary
+        self._decode = words.open_decoder() if isinstance(words, WordFinder) else words.decode
 
     def add(self, features: NDArray[np.float32]) -> None:
         if len(features):
@@ -68,7 +71,7 @@ class StreamingTranscript(OpenTranscript):
     def finish(self) -> Transcript:
         self._advance(len(self._waiting))
         tokens, score = best = self._search.results()[0]
-        text = self._model.vocabulary.decode(ids_of(best))
+        text = self._decode(ids_of(best))
         words = self._model.timer.words(tokens, np.frombuffer(self._loudness, np.float32), text)
         return Transcript(text, words, score)
 
@@ -86,7 +89,7 @@ class StreamingTranscript(OpenTranscript):
 
         ids = [token[0] for token in self._search.best(self._settled_tokens)]
         if model.respells:
-            self.pending = model.vocabulary.decode(ids)
+            self.pending = self._decode(ids)
             return
         new = self._search.settled - self._settled_tokens
         self._settled_tokens += new
