@@ -87,6 +87,10 @@ check-decoding: .venv/.installed .venv/.extra-test
 check-language-models: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_language_models.py
 
+# Trains librispeech.Mini and MiniLexicon on the corpora in $ASRKIT_SPEECH, for an hour each.
+check-from-scratch: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_from_scratch.py
+
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
 	TORCH_PYTHON=$(TORCH_PYTHON) $(BIN)/pytest --durations=0 -rP tests/checks/check_pretrained.py

@@ -35,9 +35,14 @@ class Pair(NamedTuple):
 _LOSS = {"loss": within(1e-4), "gradient": within(5e-3)}  # The peers sum in float32.
 _TRAINING = {"loss": within(1e-4), "audio": within(1e-6)}
 _SAME_TEXT = {"text": np.array_equal}
+_SEARCHES, _NO_WORSE = ("pyctcdecode", "flashlight-text"), {"wer": np.less_equal}
 _PRETRAINED = ("pretrained", "pretrained_peers")
 _FIRST_LOSS, _TUNING = {"loss": within(1e-3)}, ("tuning", "tuning_peers")
-_LARGER_CORPORA = {"finetune_parakeet": "speechocean762", "finetune_whisper": "persian"}
+_NEEDS = {  # A folder that not every machine has, and where it comes from.
+    "mini_search": (work.MINI_RUN, "`make check-from-scratch` leaves it under $ASRKIT_RUNS"),
+    "finetune_parakeet": (work.SPEECH / "speechocean762", "Set $ASRKIT_SPEECH"),
+    "finetune_whisper": (work.SPEECH / "persian", "Set $ASRKIT_SPEECH"),
+}
 PAIRS = {
     "encoder_step": Pair(
         1.5, ("torchaudio",), dict.fromkeys(("output", "gradient"), within(1e-4)), turns=3
@@ -55,9 +60,8 @@ PAIRS = {
         turns=2,
     ),
     "spec_augment": Pair(5, ("Lhotse",), {"masked": within(0.2), "warped": within(0.1)}, True),
-    "beam_search": Pair(
-        1.5, ("pyctcdecode", "flashlight-text"), {"wer": np.less_equal}, True, turns=3
-    ),
+    "beam_search": Pair(1.5, _SEARCHES, _NO_WORSE, True, turns=3),
+    "mini_search": Pair(1, _SEARCHES, _NO_WORSE, True, modules=("mini", "mini_peers")),
     "transcribe": Pair(1.2, ("transformers",), _SAME_TEXT, turns=3),
     "parakeet": Pair(1.15, ("transformers",), _SAME_TEXT, turns=3, modules=_PRETRAINED),
     "whisper": Pair(
@@ -82,7 +86,8 @@ def summary(found: work.Measured) -> tuple[float, str, str]:
     low, median, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
     wer = f", WER {found.outputs['wer']:.2%}" if "wer" in found.outputs else ""
     batch = f", in batches of {size}" if (size := found.outputs.get("batch_size")) else ""
-    return median, unit, f"{median:,.1f} {unit} ±{(high - low) / 2 / median:.0%}{wer}{batch}"
+    beam = f", with a beam of {width}" if (width := found.outputs.get("beam")) else ""
+    return median, unit, f"{median:,.1f} {unit} ±{(high - low) / 2 / median:.0%}{wer}{batch}{beam}"
 
 
 def compare(name: str, pair: Pair) -> tuple[list[dict[str, Any]], work.Measured, bool]:
@@ -129,9 +134,9 @@ def main() -> int:
             f"{work.DATA} lacks LibriSpeech/train-clean-5 or an4. Set ASRKIT_DATA, or run "
             "`asrkit download mini-librispeech` and `asrkit download an4`."
         )
-    for name, corpus in _LARGER_CORPORA.items():
-        if name in names and not (work.SPEECH / corpus).is_dir():
-            lack = f"{name} needs {corpus} in {work.SPEECH}, or under $ASRKIT_SPEECH"
+    for name, (needed, hint) in _NEEDS.items():
+        if name in names and not needed.is_dir():
+            lack = f"{name} needs {needed}. {hint}."
             if chosen:
                 parser.error(lack)
             print(f"Left out: {lack}")

@@ -10,7 +10,7 @@ import torch
 import torchaudio
 from torch import Tensor
 
-from benchmarks import torch_model, torch_trainer, work
+from benchmarks import ctc_peers, torch_model, torch_trainer, work
 from benchmarks.work import Floats, Measured, timed
 
 
@@ -117,52 +117,18 @@ def spec_augment() -> Measured:
 
 
 def beam_search_by_pyctcdecode() -> Measured:
-    import pyctcdecode
-
     blank, *rest = json.loads(Path("tokens.json").read_text())
     silent = iter("0123456789")  # It wants no two tokens alike, and some spell nothing.
-    search = pyctcdecode.build_ctcdecoder([blank, *(x or next(silent) for x in rest)], "lm.arpa")
-
-    def decoder(weight: float, bonus: float) -> Callable[[Floats], str]:
-        search.reset_params(alpha=float(weight), beta=float(bonus))
-        return lambda log_probs: search.decode(log_probs, beam_width=work.BEAM)
-
-    return work.searched(decoder)
+    decoder = ctc_peers.pyctcdecode([blank, *(x or next(silent) for x in rest)], Path("lm.arpa"))
+    return work.searched(lambda weight, bonus: decoder(weight, bonus, work.BEAM))
 
 
 def beam_search_by_flashlight_text() -> Measured:
-    from flashlight.lib.text import decoder as flashlight
-    from flashlight.lib.text.decoder.kenlm import KenLM
-    from flashlight.lib.text.dictionary import Dictionary
-
     tokens = json.loads(Path("tokens.json").read_text())
-    words, space = [*sorted(set(Path("lm.txt").read_text().split())), "<unk>"], tokens.index(" ")
-    lm, trie = KenLM("lm.arpa", Dictionary(words)), flashlight.Trie(len(tokens), space)
-    for number, word in enumerate(words[:-1]):
-        trie.insert([*map(tokens.index, word), space], number, lm.score(lm.start(False), number)[1])
-    trie.smear(flashlight.SmearingMode.MAX)
-
-    def decoder(weight: float, bonus: float) -> Callable[[Floats], str]:
-        options = flashlight.LexiconDecoderOptions(
-            beam_size=work.BEAM,
-            beam_size_token=len(tokens),
-            beam_threshold=25,
-            lm_weight=weight * np.log(10),
-            word_score=bonus,
-            unk_score=-np.inf,
-            sil_score=0,
-            log_add=False,
-            criterion_type=flashlight.CriterionType.CTC,
-        )
-        search = flashlight.LexiconDecoder(options, trie, lm, space, 0, len(words) - 1, [], False)
-
-        def decode(log_probs: Floats) -> str:
-            best = search.decode(log_probs.ctypes.data, *log_probs.shape)[0]
-            return " ".join(words[each] for each in best.words if each >= 0)
-
-        return decode
-
-    return work.searched(decoder)
+    words, space = sorted(set(Path("lm.txt").read_text().split())), tokens.index(" ")
+    lexicon = {word: [*map(tokens.index, word), space] for word in words}
+    decoder = ctc_peers.flashlight(lexicon, len(tokens), space, Path("lm.arpa"))
+    return work.searched(lambda weight, bonus: decoder(weight, bonus, work.BEAM))
 
 
 def transcribe() -> Measured:

@@ -17,7 +17,7 @@ def measure(module: str, function: str, one_core: bool = False) -> work.Measured
     """Runs one side in the working folder. It takes its number of threads from its cores."""
     python, cores = PEERS if module.endswith("peers") else sys.executable, os.sched_getaffinity(0)
     paths = {"PYTHONPATH": ROOT, "ASRKIT_DATA": work.DATA, "ASRKIT_CACHE": Path.cwd() / "cache"}
-    paths["ASRKIT_SPEECH"] = work.SPEECH
+    paths |= {"ASRKIT_SPEECH": work.SPEECH, "ASRKIT_RUNS": work.MINI_RUN.parents[1]}
     process = subprocess.run(
         [python, "-m", f"benchmarks.{module}", function],
         env=os.environ | {name: str(path) for name, path in paths.items()},

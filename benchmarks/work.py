@@ -22,6 +22,9 @@ Floats = NDArray[np.float32]
 
 DATA = Path(os.environ.get("ASRKIT_DATA") or "data").absolute()
 SPEECH = Path(os.environ.get("ASRKIT_SPEECH") or "speech").absolute()
+# `make check-from-scratch` leaves these two.
+MINI_RUN = Path(os.environ.get("ASRKIT_RUNS") or "runs", "from-scratch/Mini").absolute()
+MINI_LM = MINI_RUN.with_name("4.arpa")
 RATE = 16000
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
@@ -109,6 +112,13 @@ def persian() -> dict[Path, str]:
     return {SPEECH / "persian/clips" / row[1]: row[2] for row in rows[1::6]}
 
 
+def dev_ten_sample() -> dict[Path, str]:
+    """Returns the transcripts of every sixth utterance of dev-ten."""
+    lists = sorted(SPEECH.glob("LibriSpeech/dev-ten/*/*/*.trans.txt"))
+    rows = [(x, *line.split(maxsplit=1)) for x in lists for line in x.read_text().splitlines()]
+    return {each.with_name(f"{name}.flac"): text for each, name, text in rows[::6]}
+
+
 def as_sentence(text: str) -> str:
     return f"{text.capitalize()}." if text.isupper() else text
 
@@ -141,31 +151,26 @@ def duration(files: Iterable[Path]) -> float:
     return sum(soundfile.info(file).duration for file in files)
 
 
-def word_errors(references: Sequence[str], hypotheses: Sequence[str]) -> int:
+def word_error_rate(texts: Mapping[Path, str], hypotheses: Sequence[str]) -> float:
     errors = 0
-    for reference, hypothesis in zip(references, hypotheses, strict=True):
+    for reference, hypothesis in zip(texts.values(), hypotheses, strict=True):
         row = list(range(len(hypothesis.split()) + 1))
         for said in reference.split():
             above, row = row, [row[0] + 1]
             for at, heard in enumerate(hypothesis.split()):
                 row.append(min(above[at] + (said != heard), above[at + 1] + 1, row[at] + 1))
         errors += row[-1]
-    return errors
+    return errors / sum(len(text.split()) for text in texts.values())
 
 
 def searched(decoder: Callable[[float, float], Callable[[Floats], str]]) -> Measured:
     """Tunes a decoder's language model weight and word bonus on Dev, then times it on Test."""
-
-    def errors(files: Mapping[Path, str], heard: Sequence[str]) -> int:
-        return word_errors(list(files.values()), heard)
-
     dev, test = (list(np.load(f"{name}.npz").values()) for name in ("dev", "test"))
     grid = [(weight, bonus) for weight in (0.5, 1, 2, 4) for bonus in (0, 2, 4, 8)]
-    best = min(grid, key=lambda pair: errors(an4_dev(), list(map(decoder(*pair), dev))))
+    best = min(grid, key=lambda pair: word_error_rate(an4_dev(), list(map(decoder(*pair), dev))))
     decode, files = decoder(*best), an4("test")
     seconds, heard = timed(lambda: list(map(decode, test)))
-    words = sum(len(text.split()) for text in files.values())
-    return Measured(seconds, {"wer": errors(files, heard) / words}, duration(files))
+    return Measured(seconds, {"wer": word_error_rate(files, heard)}, duration(files))
 
 
 def changes(before: Floats, after: Floats) -> dict[str, float]:

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import subprocess
-import time
 
 import jiwer
 import numpy as np
@@ -21,8 +20,8 @@ from asrkit._text.english import whisper_normalize
 from asrkit._text.normalization import normalize
 from asrkit.tasks.asr._whisper.windows import Request
 from support import speech
-from support.corpora import ROOT, start
-from support.long_runs import clips_of_test_ten, transcribed, write_down
+from support.corpora import ROOT
+from support.long_runs import clips_of_test_ten, timed_run, transcribed, write_down
 from support.spoken import midpoints_inside
 
 BASES = {"Parakeet": "nvidia/parakeet-tdt-0.6b-v3", "Whisper": "openai/whisper-base"}
@@ -32,20 +31,9 @@ CORPORA = {"Parakeet": "speechocean762", "Whisper": "persian"}
 def tuned(recipe, tmp_path_factory):
     """Returns a run's logdir, and the minutes and the gigabytes that it took."""
     top = speech.kept_folder("tuned", tmp_path_factory.getbasetemp())
-    logdir, record = top / recipe, top / f"{recipe}.json"
-    if not record.exists():
-        assert not logdir.exists(), "a run that is resumed cannot be timed"
-        flags = [f"--data_dir={speech.corpus_folder(CORPORA[recipe])}", f"--logdir={logdir}"]
-        flags += [f"--model_params_override=train.init_from:{BASES[recipe]}"] * (
-            recipe == "Whisper"
-        )
-        began = time.monotonic()
-        with (top / f"{recipe}.log").open("w") as log:
-            process = start("trainer", f"--model=custom.{recipe}", *flags, stdout=log, stderr=log)
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        record.write_text(json.dumps([(time.monotonic() - began) / 60, usage.ru_maxrss * 1024e-9]))
-    return logdir, *json.loads(record.read_text())
+    flags = [f"--model=custom.{recipe}", f"--data_dir={speech.corpus_folder(CORPORA[recipe])}"]
+    flags += [f"--model_params_override=train.init_from:{BASES[recipe]}"] * (recipe == "Whisper")
+    return timed_run(top / recipe, *flags)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
-"""Runs `asrkit transcribe` in a process of its own, and makes long recordings for it."""
+"""Runs `trainer` and `asrkit transcribe` in processes of their own, and makes long recordings."""
 
 import json
+import os
 import tempfile
+import time
 
 import soundfile
 
@@ -13,6 +15,19 @@ MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
 )
+
+
+def timed_run(logdir, *flags):
+    """Trains, unless an earlier check has. Returns the logdir, its minutes and its gigabytes."""
+    if not (record := logdir.with_suffix(".json")).exists():
+        assert not logdir.exists(), "a run that is resumed cannot be timed"
+        began = time.monotonic()
+        with logdir.with_suffix(".log").open("w") as log:
+            process = start("trainer", f"--logdir={logdir}", *flags, stdout=log, stderr=log)
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        record.write_text(json.dumps([(time.monotonic() - began) / 60, usage.ru_maxrss * 1024e-9]))
+    return logdir, *json.loads(record.read_text())
 
 
 def transcribed(model, *arguments):
