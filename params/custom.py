@@ -1,7 +1,9 @@
 """Your own corpus, in any format of docs/corpora.md. The settings follow from its size."""
 
+from typing import Any, cast
+
 from asrkit import registry
-from asrkit.core import TrainParams
+from asrkit.core import RunParams, TrainParams
 from asrkit.inputs import (
     Characters,
     LingvoLogMel,
@@ -17,15 +19,17 @@ from asrkit.inputs import (
 from asrkit.layers import Chunks
 from asrkit.layers import Conformer as ConformerEncoder
 from asrkit.layers import Wav2Vec2 as Wav2Vec2Encoder
-from asrkit.tasks.asr import AsrTask, TeacherLabels
+from asrkit.tasks.asr import AsrTask, CtcHead, Search, TeacherLabels
 from asrkit.tasks.classify import ClassifierTask
 from asrkit.tasks.pretrain import BestRqTask
 
-from . import an4, fsdd
+from . import an4, fsdd, librispeech
 from ._fine_tuning import ParakeetTuning, WhisperTuning
 from ._own_corpus import OwnCorpus
 
-_SMALL_HOURS, _LARGE_HOURS = 5, 100
+_SMALL_HOURS, _MINI_HOURS, _LARGE_HOURS = 5, 20, 100
+_LONG_STEP_MS = 15
+_FAST_CHARACTERS_PER_SECOND = 21  # At that, word pieces fill nearly all the frames of long steps.
 _CLIP_SECONDS = 10
 _MARKS = 32  # Room for punctuation among the tokens.
 
@@ -40,6 +44,8 @@ class Conformer(OwnCorpus):
         "task.metric",
         "input.frontend",
         "input.frontend.sample_rate",
+        "input.frontend.frame_step_ms",
+        "input.normalization",
         "input.text",
         "input.text.lowercase",
         "input.text.drop_tags",
@@ -51,42 +57,99 @@ class Conformer(OwnCorpus):
     )
 
     def Task(self) -> AsrTask.Params:
-        encoder = ConformerEncoder.Params(convolution_first=True)
-        if self.corpus_facts.hours < _SMALL_HOURS:
-            encoder = an4.Conformer().Task().Get("encoder")
+        p = AsrTask.Params(encoder=ConformerEncoder.Params(convolution_first=True))
+        if small := self._small_recipe():
+            p = small.Task()
         elif self.corpus_facts.hours < _LARGE_HOURS:
-            encoder.Set(dim=144, num_blocks=8, kernel_size=15, subsampling_channels=64)
-        return AsrTask.Params(encoder=encoder).Set(metric=self._metric())
+            p.encoder.Set(dim=144, num_blocks=8, kernel_size=15, subsampling_channels=64)
+        return p.Set(metric=self._metric())
 
     def Input(self) -> SpeechInput.Params:
-        facts = self.corpus_facts
+        facts, small = self.corpus_facts, self._small_recipe()
         p = SpeechInput.Params(tokenizer=self._tokenizer(), speeds=(0.9, 1.0, 1.1))
         p.frontend = LogMel.Params(
             sample_rate=8000 if facts.sample_rate <= 8000 else 16000,
-            num_bins=40 if facts.hours < _SMALL_HOURS or facts.sample_rate <= 8000 else 80,
+            num_bins=40 if small or facts.sample_rate <= 8000 else 80,
         )
-        if facts.hours < _SMALL_HOURS:
-            small = an4.Conformer().Input().Set(**{"spec_augment.time_mask_count": 100})
-            p.Set(speeds=small.speeds, spec_augment=small.spec_augment)
+        if small:
+            tuned = small.Input().Set(**{"spec_augment.time_mask_count": 100})
+            p.Set(speeds=tuned.speeds, spec_augment=tuned.spec_augment)
         elif facts.sample_rate <= 8000:
             p.spec_augment = SpecAugment.Params(freq_mask_max_bins=13)
+        if self._has_mini_features():
+            p.normalization = "utterance"
+            has_pieces = isinstance(p.tokenizer, SentencePieces.Params)
+            if has_pieces and facts.characters_per_second < _FAST_CHARACTERS_PER_SECOND:
+                p.frontend.Set(frame_step_ms=_LONG_STEP_MS)
         if facts.has_features:
             p.Set(frontend=LingvoLogMel.Params(), speeds=(1.0,))
         return self._for_speech(p)
 
     def Train(self) -> TrainParams:
         p, hours = an4.Conformer().Train(), self.corpus_facts.hours
+        if self._follows_mini():
+            tuned = librispeech.Mini().Train()
+            p.Set(learning_rate=tuned.learning_rate, weight_decay=tuned.weight_decay)
+            p.Set(average_decay=tuned.average_decay)
+            return self._on_corpus(p, self._steps(40, 4000, -3), 0.02)
         steps = self._steps(max(80 / max(hours / _SMALL_HOURS, 1) ** 0.2, 20), 4000, -3)
         if hours < _SMALL_HOURS:
             return self._on_corpus(p, steps, 0.03)
         p.Set(learning_rate=1e-3, muon_weights=(), weight_decay=0.01)
         return self._on_corpus(p, steps, 0.08)
 
+    def revised_choices(self, p: RunParams) -> dict[str, Any]:
+        """Gives up those of Mini's settings that another encoder, head or tokenizer cannot have."""
+        if not self._follows_mini():
+            return {}
+        task, input = cast(Any, p.task), cast(Any, p.input)
+        encoder, revised = getattr(task, "encoder", None), dict[str, Any]()
+        is_conformer = isinstance(encoder, ConformerEncoder.Params)
+        if getattr(task, "intermediate_blocks", None) == (3,):
+            has_ctc = any(isinstance(each, CtcHead.Params) for each in task.heads.values())
+            if not (has_ctc and is_conformer and task.encoder.num_blocks > 3):
+                revised["task.intermediate_blocks"] = ()
+        if not (self._has_mini_features() and isinstance(input, SpeechInput.Params)):
+            return revised
+        is_log_mel = isinstance(input.frontend, LogMel.Params)
+        may_stream = getattr(encoder, "chunks", not is_conformer)
+        if input.normalization == "utterance" and (may_stream or not is_log_mel):
+            revised["input.normalization"] = "global"
+        has_few_tokens = isinstance(input.tokenizer, SentencePieces.Params | None)
+        has_room = has_few_tokens and getattr(encoder, "subsampling", None) == 4
+        if is_log_mel and input.frontend.Get("frame_step_ms") == _LONG_STEP_MS and not has_room:
+            revised["input.frontend.frame_step_ms"] = LogMel.Params().frame_step_ms
+        return revised
+
+    def _small_recipe(self) -> an4.Conformer | librispeech.Mini | None:
+        """Returns the recipe that was tuned on a corpus like this one, unless it is too large."""
+        if self._follows_mini():
+            return librispeech.Mini()
+        return an4.Conformer() if self.corpus_facts.hours < _SMALL_HOURS else None
+
+    def _follows_mini(self) -> bool:
+        facts = self.corpus_facts
+        is_open = not (facts.words and self._has_closed_vocabulary())  # Or it has no text.
+        return facts.choices_revision > 1 and facts.hours < _MINI_HOURS and is_open
+
+    def _has_mini_features(self) -> bool:
+        """Further tasks must all have the same features, so they keep to the usual ones."""
+        is_alone = not hasattr(self, "OtherTasks")
+        return self._follows_mini() and is_alone and not self.corpus_facts.has_features
+
+    def _has_closed_vocabulary(self) -> bool:
+        return self.corpus_facts.words <= 1000 and self.corpus_facts.new_word_rate < 0.005
+
+    def _batch_seconds(self) -> int:
+        return round(super()._batch_seconds() * (1.6 if self._follows_mini() else 1))
+
     def _tokenizer(self) -> Tokenizer.Params:
         facts = self.corpus_facts
         if facts.unspaced or facts.characters > 200:  # Such characters are syllables or words.
             return Characters.Params()
-        if facts.words <= 1000 and facts.new_word_rate < 0.005:
+        if self._follows_mini():
+            return SentencePieces.Params(vocab_size=max(96, 2 * facts.characters), algorithm="bpe")
+        if self._has_closed_vocabulary():
             return Words.Params()
         # CTC has 25 frames a second, and needs some to spare for speed perturbation and repeats.
         if facts.hours < _SMALL_HOURS and facts.characters_per_second < 19:
@@ -110,6 +173,9 @@ class Student(Conformer):
 @registry.RegisterSingleTaskModel
 class StyledStudent(Student):
     """The same, with the teacher's case and punctuation."""
+
+    def Task(self) -> AsrTask.Params:
+        return super().Task().Set(search=Search.Params())  # Mini's weights rely on the prior.
 
     def Input(self) -> SpeechInput.Params:
         p, facts = super().Input().Set(text=None), self.corpus_facts
@@ -151,6 +217,9 @@ class Pretrain(OwnCorpus):
 
     def Train(self) -> TrainParams:
         return self._recogniser().Train()
+
+    def revised_choices(self, p: RunParams) -> dict[str, Any]:
+        return self._recogniser().revised_choices(p)
 
     def _recogniser(self) -> Conformer:
         recipe = Conformer()

@@ -61,6 +61,13 @@ class AdaptiveRecipe(Recipe):
     chosen_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that follow from `corpus_facts`, whose values the trainer prints."""
 
+    def revised_choices(self, p: RunParams) -> dict[str, Any]:
+        """Returns new values, by key, for choices that do not suit `p`, which has the overrides.
+
+        A key that was itself overridden stays as it is.
+        """
+        return {}
+
 
 class MultiTaskRecipe(Recipe):
     """A recipe that trains further tasks beside `Task()`, over one shared encoder."""

@@ -37,6 +37,7 @@ class CorpusFacts:
     tagged: bool = False  # Whether any transcript has a tag like [noise]. The rest leave tags out.
     code_switched: bool = False  # Whether Chinese or Japanese is mixed with words in letters.
     text_revision: int = 1  # Of the rules by which the text was normalised.
+    choices_revision: int = 1  # Of the rules by which the `custom` recipes choose their Params.
 
     @classmethod
     def of(cls, corpus: Index) -> Self:
@@ -67,4 +68,5 @@ class CorpusFacts:
             tagged=any(map(TAG.search, corpus.texts)),
             code_switched=is_code_switched(texts),
             text_revision=2,
+            choices_revision=2,
         )

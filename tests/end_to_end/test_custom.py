@@ -13,6 +13,9 @@ from asrkit import registry
 from asrkit.corpus import CorpusFacts
 from asrkit.corpus._dataset import hold_out
 from asrkit.params import custom
+from asrkit.runner.config import _choices
+from asrkit.runner.config._experiment import experiment_of
+from asrkit.runner.config._overrides import overrides_of
 from asrkit.runner.train._loop import Trainer
 from support import formats
 from support.corpora import TINY, metrics, open_corpus, score_file
@@ -120,6 +123,57 @@ def test_the_choices_follow_the_corpus(facts, expected):
         custom.Conformer, "", dataclasses.replace(CorpusFacts(), **facts)
     )._texts()
     assert {key: texts[key] for key in expected} == expected
+
+
+FIVE_HOURS = CorpusFacts(hours=5.3, choices_revision=2)
+MINI = {
+    "input.normalization": "utterance",
+    "input.frontend.frame_step_ms": 15,
+    "task.intermediate_blocks": (3,),
+}
+NO_INTERMEDIATE, USUAL_STEP = {"task.intermediate_blocks": ()}, {"input.frontend.frame_step_ms": 10}
+GLOBAL = {"input.normalization": "global"}
+
+
+def chosen(recipe, override="", facts=FIVE_HOURS):
+    return _choices.adapted(experiment_of(recipe), overrides_of(override), _choices.Facts(facts))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "override", "changes"),
+    [
+        ("Conformer", "", {}),
+        ("Conformer", "task.encoder.num_blocks:3", NO_INTERMEDIATE),
+        ("Conformer", "task.heads:{'own': 'TransducerHead'}", NO_INTERMEDIATE),
+        ("Conformer", "input.tokenizer:Characters", USUAL_STEP),
+        ("Conformer", "task.encoder.subsampling:8", USUAL_STEP),
+        ("Conformer", "task.encoder.chunks:Chunks", GLOBAL),
+        ("Conformer", "task.encoder.chunks:Chunks;input.normalization:utterance", {}),
+        ("Conformer", "task.encoder:BiLstm", NO_INTERMEDIATE | USUAL_STEP | GLOBAL),
+        ("Student", "", GLOBAL),
+        ("Student", "task.encoder.chunks:None", {}),
+    ],
+)
+def test_minis_settings_give_way_to_what_cannot_have_them(recipe, override, changes):
+    p = chosen(f"custom.{recipe}", override)
+    assert {key: p.Get(key) for key in MINI} == MINI | changes
+
+
+def test_an_open_vocabulary_gets_minis_model_and_so_does_audio_without_text():
+    mini, own = registry.get_params("librispeech.Mini"), chosen("custom.Conformer")
+    assert (own.task, own.input.tokenizer) == (mini.task, mini.input.tokenizer)
+    silent = dataclasses.replace(FIVE_HOURS, words=0, characters=0, new_word_rate=0)
+    p = chosen("custom.Pretrain", facts=silent)
+    assert (p.task.encoder, p.input.frontend) == (mini.task.encoder, mini.input.frontend)
+
+
+def test_a_subclass_keeps_the_choices_that_its_run_began_with():
+    class Own(custom.Conformer):
+        pass
+
+    p = chosen(Own, facts=CorpusFacts(hours=5.3))
+    assert (p.task.encoder.num_blocks, p.input.tokenizer.vocab_size) == (8, 256)
+    assert {key: p.Get(key) for key in MINI} == NO_INTERMEDIATE | USUAL_STEP | GLOBAL
 
 
 def test_without_speakers_utterances_are_held_out_and_bad_rows_are_not(said, tmp_path):

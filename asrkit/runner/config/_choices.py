@@ -17,7 +17,7 @@ from asrkit.runner.config import _tuning_facts
 from asrkit.runner.config._datasets import Datasets
 from asrkit.runner.config._experiment import Experiment
 from asrkit.runner.config._inheritance import with_inherited
-from asrkit.runner.config._overrides import Override, overridden
+from asrkit.runner.config._overrides import Override, keys_in, overridden
 
 _log = logging.getLogger(__name__)
 
@@ -79,10 +79,13 @@ def adapted(
 ) -> RunParams:
     """Returns the recipe's Params for these facts, with the overrides, and logs its choices."""
     assert experiment.adapt
+    assert experiment.revise
     if experiment.tunes and facts.tuning:
         experiment.tunes.tuning_facts = facts.tuning
     p = experiment.adapt(facts.corpus)
     p = overridden(p, with_inherited(p, overrides, stored) if experiment.tunes else overrides)
+    given = keys_in(overrides)
+    p.Set(**{key: value for key, value in experiment.revise(p).items() if key not in given})
     texts = key_texts(p)
     chosen = "".join(f"\n  {key} : {texts[key]}" for key in experiment.chosen_keys if key in texts)
     if chosen:

@@ -21,6 +21,7 @@ class Experiment(NamedTuple):
     )
     chosen_keys: Sequence[str] = ()
     tunes: TuningRecipe | None = None  # The instance that `adapt` asks, if it is such a recipe.
+    revise: Callable[[RunParams], dict[str, Any]] | None = None  # For the facts that `adapt` had.
 
 
 def experiment_of(recipe: Any) -> Experiment:
@@ -36,12 +37,13 @@ def experiment_of(recipe: Any) -> Experiment:
             f"but is a {cls.__qualname__}"
         )
     name = name or registry.name_of(cls)
-    build = functools.partial(registry.params_of, recipe, name)
-    experiment = Experiment(build(), is_built_in=name in registry.built_in_recipes())
-    if issubclass(cls, TuningRecipe):
-        tunes = recipe() if recipe is cls else copy.copy(recipe)
-        build = functools.partial(registry.params_of, tunes, name)
-        experiment = experiment._replace(tunes=tunes)
-    if issubclass(cls, AdaptiveRecipe):
-        return experiment._replace(adapt=build, chosen_keys=cls.chosen_keys)
-    return experiment
+    experiment = Experiment(registry.params_of(recipe, name), name in registry.built_in_recipes())
+    if not issubclass(cls, AdaptiveRecipe):
+        return experiment
+    own = recipe() if recipe is cls else copy.copy(recipe)
+    return experiment._replace(
+        adapt=functools.partial(registry.params_of, own, name),
+        chosen_keys=cls.chosen_keys,
+        tunes=own if isinstance(own, TuningRecipe) else None,
+        revise=own.revised_choices,
+    )

@@ -1,8 +1,9 @@
 """Finds words in a model's phones: its lexicon allows them, and a language model picks them."""
 
 import collections
+import itertools
 import math
-import os
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -92,7 +93,7 @@ class WordFinder(Vocabulary):
 
         def decode(ids: Sequence[int]) -> str:
             spoken = self._speller.spell_ids(id for id in ids if id != BLANK).split()
-            same = len(os.path.commonprefix([read, spoken]))
+            same = sum(itertools.takewhile(bool, map(operator.eq, read, spoken)))
             del read[same:], best[same + 1 :]
             for phones in spoken[same:]:
                 read.append(phones)
