@@ -115,8 +115,8 @@ def persian() -> dict[Path, str]:
 def dev_ten_sample() -> dict[Path, str]:
     """Returns the transcripts of every sixth utterance of dev-ten."""
     lists = sorted(SPEECH.glob("LibriSpeech/dev-ten/*/*/*.trans.txt"))
-    rows = [(x, *line.split(maxsplit=1)) for x in lists for line in x.read_text().splitlines()]
-    return {each.with_name(f"{name}.flac"): text for each, name, text in rows[::6]}
+    rows = [(x, line.partition(" ")) for x in lists for line in x.read_text().splitlines()]
+    return {each.with_name(f"{name}.flac"): text for each, (name, _, text) in rows[::6]}
 
 
 def as_sentence(text: str) -> str:

@@ -198,15 +198,15 @@ class Mini(Conformer):
         muon = Muon.Params(newton_schulz_steps=3)
         return TrainParams(
             data=LibriSpeech.Params(subsets=("train-*",)),
-            max_steps=12_000,
+            max_steps=11_000,
             learning_rate=4e-3,
             warmup_steps=150,
             decay="cosine",
-            cosine_steps=12_000,
+            cosine_steps=11_000,
             groups={"encoder": WeightGroup.Params(weights=("encoder.*",), update_rule=muon)},
             weight_decay=0.1,
             average_decay=0.998,
-            save_interval_steps=3000,
+            save_interval_steps=2750,
             summary_interval_steps=100,
             score_loss=False,
         )
@@ -221,5 +221,5 @@ class MiniLexicon(Mini):
         return p.Set(**{"frontend.frame_step_ms": 12.5})  # Speech has more phones than pieces.
 
     def Train(self) -> TrainParams:
-        # Each scoring of Dev is a beam search, so it gets a sample.
-        return super().Train().Set(max_steps=10_000, cosine_steps=10_000, score_seconds=1200)
+        p = super().Train().Set(max_steps=9000, cosine_steps=9000, save_interval_steps=2250)
+        return p.Set(score_seconds=1200)  # Each scoring of Dev is a beam search.
