@@ -14,7 +14,7 @@ from support import speech
 from support.corpora import finish, start
 from support.long_runs import timed_run, transcribed
 
-PRUNED = "0,0,1,1"
+PRUNED = "0,0,1,2"
 
 
 @pytest.fixture(scope="module")
