@@ -68,7 +68,7 @@ def test_one_command_trains_and_says_what_it_chose(run, cli, said, tmp_path):
     more = formats.some_speech(tmp_path / "more", ["one", "two"])
     formats.nemo(said + more, tmp_path / "data")
     assert "Resuming from step 2" in run(manifest, "train.max_steps:3").err
-    assert "Characters" in run(manifest, "", "--mode=inspect_params").out
+    assert "tokenizer : SentencePieces" in run(manifest, "", "--mode=inspect_params").out
     scored = run(manifest, f"test.path:{manifest}", "--job=decoder_once_test").out
     assert "14 utterances of manifest" in scored
 
