@@ -81,11 +81,16 @@ def labels(rows: int) -> NDArray[np.int32]:
     return np.random.default_rng(1).integers(1, 1024, (rows, 60), np.int32)
 
 
+def _transcripts(subset: Path, which: slice) -> dict[Path, str]:
+    """Returns some transcripts of a subset of LibriSpeech, by file."""
+    lists = sorted(subset.glob("*/*/*.trans.txt"))
+    lines = [(x, line.partition(" ")) for x in lists for line in x.read_text().splitlines()]
+    return {each.with_name(f"{name}.flac"): text for each, (name, _, text) in lines[which]}
+
+
 def librispeech() -> dict[Path, str]:
     """Returns the transcripts of the corpus's first 174 files, by file."""
-    lists = sorted((DATA / "LibriSpeech/train-clean-5").glob("*/*/*.trans.txt"))
-    lines = [(x, line.partition(" ")) for x in lists for line in x.read_text().splitlines()]
-    return {each.with_name(f"{name}.flac"): text for each, (name, _, text) in lines[:174]}
+    return _transcripts(DATA / "LibriSpeech/train-clean-5", slice(174))
 
 
 def parakeet_clips() -> list[Path]:
@@ -114,9 +119,7 @@ def persian() -> dict[Path, str]:
 
 def dev_ten_sample() -> dict[Path, str]:
     """Returns the transcripts of every sixth utterance of dev-ten."""
-    lists = sorted(SPEECH.glob("LibriSpeech/dev-ten/*/*/*.trans.txt"))
-    rows = [(x, line.partition(" ")) for x in lists for line in x.read_text().splitlines()]
-    return {each.with_name(f"{name}.flac"): text for each, (name, _, text) in rows[::6]}
+    return _transcripts(SPEECH / "LibriSpeech/dev-ten", slice(None, None, 6))
 
 
 def as_sentence(text: str) -> str:
