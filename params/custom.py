@@ -28,8 +28,7 @@ from ._fine_tuning import ParakeetTuning, WhisperTuning
 from ._own_corpus import OwnCorpus
 
 _SMALL_HOURS, _MINI_HOURS, _LARGE_HOURS = 5, 20, 100
-_LONG_STEP_MS = 15
-_FAST_CHARACTERS_PER_SECOND = 21  # At that, word pieces fill nearly all the frames of long steps.
+_FAST_CHARACTERS_PER_SECOND = 25  # At that, characters fill nearly all of Mini's frames.
 _CLIP_SECONDS = 10
 _MARKS = 32  # Room for punctuation among the tokens.
 
@@ -60,6 +59,8 @@ class Conformer(OwnCorpus):
         p = AsrTask.Params(encoder=ConformerEncoder.Params(convolution_first=True))
         if small := self._small_recipe():
             p = small.Task()
+            if self._follows_mini() and self._has_large_alphabet():
+                _with_plain_ctc(p).encoder.Set(upsampling=1)
         elif self.corpus_facts.hours < _LARGE_HOURS:
             p.encoder.Set(dim=144, num_blocks=8, kernel_size=15, subsampling_channels=64)
         return p.Set(metric=self._metric())
@@ -78,9 +79,9 @@ class Conformer(OwnCorpus):
             p.spec_augment = SpecAugment.Params(freq_mask_max_bins=13)
         if self._has_mini_features():
             p.normalization = "utterance"
-            has_pieces = isinstance(p.tokenizer, SentencePieces.Params)
-            if has_pieces and facts.characters_per_second < _FAST_CHARACTERS_PER_SECOND:
-                p.frontend.Set(frame_step_ms=_LONG_STEP_MS)
+            is_fast = facts.characters_per_second >= _FAST_CHARACTERS_PER_SECOND
+            if not (is_fast or self._has_large_alphabet()):
+                p.frontend.Set(frame_step_ms=tuned.Get("frontend.frame_step_ms"))
         if facts.has_features:
             p.Set(frontend=LingvoLogMel.Params(), speeds=(1.0,))
         return self._for_speech(p)
@@ -99,15 +100,17 @@ class Conformer(OwnCorpus):
         return self._on_corpus(p, steps, 0.08)
 
     def revised_choices(self, p: RunParams) -> dict[str, Any]:
-        """Gives up those of Mini's settings that another encoder, head or tokenizer cannot have."""
+        """Gives up those of Mini's settings that another encoder or head cannot have."""
         if not self._follows_mini():
             return {}
-        task, input = cast(Any, p.task), cast(Any, p.input)
+        mini, task, input = librispeech.Mini(), cast(Any, p.task), cast(Any, p.input)
         encoder, revised = getattr(task, "encoder", None), dict[str, Any]()
         is_conformer = isinstance(encoder, ConformerEncoder.Params)
-        if getattr(task, "intermediate_blocks", None) == (3,):
+        if getattr(task, "intermediate_blocks", None) == (
+            blocks := mini.Task().intermediate_blocks
+        ):
             has_ctc = any(isinstance(each, CtcHead.Params) for each in task.heads.values())
-            if not (has_ctc and is_conformer and task.encoder.num_blocks > 3):
+            if not (has_ctc and is_conformer and task.encoder.num_blocks > max(blocks)):
                 revised["task.intermediate_blocks"] = ()
         if not (self._has_mini_features() and isinstance(input, SpeechInput.Params)):
             return revised
@@ -115,10 +118,10 @@ class Conformer(OwnCorpus):
         may_stream = getattr(encoder, "chunks", not is_conformer)
         if input.normalization == "utterance" and (may_stream or not is_log_mel):
             revised["input.normalization"] = "global"
-        has_few_tokens = isinstance(input.tokenizer, SentencePieces.Params | None)
-        has_room = has_few_tokens and getattr(encoder, "subsampling", None) == 4
-        if is_log_mel and input.frontend.Get("frame_step_ms") == _LONG_STEP_MS and not has_room:
-            revised["input.frontend.frame_step_ms"] = LogMel.Params().frame_step_ms
+        has_room = is_conformer and task.encoder.subsampling <= 2 * task.encoder.upsampling
+        step = "frontend.frame_step_ms"
+        if is_log_mel and input.Get(step) == mini.Input().Get(step) and not has_room:
+            revised[f"input.{step}"] = LogMel.Params().frame_step_ms
         return revised
 
     def _small_recipe(self) -> an4.Conformer | librispeech.Mini | None:
@@ -137,6 +140,10 @@ class Conformer(OwnCorpus):
         is_alone = not hasattr(self, "OtherTasks")
         return self._follows_mini() and is_alone and not self.corpus_facts.has_features
 
+    def _has_large_alphabet(self) -> bool:
+        """Such characters are syllables or words."""
+        return self.corpus_facts.unspaced or self.corpus_facts.characters > 200
+
     def _has_closed_vocabulary(self) -> bool:
         return self.corpus_facts.words <= 1000 and self.corpus_facts.new_word_rate < 0.005
 
@@ -145,10 +152,8 @@ class Conformer(OwnCorpus):
 
     def _tokenizer(self) -> Tokenizer.Params:
         facts = self.corpus_facts
-        if facts.unspaced or facts.characters > 200:  # Such characters are syllables or words.
+        if self._has_large_alphabet() or self._follows_mini():
             return Characters.Params()
-        if self._follows_mini():
-            return SentencePieces.Params(vocab_size=max(96, 2 * facts.characters), algorithm="bpe")
         if self._has_closed_vocabulary():
             return Words.Params()
         # CTC has 25 frames a second, and needs some to spare for speed perturbation and repeats.
@@ -174,8 +179,8 @@ class Student(Conformer):
 class StyledStudent(Student):
     """The same, with the teacher's case and punctuation."""
 
-    def Task(self) -> AsrTask.Params:
-        return super().Task().Set(search=Search.Params())  # Mini's weights rely on the prior.
+    def Task(self) -> AsrTask.Params:  # A CRF needs a language model that scores every token.
+        return _with_plain_ctc(super().Task())
 
     def Input(self) -> SpeechInput.Params:
         p, facts = super().Input().Set(text=None), self.corpus_facts
@@ -210,7 +215,8 @@ class Pretrain(OwnCorpus):
     def Task(self) -> BestRqTask.Params:
         # The output layer has a column for each code, and must not outweigh a small encoder.
         codes = 1024 if self.corpus_facts.hours < _LARGE_HOURS else 8192
-        return BestRqTask.Params(encoder=self._recogniser().Task().encoder, codebook_size=codes)
+        p = BestRqTask.Params(encoder=self._recogniser().Task().encoder, codebook_size=codes)
+        return p.Set(mask_frames=p.mask_frames * p.encoder.Get("upsampling"))
 
     def Input(self) -> SpeechInput.Params:
         return self._recogniser().Input().Set(tokenizer=None, text=None, spec_augment=None)
@@ -294,3 +300,7 @@ class Classifier(OwnCorpus):
     def Train(self) -> TrainParams:
         epochs = max(80 / max(self.corpus_facts.hours, 1) ** 0.4, 10)
         return self._on_corpus(fsdd.Classifier().Train(), self._steps(epochs, 2000, -3), 0.05)
+
+
+def _with_plain_ctc(p: AsrTask.Params) -> AsrTask.Params:
+    return p.Set(heads={"ctc": CtcHead.Params()}, search=Search.Params())

@@ -12,7 +12,14 @@ from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._recipe import AdaptiveRecipe, MultiTaskRecipe, Recipe, RunParams
 from asrkit.core._seed import Seed, fold
 from asrkit.core._split_layer import SplitLayer
-from asrkit.core._task import ExportableTask, Metric, Task, TranscribingTask, UnlabelledTask
+from asrkit.core._task import (
+    ExportableTask,
+    LabelLearner,
+    Metric,
+    Task,
+    TranscribingTask,
+    UnlabelledTask,
+)
 from asrkit.core._train_params import TrainParams
 from asrkit.core._transcriber import (
     BoundedTranscriber,
@@ -39,6 +46,7 @@ __all__ = [
     "GreedyTranscriber",
     "HostShare",
     "Input",
+    "LabelLearner",
     "Layer",
     "MemoryEstimator",
     "Metric",

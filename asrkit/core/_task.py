@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -109,6 +109,17 @@ class ExportableTask(Task):
     def make_stepper(self) -> Stepper | None:
         """Returns the model as a function of a chunk and a state, if it can stream."""
         return None
+
+
+class LabelLearner(abc.ABC):
+    """A task or a head whose training loss needs statistics of all the training labels."""
+
+    @abc.abstractmethod
+    def learn_from_labels(self, labels: Iterable[tf.RaggedTensor]) -> None:
+        """Takes them once, in parts of [utterances, tokens], whenever training starts or resumes.
+
+        No other job calls it, so the search and the loss on Dev must do without.
+        """
 
 
 def headline_of(p: Any) -> str:

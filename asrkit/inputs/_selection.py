@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,21 +31,27 @@ def select(pipeline: Pipeline, corpus: Index, task: Task | None, training: bool)
     """Finds the rows that cannot be decoded or, given a task, that have no loss."""
     reasons: dict[int, str] = {}
     counts, unknown = np.zeros(len(corpus), np.int32), 0
-    firsts = range(0, len(corpus), _ROWS_AT_ONCE)
-    for first in tqdm(firsts, "Checking lengths", leave=False, disable=None, delay=1):
-        rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(corpus)))
-        part = _Checks(pipeline, corpus.take(rows), training)
+    for rows, some in in_parts(corpus, "Checking lengths"):
+        part = _Checks(pipeline, some, training)
         part.check_longest(has_loss=task is not None)
         if task is not None:
             counts[rows], ids = part.check_labels(task)
-            part.reasons = pipeline.columns.problems(corpus.take(rows)) | part.reasons
+            part.reasons = pipeline.columns.problems(some) | part.reasons
             unknown += int(np.sum(ids == UNKNOWN))
-        reasons |= {first + row: reason for row, reason in part.reasons.items()}
+        reasons |= {int(rows[row]): reason for row, reason in part.reasons.items()}
     if training and (unknown or pipeline.p.drop_unknown):
         share = unknown / max(counts.sum(dtype=np.int64), 1)
         _log.info("%.3f%% of the training set's tokens are unknown", 100 * share)
     problems = corpus.known_problems() if pipeline.p.tokenizer else corpus.unreadable_rows()
     return Selection(dict(sorted((reasons | problems).items())), counts)
+
+
+def in_parts(corpus: Index, doing: str) -> Iterator[tuple[NDArray[np.int64], Index]]:
+    """Yields a corpus some rows at a time, with their numbers, under a progress bar."""
+    firsts = range(0, len(corpus), _ROWS_AT_ONCE)
+    for first in tqdm(firsts, doing, leave=False, disable=None, delay=1):
+        rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(corpus)))
+        yield rows, corpus.take(rows)
 
 
 class _Checks:

@@ -16,6 +16,7 @@ from asrkit.core import (
     FeatureExtractor,
     HostShare,
     Input,
+    LabelLearner,
     Padded,
     Task,
     Vocabulary,
@@ -44,7 +45,7 @@ from asrkit.inputs._noise import Noise
 from asrkit.inputs._ordering import nearly_in_order
 from asrkit.inputs._pipeline import Pipeline
 from asrkit.inputs._plan import partition
-from asrkit.inputs._selection import select
+from asrkit.inputs._selection import in_parts, select
 from asrkit.inputs._spec_augment import SpecAugment
 from asrkit.inputs._text import (
     TextNormalizer,
@@ -265,7 +266,11 @@ class SpeechInput(Input):
         if is_overridden(self, "unusable_rows", SpeechInput):
             reasons = self.unusable_rows(corpus, task) | selection.unusable
             selection = selection._replace(unusable=dict(sorted(reasons.items())))
-        return SpeechFeed(pipeline, corpus, selection, task, seed, share)
+        feed = SpeechFeed(pipeline, corpus, selection, task, seed, share)
+        if isinstance(task, LabelLearner):
+            parts = in_parts(feed.corpus, "Counting tokens")
+            task.learn_from_labels(pipeline.labels(part) for _, part in parts)
+        return feed
 
     def evaluation_batches(
         self, corpus: Index, on_lost: OnLost, with_labels: bool = True

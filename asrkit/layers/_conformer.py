@@ -16,6 +16,7 @@ from asrkit.core import (
     fold,
 )
 from asrkit.hyperparams import Define
+from asrkit.hyperparams._params import gives_way, giving_way
 from asrkit.layers._attention import AttentionCache, SelfAttention
 from asrkit.layers._basic import FeedForward, LayerNorm, dropout, residual
 from asrkit.layers._convolution import ConvolutionModule
@@ -62,6 +63,14 @@ class Conformer(StreamingLayer, StagedLayer, MemoryEstimator):
             "More 3x3 convolutions after the subsampling's. They suit a small corpus.",
             at_least=0,
         )
+        upsampling: int = giving_way(
+            Define(
+                1,
+                "Splits each encoded frame into this many narrower ones at the output, so that "
+                "characters fit into few frames.",
+                at_least=1,
+            )
+        )
         convolution_first: bool = Define(False, "Put convolution before attention in each block.")
         chunks: Chunks.Params | None = Define(
             None, "The chunks to stream in. With None it sees all the frames, and cannot stream."
@@ -86,7 +95,11 @@ class Conformer(StreamingLayer, StagedLayer, MemoryEstimator):
             )
         if p.chunks and not p.chunks.training_sizes:
             raise UserError("the encoder's chunks.training_sizes needs at least one size")
-        self.output_dim = p.dim
+        if p.dim % (parts := _upsampling(p)):
+            raise UserError(
+                f"the encoder's dim ({p.dim}) must be a multiple of its upsampling ({parts})"
+            )
+        self.output_dim = p.dim // parts
         channels = p.subsampling_channels or p.dim
         self.subsampling = Subsampling(
             input_dim,
@@ -99,7 +112,7 @@ class Conformer(StreamingLayer, StagedLayer, MemoryEstimator):
         self.blocks = [_Block(p) for _ in range(p.num_blocks)]
 
     def output_lengths(self, lengths: Any) -> Any:
-        return self.subsampling.output_lengths(lengths)
+        return self.subsampling.output_lengths(lengths) * _upsampling(self.p)
 
     @functools.cached_property  # Unlike a property, it lets a subclass assign to the name.
     def stage_count(self) -> int:
@@ -136,16 +149,27 @@ class Conformer(StreamingLayer, StagedLayer, MemoryEstimator):
         for number, block in enumerate(self.blocks):
             values, past = block(x, span, state.blocks[number], fold(seed, number))
             x = Padded(values, x.lengths)
-            self.report_stage(x)
+            self.report_stage(_upsampled(x, self.p))
             pasts.append(past)
-        return x, _State(subsampling_state, pasts)
+        return _upsampled(x, self.p), _State(subsampling_state, pasts)
 
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
-        p, time = self.p, self.output_lengths(frames)
+        p, time = self.p, self.output_lengths(frames) // _upsampling(self.p)
         maps = 2 * p.subsampling + p.residual_convolutions
         subsampling = maps * self.input_dim * (p.subsampling_channels or p.dim)
         block = (30 + 6 * p.feed_forward_ratio) * p.dim + 3 * p.num_heads * time
         return time * (subsampling + p.num_blocks * block)
+
+
+def _upsampling(p: Conformer.Params) -> int:
+    return p.upsampling if gives_way(p, "upsampling") else 1
+
+
+def _upsampled(x: Padded, p: Conformer.Params) -> Padded:
+    if (parts := _upsampling(p)) == 1:
+        return x
+    batch, time = tf.shape(x.values)[0], tf.shape(x.values)[1]
+    return Padded(tf.reshape(x.values, [batch, time * parts, p.dim // parts]), x.lengths * parts)
 
 
 class _Block(tf.Module):

@@ -68,7 +68,7 @@ def test_one_command_trains_and_says_what_it_chose(run, cli, said, tmp_path):
     more = formats.some_speech(tmp_path / "more", ["one", "two"])
     formats.nemo(said + more, tmp_path / "data")
     assert "Resuming from step 2" in run(manifest, "train.max_steps:3").err
-    assert "tokenizer : SentencePieces" in run(manifest, "", "--mode=inspect_params").out
+    assert "tokenizer : Characters" in run(manifest, "", "--mode=inspect_params").out
     scored = run(manifest, f"test.path:{manifest}", "--job=decoder_once_test").out
     assert "14 utterances of manifest" in scored
 
@@ -145,7 +145,8 @@ def chosen(recipe, override="", facts=FIVE_HOURS):
         ("Conformer", "", {}),
         ("Conformer", "task.encoder.num_blocks:3", NO_INTERMEDIATE),
         ("Conformer", "task.heads:{'own': 'TransducerHead'}", NO_INTERMEDIATE),
-        ("Conformer", "input.tokenizer:Characters", USUAL_STEP),
+        ("Conformer", "input.tokenizer.min_count:2", {}),
+        ("Conformer", "task.encoder.upsampling:1", USUAL_STEP),
         ("Conformer", "task.encoder.subsampling:8", USUAL_STEP),
         ("Conformer", "task.encoder.chunks:Chunks", GLOBAL),
         ("Conformer", "task.encoder.chunks:Chunks;input.normalization:utterance", {}),
@@ -165,6 +166,12 @@ def test_an_open_vocabulary_gets_minis_model_and_so_does_audio_without_text():
     silent = dataclasses.replace(FIVE_HOURS, words=0, characters=0, new_word_rate=0)
     p = chosen("custom.Pretrain", facts=silent)
     assert (p.task.encoder, p.input.frontend) == (mini.task.encoder, mini.input.frontend)
+
+
+def test_syllables_get_plain_ctc_at_the_usual_rate():
+    p = chosen("custom.Conformer", facts=dataclasses.replace(FIVE_HOURS, characters=3000))
+    assert (p.task.heads["ctc"].cls.__name__, p.task.encoder.upsampling) == ("CtcHead", 1)
+    assert p.input.frontend.frame_step_ms == 10
 
 
 def test_a_subclass_keeps_the_choices_that_its_run_began_with():

@@ -3,6 +3,7 @@
 from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
 from asrkit.tasks.asr._consistency import Consistency
 from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
+from asrkit.tasks.asr._ctc_crf import CtcCrfHead
 from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._logit_filters import LogitFilter, SuppressTokens
@@ -31,6 +32,7 @@ __all__ = [
     "AttentionHead",
     "BatchSearcher",
     "Consistency",
+    "CtcCrfHead",
     "CtcHead",
     "CtcScorer",
     "CtcSearcher",

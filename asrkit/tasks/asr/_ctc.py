@@ -56,7 +56,7 @@ class CtcHead(FrameHead, CtcScorer, TokenForbidder):
         return CtcSearcher()
 
     def decode(self, encoded: Padded) -> Padded:
-        best = tf.argmax(self.search_frames(encoded.values), -1, tf.int32)
+        best = tf.argmax(self._greedy_frames(encoded.values), -1, tf.int32)
         previous = tf.pad(best, [[0, 0], [1, 0]], constant_values=BLANK)[:, :-1]
         return compacted(best, encoded.mask() & (best != BLANK) & (best != previous))
 
@@ -64,7 +64,10 @@ class CtcHead(FrameHead, CtcScorer, TokenForbidder):
         self, encoded: Padded, context: tf.Tensor
     ) -> tuple[Prediction, tf.Tensor]:
         """Decodes a chunk. The context is the last frame's best token, which may be repeated."""
-        log_probs = self.search_frames(encoded.values)
+        log_probs = self._greedy_frames(encoded.values)
         best = tf.concat([context, tf.argmax(log_probs[0], -1, tf.int32)], 0)
         tokens = tf.where(encoded.mask()[0] & (best[1:] != best[:-1]), best[1:], BLANK)
         return Prediction(tokens, Padded(log_probs, encoded.lengths)), best[-1:]
+
+    def _greedy_frames(self, encoded: tf.Tensor) -> tf.Tensor:
+        return self.search_frames(encoded)

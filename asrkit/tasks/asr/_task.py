@@ -1,6 +1,6 @@
 """The speech recognition task: an encoder under weighted heads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from asrkit._scoring.rates import error_rate, error_rates
 from asrkit.core import (
     ExportableTask,
     FeatureExtractor,
+    LabelLearner,
     Layer,
     MemoryEstimator,
     Metric,
@@ -43,7 +44,7 @@ from asrkit.tasks.asr._stepper import EncoderStepper
 from asrkit.tasks.asr._transcriber import AsrParts, AsrTranscriber
 
 
-class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
+class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator, LabelLearner):
     """Speech recognition: an encoder under one or more heads. The loss is in nats per token."""
 
     class Params(TranscribingTask.Params):
@@ -131,6 +132,12 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator):
         ctc: Any = head if isinstance(head, CtcScorer) else self.heads.get(self._ctc)
         parts = AsrParts(self.encoder, head, ctc, self.p.search, self.decode, override)
         return AsrTranscriber(parts, vocabulary, extractor, longest_seconds)
+
+    def learn_from_labels(self, labels: Iterable[tf.RaggedTensor]) -> None:
+        learners = [head for head in self.heads.values() if isinstance(head, LabelLearner)]
+        parts = list(labels) if learners else []
+        for head in learners:
+            head.learn_from_labels(parts)
 
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
         # An empty transcript counts as one token, so that the weight is never zero.
