@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit import registry
-from asrkit.core import Batch, Padded, RunParams, Step, named_weights
+from asrkit.core import Batch, LabelLearner, Padded, RunParams, Step, named_weights
 from asrkit.hyperparams._tree import key_texts
 from asrkit.runner.cluster._devices import Devices, Replicas
 from asrkit.runner.train import _lora
@@ -147,6 +147,8 @@ class MadeUpStep:
             Padded(tf.constant(x), tf.constant(np.maximum(shares * x.shape[1], 1), tf.int32))
             for x in (values, ids)
         )
+        if isinstance(task, LabelLearner):
+            task.learn_from_labels([tf.RaggedTensor.from_tensor(*labels)])
         is_packed = getattr(p.task, "packing", None)
         self.batch = Batch(
             features, labels, {FIRST_TARGET: tf.ones([rows], tf.int32)} if is_packed else {}

@@ -38,6 +38,7 @@ def test_a_recipes_step_has_counted_loops_and_static_shapes(recipe):
         ("librispeech.Conformer", "task.heads.transducer.window:None"),
         ("librispeech.ConformerAttention", ""),
         ("librispeech.Las", ""),
+        ("librispeech.Mini", ""),
         ("librispeech.Wav2Vec2", ""),
         ("demo.ConformerTdt", ""),
         ("custom.Parakeet", ""),
