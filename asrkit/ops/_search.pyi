@@ -72,6 +72,7 @@ class Folding:  # Takes the case and punctuation out of text. See search/folding
 class Fusion:  # What a language model and hotwords add to a hypothesis's score.
     is_empty: bool
     has_words: bool  # Whether it has a language model.
+    is_folded: bool  # Whether it ignores case and punctuation.
     def __init__(
         self,
         spellings: Sequence[str | bytes],  # Of each token, with spaces between words.

@@ -13,9 +13,10 @@ from asrkit.core import Padded, Seed
 from asrkit.layers import Chunks, Conformer
 from asrkit.ops._crf import crf_normalizer
 from asrkit.ops._found import ids_of
-from asrkit.ops._search import Fusion
-from asrkit.tasks.asr import CtcCrfHead
+from asrkit.tasks.asr import CtcCrfHead, Search
 from asrkit.tasks.asr._token_ngrams import estimate_graph
+from support.arpa_files import random_arpa
+from support.tiny_tasks import Spelled
 
 CLASSES = 4
 
@@ -139,13 +140,23 @@ def test_the_head_keeps_the_contract():
     testing.check_head(CtcCrfHead.Params())
 
 
-def test_a_search_without_a_model_of_words_reads_the_plain_output():
-    head = CtcCrfHead.Params().Instantiate(3, CLASSES)
-    head.output.bias.assign([0, 0, 9, 0])
-    head.crf_output.bias.assign([0, 0, 0, 9])
-    search = head.make_frame_searcher().start(Fusion([""] * CLASSES, None, {}), 4, 100)
+@pytest.mark.parametrize(
+    ("tokens", "has_lm", "expected"),
+    [("ab ", True, "b"), ("ab ", False, "a"), ("ab AB,.", True, "a")],
+)
+def test_only_a_language_model_that_scores_every_token_gets_the_crf(
+    tmp_path, tokens, has_lm, expected
+):
+    vocabulary = Spelled(*map(str.encode, tokens))
+    size, (a, b) = len(vocabulary.token_bytes()), vocabulary.encode("ab")
+    head = CtcCrfHead.Params().Instantiate(3, size)
+    head.output.bias.assign(30 * tf.one_hot(a, size))
+    head.crf_output.bias.assign(30 * tf.one_hot(b, size))
+    lm = str(random_arpa(tmp_path / "lm", ["a", "b"], 2, 0)) if has_lm else None
+    fusion = Search.Params(lm=lm).Instantiate(vocabulary, False).fusion
+    search = head.make_frame_searcher().start(fusion, 4, 100)
     search.advance(head.search_frames(tf.zeros([1, 2, 3]))[0].numpy())
-    assert ids_of(search.results()[0]) == [2]
+    assert vocabulary.decode(ids_of(search.results()[0])) == expected
 
 
 @pytest.mark.parametrize("chunks", [None, Chunks.Params(size=2, training_sizes=(2,), history=4)])

@@ -59,6 +59,7 @@ class Fusion {
   int32_t vocabulary() const { return spellings_.size(); }
   bool is_empty() const { return is_empty_; }
   bool has_words() const { return words_ != nullptr; }
+  bool is_folded() const { return folding_ != nullptr; }
   // Returns how far below a frame's best log probability a token is still worth trying.
   float margin() const { return 16 + phrases_.largest_bonus(); }
   // Returns how far behind the best hypothesis another may still catch up, given a language model.

@@ -113,6 +113,7 @@ void DefineScores(py::module_& module) {
            py::arg("token_bonuses") = std::vector<float>())
       .def_property_readonly("is_empty", &Fusion::is_empty)
       .def_property_readonly("has_words", &Fusion::has_words)
+      .def_property_readonly("is_folded", &Fusion::is_folded)
       .def("bonus_bounds",
            [](const Fusion& fusion, const Ids& ids) {
              return fusion.BonusBounds(PrefixOf(fusion, ids).state);

@@ -82,13 +82,13 @@ class CtcCrfHead(CtcHead, LabelLearner, MemoryEstimator):
 
 
 class _Searcher(CtcSearcher):
-    """Searches the CRF's half of each frame if it has a model of words, and else the plain half."""
+    """Searches the CRF's half of each frame if a language model scores every token of it."""
 
     def __init__(self, vocab_size: int) -> None:
         self._plain, self._crf = slice(vocab_size), slice(vocab_size, None)
 
     def start(self, fusion: Fusion, beam_size: int, horizon: int) -> FrameSearch:
-        half = self._crf if fusion.has_words else self._plain
+        half = self._crf if fusion.has_words and not fusion.is_folded else self._plain
         return _HalfSearch(super().start(fusion, beam_size, horizon), half)
 
     def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
