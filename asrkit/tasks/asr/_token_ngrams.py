@@ -45,7 +45,8 @@ def estimate_graph(labels: Iterable[tf.RaggedTensor], contexts: int) -> tuple[To
     arcs, _, seen = _distinct(states[places], states[places - 1], count)
     targets, sources = (each.astype(np.int32) for each in np.divmod(arcs, count))
     shares = seen / np.bincount(sources, seen)[sources]
-    graph = TokenGraph(last_tokens[is_used].astype(np.int32), sources, targets, np.float32(shares))
+    entered_by = last_tokens[is_used].astype(np.int32)
+    graph = TokenGraph(entered_by, sources, targets, shares.astype(np.float32))
     return graph, float(-(seen * np.log(shares)).sum() / max(len(places), 1))
 
 
