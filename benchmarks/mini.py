@@ -20,10 +20,10 @@ def mini_search() -> Measured:
     searcher = transcriber._frame_searcher(required=True)
     seconds, heard = work.timed(lambda: [transcriber._heard(x, searcher) for x in outputs], 3)
 
-    np.savez("outputs.npz", *(each.frames for each in outputs))
-    vocabulary = transcriber._vocabulary
-    lexicon = {word: list(map(int, vocabulary.encode(word))) for word in _words(work.MINI_LM)}
-    shared = {"tokens": vocabulary.spellings(), "lexicon": lexicon, "seconds": np.median(seconds)}
+    tokens = transcriber._vocabulary.spellings()
+    # With a language model, asrkit too reads only the CRF's half of each frame.
+    np.savez("outputs.npz", *(each.frames[:, len(tokens) :] for each in outputs))
+    shared = {"tokens": tokens, "words": _words(work.MINI_LM), "seconds": np.median(seconds)}
     Path("search.json").write_text(json.dumps(shared))
     return Measured(seconds, {"wer": work.word_error_rate(files, heard)}, work.duration(files))
 

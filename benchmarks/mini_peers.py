@@ -16,14 +16,17 @@ _FIRST_BEAM = 16
 
 def mini_search_by_pyctcdecode() -> Measured:
     tokens = json.loads(Path("search.json").read_text())["tokens"]
-    labels = ["", "⁇", *(each.replace(" ", "▁") for each in tokens[2:])]
+    labels = ["", "⁇", *tokens[2:]]
     return _at_its_best(ctc_peers.pyctcdecode(labels, work.MINI_LM))
 
 
 def mini_search_by_flashlight_text() -> Measured:
     shared = json.loads(Path("search.json").read_text())
-    count, blank = len(shared["tokens"]), 0  # Word pieces have no token between words.
-    return _at_its_best(ctc_peers.flashlight(shared["lexicon"], count, blank, work.MINI_LM))
+    ids = {token: number for number, token in enumerate(shared["tokens"])}
+    words = (word for word in shared["words"] if ids.keys() >= set(word))
+    lexicon = {word: [ids[each] for each in f"{word} "] for word in words}
+    search = ctc_peers.flashlight(lexicon, len(shared["tokens"]), ids[" "], work.MINI_LM)
+    return _at_its_best(search)
 
 
 def _at_its_best(decoder: ctc_peers.Decoder) -> Measured:
@@ -44,7 +47,7 @@ def _at_its_best(decoder: ctc_peers.Decoder) -> Measured:
         return best if better == best else tuned(better, beam)
 
     allowed, beam = json.loads(Path("search.json").read_text())["seconds"], _FIRST_BEAM
-    best = tuned((0.65, 1), beam)
+    best = tuned((1.05, 1), beam)
     while search(*best, beam)[1] < allowed:
         beam *= 2
     wer, seconds = search(*tuned(best, beam), beam)

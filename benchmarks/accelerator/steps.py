@@ -21,6 +21,7 @@ from asrkit.tasks.asr._whisper.packing import FIRST_TARGET
 FAMILIES = {
     "pruned transducer and CTC": "librispeech.Conformer",
     "Transformer decoder and CTC": "librispeech.ConformerAttention",
+    "CTC-CRF": "librispeech.Mini",
     "LSTMs": "librispeech.Las",
     "wav2vec2": "librispeech.Wav2Vec2",
     "Parakeet, by LoRA": "custom.Parakeet",
