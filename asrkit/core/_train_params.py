@@ -186,6 +186,16 @@ class TrainParams(Params):
             role="runtime",
         )
     )
+    parallel_micro_batches: int = giving_way(
+        Define(
+            1,
+            "On one CPU without XLA, divide a step into at least this many micro-batches, and run "
+            "so many at once. A small model keeps more cores busy that way.",
+            at_least=1,
+            at_most=256,
+            role="runtime",
+        )
+    )
     round_frozen: bool = giving_way(
         Define(
             False,
@@ -335,6 +345,11 @@ def shards_optimizer(p: TrainParams) -> bool:
 def is_deterministic(p: TrainParams) -> bool:
     """Returns `deterministic`, unless that key is the user's own."""
     return gives_way(p, "deterministic") and p.deterministic
+
+
+def parallel_micro_batches_of(p: TrainParams) -> int:
+    """Returns `parallel_micro_batches`, unless that key is the user's own."""
+    return p.parallel_micro_batches if gives_way(p, "parallel_micro_batches") else 1
 
 
 def saves_changes_only(p: TrainParams) -> bool:

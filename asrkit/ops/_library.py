@@ -16,6 +16,7 @@ from asrkit._base.errors import REINSTALL, RunError
 from asrkit._base.parallel import cores
 
 _export = contextvars.ContextVar[bool | None]("export", default=None)  # `plain_forms` sets it.
+_taken_cores = contextvars.ContextVar("taken_cores", default=0)
 
 
 class _Library:
@@ -72,7 +73,18 @@ def kernels() -> Any:
 
 def threads() -> int:
     """Returns the number of threads for a kernel: TensorFlow's own, but at most the cores."""
-    return min(tf.config.threading.get_intra_op_parallelism_threads() or cores(), cores())
+    most = min(tf.config.threading.get_intra_op_parallelism_threads() or cores(), cores())
+    return max(most - _taken_cores.get(), 1)
+
+
+@contextlib.contextmanager
+def leaving_cores(count: int) -> Iterator[None]:
+    """Makes the kernels that are traced within leave this many cores to other callers."""
+    token = _taken_cores.set(count)
+    try:
+        yield
+    finally:
+        _taken_cores.reset(token)
 
 
 def under_xla() -> bool:

@@ -26,6 +26,7 @@ from asrkit.core._train_params import cache_gigabytes_of
 from asrkit.runner.cluster._devices import Replicas
 from asrkit.runner.train import _freezing
 from asrkit.runner.train._frozen_blocks import FrozenBlocks
+from asrkit.runner.train._lanes import Lanes, running_at_once
 from asrkit.runner.train._replica_graph import ReplicaGraphs
 from asrkit.runner.train._task_sampling import TaskSampler
 
@@ -79,6 +80,9 @@ class Gradients:
         }
         with self._strategy.scope():
             self.sums = [tf.Variable(tf.zeros(w.shape), False, **own) for w in self._weights]
+        lanes = running_at_once(p, replicas, model.weights.values())
+        self._lanes = Lanes(lanes, self.sums) if lanes > 1 else None
+        self._round_size = lanes * replicas.devices  # The micro-batches that run at once.
         self.metric_names: dict[str, list[str]] = {}  # By task. Tracing finds them.
         self._frozen = FrozenBlocks(p.train, model) if cache_gigabytes_of(p.train) else None
         self._graphs, self._rounds = ReplicaGraphs(p, replicas), dict[tuple[str, bool], Any]()
@@ -99,7 +103,8 @@ class Gradients:
             _log.info("Trying the costliest batch: %s%s", size, advice)
             doing = f"the loss was tried before step 1, on a made-up batch of all zeros ({size})"
             with user_code(doing), self._explaining_precision():
-                self._add(task_name, [batch], [0], 0, 0, 1.0).numpy()
+                count = self._round_size
+                self._add(task_name, [batch] * count, [0] * count, 0, 0, 1.0).numpy()
         self.clear()
 
     def clear(self) -> None:
@@ -124,9 +129,14 @@ class Gradients:
             )
         counts, keys = tf.TensorSpec([devices], tf.int32), tf.TensorSpec([devices, 2], tf.int64)
         for is_early in (False, True):
+            which: dict[str, Any] = {"is_early": is_early, "task_name": task_name}
+            if self._lanes:
+                differentiate = functools.partial(self._differentiate, **which)
+                self._rounds[task_name, is_early] = self._lanes.round(differentiate, spec)
+                continue
             # It has no all-reduce, so hosts need not run it equally often.
             backward = self._graphs.program(
-                functools.partial(self.backward, is_early=is_early, task_name=task_name),
+                functools.partial(self.backward, **which),
                 [*self._model.weights.values(), *self.sums],
             )
             work = functools.partial(self._on_each_replica, backward)
@@ -166,17 +176,17 @@ class Gradients:
 
         Returns the step's task, and the metrics of each round of micro-batches as [names, 2].
         """
-        (task_name, _), devices = self._sampler[number - 1], self._replicas.devices
+        (task_name, _), size = self._sampler[number - 1], self._round_size
         return task_name, [
             self._add(
                 task_name,
-                step.batches[at:][:devices],
-                step.counts[at:][:devices],
+                step.batches[at:][:size],
+                step.counts[at:][:size],
                 at,
                 number,
                 self.scale_of(loss_scale),
             )
-            for at in range(0, len(step.batches), devices)
+            for at in range(0, len(step.batches), size)
         ]
 
     def scale_of(self, loss_scale: float) -> float:
@@ -205,13 +215,13 @@ class Gradients:
         step: int,
         loss_scale: float,
     ) -> tf.Tensor:
-        """Runs a batch on each device, and returns the sums of their metrics.
+        """Runs a batch on each device or in each lane, and returns the sums of their metrics.
 
         A device that is left over runs the first batch again, with none of its rows counted.
         """
         replicas, seed = self._replicas, self._p.train.seed
-        spare = replicas.devices - len(batches)
-        numbers = np.arange(first, first + replicas.devices) * replicas.hosts + replicas.host
+        spare = max(replicas.devices - len(batches), 0)
+        numbers = np.arange(first, first + len(batches) + spare) * replicas.hosts + replicas.host
         with tf.device("CPU"):  # To make them on a GPU, the host would wait for it.
             rest = (
                 tf.constant(counts + [0] * spare),
@@ -252,6 +262,22 @@ class Gradients:
         task_name: str = MAIN,
     ) -> tf.Tensor:
         """Adds to this replica's sums. Returns the metrics as [names, 2]."""
+        metrics, gradients = self._differentiate(batch, count, key, loss_scale, is_early, task_name)
+        for total, gradient in zip(self.sums, gradients, strict=True):
+            if gradient is not None:
+                total.assign_add(gradient, read_value=False)
+        return metrics
+
+    def _differentiate(
+        self,
+        batch: Batch,
+        count: tf.Tensor,
+        key: tf.Tensor,
+        loss_scale: tf.Tensor,
+        is_early: bool,
+        task_name: str,
+    ) -> tuple[tf.Tensor, list[tf.Tensor | None]]:
+        """Returns a batch's metrics, and the gradient of each trained weight that has one."""
         if task_name in self._features:
             batch = self._features[task_name](batch)
         values = tf.cast(batch.features.values, self.precision)
@@ -271,11 +297,11 @@ class Gradients:
             self._refuse_untracked(tape.watched_variables())
             self._refuse_unadapted(tape.watched_variables())
             gradients = tape.gradient(scaled, self._weights)
-        for total, gradient, waits in zip(self.sums, gradients, self._start_frozen, strict=True):
-            if gradient is not None and not (is_early and waits):
-                total.assign_add(tf.convert_to_tensor(gradient), read_value=False)
         self.metric_names[task_name] = list(metrics)
-        return tf.stack([tf.stack(metric) for metric in metrics.values()])
+        return tf.stack([tf.stack(metric) for metric in metrics.values()]), [
+            None if gradient is None or (is_early and waits) else tf.convert_to_tensor(gradient)
+            for gradient, waits in zip(gradients, self._start_frozen, strict=True)
+        ]
 
     def _refuse_untracked(self, used: Sequence[tf.Variable]) -> None:
         """Raises UserError if the loss reads a trainable variable that no checkpoint would hold."""

@@ -26,6 +26,7 @@ from asrkit.runner.train import _set_up
 from asrkit.runner.train._device_fit import DeviceFit, Record, fits_device
 from asrkit.runner.train._feeds import clean_up, feed_of, main_feed, place_features
 from asrkit.runner.train._groups import WeightGroups
+from asrkit.runner.train._lanes import lanes_of
 from asrkit.runner.train._learner import Outcome, Skips, SyncLearner
 from asrkit.runner.train._loop import Trainer
 from asrkit.runner.train._parameter_servers import (
@@ -153,7 +154,8 @@ class Training:
                 _require_same(own, dict(zip(own, theirs, strict=True)), f"worker {host}")
         with replicas.strategy.scope():
             model, base = _set_up.first_model(p, logdir, step, leads=replicas.host == 0)
-        share = HostShare(replicas.host, replicas.hosts, replicas.devices, self._xla)
+        parts = replicas.devices * lanes_of(p, replicas)
+        share = HostShare(replicas.host, replicas.hosts, parts, self._xla)
         load_start = self._start_loader(model, step)
 
         def complete(work: Pass) -> None:
@@ -211,7 +213,7 @@ class Training:
         with replicas.strategy.scope():
             model, base = _set_up.resumed_model(p, logdir)
         after_checkpoint = base.lending_to(after_checkpoint)
-        share = HostShare(devices=replicas.devices, static=self._xla)
+        share = HostShare(devices=replicas.devices * lanes_of(p, replicas), static=self._xla)
         feeds = self._feeds(model, corpora, share, lambda _: None, notice["step"])  # ps 0 ran it.
         groups = WeightGroups(p.train, model.weights)
         shards, skips = Shards(cluster.servers, p.train, groups, base.others), Skips()
