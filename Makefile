@@ -8,7 +8,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 .PHONY: check-fine-tuning check-forgetting check-accelerator check-accelerator-jax
-.PHONY: accelerator-steps check-compiled check-language-models
+.PHONY: accelerator-steps check-unlabelled check-compiled check-language-models
 
 install: .venv/.installed .venv/.extra-export
 
@@ -90,6 +90,10 @@ check-language-models: .venv/.installed .venv/.extra-test
 # Trains librispeech.Mini and MiniLexicon on the corpora in $ASRKIT_SPEECH, for an hour each.
 check-from-scratch: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_from_scratch.py
+
+# Trains on one labelled hour of it: alone, after pre-training, and with a teacher. Five hours.
+check-unlabelled: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_unlabelled.py
 
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)
