@@ -63,6 +63,8 @@ class Conformer(OwnCorpus):
                 _with_plain_ctc(p).encoder.Set(upsampling=1)
         elif self.corpus_facts.hours < _LARGE_HOURS:
             p.encoder.Set(dim=144, num_blocks=8, kernel_size=15, subsampling_channels=64)
+        if not small and self.corpus_facts.choices_revision > 1:
+            p.intermediate_blocks = (p.Get("encoder.num_blocks") // 2,)
         return p.Set(metric=self._metric())
 
     def Input(self) -> SpeechInput.Params:
@@ -77,6 +79,8 @@ class Conformer(OwnCorpus):
             p.Set(speeds=tuned.speeds, spec_augment=tuned.spec_augment)
         elif facts.sample_rate <= 8000:
             p.spec_augment = SpecAugment.Params(freq_mask_max_bins=13)
+        if self._follows_mini():
+            p.micro_batch_seconds = tuned.micro_batch_seconds
         if self._has_mini_features():
             p.normalization = "utterance"
             is_fast = facts.characters_per_second >= _FAST_CHARACTERS_PER_SECOND
@@ -92,6 +96,7 @@ class Conformer(OwnCorpus):
             tuned = librispeech.Mini().Train()
             p.Set(learning_rate=tuned.learning_rate, weight_decay=tuned.weight_decay)
             p.Set(average_decay=tuned.average_decay)
+            p.Set(parallel_micro_batches=tuned.parallel_micro_batches)
             return self._on_corpus(p, self._steps(40, 4000, -3), 0.02)
         steps = self._steps(max(80 / max(hours / _SMALL_HOURS, 1) ** 0.2, 20), 4000, -3)
         if hours < _SMALL_HOURS:
@@ -101,14 +106,11 @@ class Conformer(OwnCorpus):
 
     def revised_choices(self, p: RunParams) -> dict[str, Any]:
         """Gives up those of Mini's settings that another encoder or head cannot have."""
-        if not self._follows_mini():
-            return {}
         mini, task, input = librispeech.Mini(), cast(Any, p.task), cast(Any, p.input)
         encoder, revised = getattr(task, "encoder", None), dict[str, Any]()
         is_conformer = isinstance(encoder, ConformerEncoder.Params)
-        if getattr(task, "intermediate_blocks", None) == (
-            blocks := mini.Task().intermediate_blocks
-        ):
+        blocks = Conformer.Task(self).intermediate_blocks
+        if blocks and getattr(task, "intermediate_blocks", None) == blocks:
             has_ctc = any(isinstance(each, CtcHead.Params) for each in task.heads.values())
             if not (has_ctc and is_conformer and task.encoder.num_blocks > max(blocks)):
                 revised["task.intermediate_blocks"] = ()
@@ -148,7 +150,7 @@ class Conformer(OwnCorpus):
         return self.corpus_facts.words <= 1000 and self.corpus_facts.new_word_rate < 0.005
 
     def _batch_seconds(self) -> int:
-        return round(super()._batch_seconds() * (1.6 if self._follows_mini() else 1))
+        return round(super()._batch_seconds() * (2.4 if self._follows_mini() else 1))
 
     def _tokenizer(self) -> Tokenizer.Params:
         facts = self.corpus_facts

@@ -179,12 +179,13 @@ class Mini(Conformer):
             residual_convolutions=2,
             upsampling=2,
             convolution_first=True,
+            dropout=0.15,
         )
         return AsrTask.Params(
             encoder=encoder,
             heads={"ctc": CtcCrfHead.Params()},
             intermediate_blocks=(3,),
-            search=Search.Params(lm_weight=1.05, word_bonus=0),
+            search=Search.Params(lm_weight=1.2, word_bonus=0.7),
         )
 
     def Input(self) -> SpeechInput.Params:
@@ -195,8 +196,8 @@ class Mini(Conformer):
             spec_augment=SpecAugment.Params(
                 freq_mask_max_bins=7,
                 time_mask_count=100,
-                time_masks_per_frame=0.03,
-                time_mask_max_frames=5,
+                time_masks_per_frame=0.04,
+                time_mask_max_frames=6,
                 time_mask_max_ratio=0.1,
                 time_warp_max_frames=10,
                 freq_warp_bins=1.2,
@@ -204,23 +205,24 @@ class Mini(Conformer):
             ),
             speeds=(0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15),
             cache=AudioCache.Params(),
-            batch_seconds=80,
-            micro_batch_seconds=80,
+            batch_seconds=120,
+            micro_batch_seconds=90,
         )
 
     def Train(self) -> TrainParams:
         muon = Muon.Params(newton_schulz_steps=3)
         return TrainParams(
             data=LibriSpeech.Params(subsets=("train-*",)),
-            max_steps=9000,
+            max_steps=7600,
             learning_rate=4e-3,
             warmup_steps=150,
             decay="cosine",
-            cosine_steps=9000,
+            cosine_steps=7600,
             groups={"encoder": WeightGroup.Params(weights=("encoder.*",), update_rule=muon)},
-            weight_decay=0.1,
+            weight_decay=0.2,
             average_decay=0.998,
-            save_interval_steps=3000,
+            parallel_micro_batches=2,
+            save_interval_steps=3800,
             summary_interval_steps=100,
             score_loss=False,
         )

@@ -168,6 +168,14 @@ def test_an_open_vocabulary_gets_minis_model_and_so_does_audio_without_text():
     assert (p.task.encoder, p.input.frontend) == (mini.task.encoder, mini.input.frontend)
 
 
+@pytest.mark.parametrize(("hours", "block"), [(50, 4), (500, 8)])
+def test_a_large_corpus_gets_intermediate_ctc_if_its_encoder_has_a_later_block(hours, block):
+    facts = dataclasses.replace(FIVE_HOURS, hours=hours)
+    assert chosen("custom.Conformer", facts=facts).task.intermediate_blocks == (block,)
+    shallow = chosen("custom.Conformer", f"task.encoder.num_blocks:{block}", facts)
+    assert shallow.task.intermediate_blocks == ()
+
+
 def test_syllables_get_plain_ctc_at_the_usual_rate():
     p = chosen("custom.Conformer", facts=dataclasses.replace(FIVE_HOURS, characters=3000))
     assert (p.task.heads["ctc"].cls.__name__, p.task.encoder.upsampling) == ("CtcHead", 1)
