@@ -43,7 +43,8 @@ def labels():
 
 @pytest.fixture
 def score(real_data):
-    return lambda run: wer(run[0], "dev-ten", f"--lm={four_gram(real_data)}")
+    """Ignores case, since a model that a teacher has taught may write in lower case."""
+    return lambda run: wer(run[0], "dev-ten", f"--lm={four_gram(real_data)}", any_case=True)
 
 
 def test_one_hour_alone_is_worse_than_all(one_hour, score):

@@ -42,10 +42,10 @@ def with_no_setting():
 
 
 @functools.cache
-def wer(logdir, subset, *flags):
+def wer(logdir, subset, *flags, any_case=False):
     texts, began = speech.librispeech(subset), time.monotonic()
     heard, _ = transcribed(logdir, *flags, *texts)
     speed = sum(soundfile.info(each).duration for each in texts) / (time.monotonic() - began)
-    found = jiwer.wer(list(texts.values()), [each.upper() for each in heard])
+    found = jiwer.wer(list(texts.values()), [x.upper() if any_case else x for x in heard])
     print(logdir.name, subset, *flags, f"WER {found:.2%}, at {speed:.0f} times real time")
     return found
