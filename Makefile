@@ -8,7 +8,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 .PHONY: check-fine-tuning check-forgetting check-accelerator check-accelerator-jax
-.PHONY: accelerator-steps check-unlabelled check-compiled check-language-models
+.PHONY: accelerator-steps check-persian check-unlabelled check-compiled check-language-models
 
 install: .venv/.installed .venv/.extra-export
 
@@ -91,7 +91,11 @@ check-language-models: .venv/.installed .venv/.extra-test
 check-from-scratch: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_from_scratch.py
 
-# Trains on one labelled hour of it: alone, after pre-training, and with a teacher. Five hours.
+# Trains custom.Conformer on Persian, beside the first release's. It takes 45 minutes.
+check-persian: .venv/.installed .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_persian.py
+
+# Trains on one labelled hour of Mini LibriSpeech: alone, after pre-training, and with a teacher.
 check-unlabelled: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_unlabelled.py
 

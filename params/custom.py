@@ -81,6 +81,7 @@ class Conformer(OwnCorpus):
             p.spec_augment = SpecAugment.Params(freq_mask_max_bins=13)
         if self._follows_mini():
             p.micro_batch_seconds = tuned.micro_batch_seconds
+            p.token_ngram_order = 0 if self._has_large_alphabet() else tuned.token_ngram_order
         if self._has_mini_features():
             p.normalization = "utterance"
             is_fast = facts.characters_per_second >= _FAST_CHARACTERS_PER_SECOND
@@ -221,7 +222,11 @@ class Pretrain(OwnCorpus):
         return p.Set(mask_frames=p.mask_frames * p.encoder.Get("upsampling"))
 
     def Input(self) -> SpeechInput.Params:
-        return self._recogniser().Input().Set(tokenizer=None, text=None, spec_augment=None)
+        return (
+            self._recogniser()
+            .Input()
+            .Set(tokenizer=None, token_ngram_order=0, text=None, spec_augment=None)
+        )
 
     def Train(self) -> TrainParams:
         return self._recogniser().Train()

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from asrkit._base import file_io, text_files
 from asrkit._base.errors import UserError
-from asrkit._decoding import ngram_estimation
 from asrkit._text.dictionary_words import are_undivided, divided
 from asrkit._text.languages import parse_language
 from asrkit._text.normalization import language_hint, normalize
@@ -17,6 +16,7 @@ from asrkit._text.writing_systems import clean, part_words
 from asrkit.cli import _process, _transcript_files
 from asrkit.cli._arpa_output import ArpaOutput
 from asrkit.corpus import _detect
+from asrkit.ops._ngram_estimation import estimate, log_probabilities
 from asrkit.ops._search import Ngram
 
 _log = logging.getLogger(__name__)
@@ -112,13 +112,13 @@ def _estimate(flags: argparse.Namespace, language: str | None) -> Ngram:
     dev = list(_sentences([flags.dev], flags, language)) if flags.dev else []
     domain = _sentences(flags.domain, flags, language) if flags.domain else None
     sentences = _sentences(flags.texts, flags, language)
-    model = ngram_estimation.estimate(sentences, thresholds, flags.max_words, domain, dev)
+    model = estimate(sentences, thresholds, flags.max_words, domain, dev)
     if dev:
         known, words = set(model.words), [word for each in dev for word in each.split()]
         _log.info(
             "%s has a perplexity of %.1f, and %.1f%% of its words are not in the model",
             flags.dev,
-            10 ** -ngram_estimation.log_probabilities(model, dev).mean(),
+            10 ** -log_probabilities(model, dev).mean(),
             100 * sum(word not in known for word in words) / len(words),
         )
     return model

@@ -30,7 +30,13 @@ from asrkit.core._transcriber import (
     TunableTranscriber,
 )
 from asrkit.core._tuning import TuningFacts, TuningRecipe
-from asrkit.core._vocabulary import PhoneVocabulary, Pronunciation, SpecialIds, Vocabulary
+from asrkit.core._vocabulary import (
+    PhoneVocabulary,
+    Pronunciation,
+    SpecialIds,
+    TokenNgrams,
+    Vocabulary,
+)
 from asrkit.core._weights import named_weights, weight
 
 __all__ = [
@@ -72,6 +78,7 @@ __all__ = [
     "Stepper",
     "StreamingLayer",
     "Task",
+    "TokenNgrams",
     "TrainParams",
     "Transcriber",
     "TranscribingTask",

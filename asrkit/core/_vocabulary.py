@@ -22,6 +22,13 @@ class SpecialIds(NamedTuple):
     end: int | None = None
 
 
+class TokenNgrams(NamedTuple):
+    """A language model whose words are a vocabulary's tokens."""
+
+    arpa: str  # The text of an ARPA file.
+    words: Sequence[str]  # Its word for each token, by id.
+
+
 class Vocabulary(abc.ABC):
     """Converts between text and the ids that a task sees, where 0 is the blank and 1 unknown."""
 
@@ -30,6 +37,7 @@ class Vocabulary(abc.ABC):
     may_respell: bool = False  # Whether `decode` may write other than the joined `token_bytes`.
     language: str | None = None  # Its BCP 47 tag, if that is known.
     known_languages: Sequence[str] = ()  # The codes of those that the model knows, if it says.
+    token_ngrams: TokenNgrams | None = None  # For a CTC search that has no other language model.
 
     @abc.abstractmethod
     def encode(self, text: str) -> list[int]:

@@ -29,7 +29,7 @@ from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Define
-from asrkit.hyperparams._params import giving_way
+from asrkit.hyperparams._params import gives_way, giving_way
 from asrkit.inputs import _statistics
 from asrkit.inputs._augmentation import Augmentation
 from asrkit.inputs._augmenter import AugmentationStep, make_steps
@@ -54,6 +54,7 @@ from asrkit.inputs._text import (
     make_normalizer,
     warn_of_unsuited_rules,
 )
+from asrkit.inputs._token_ngrams import fit_token_ngrams, load_token_ngrams
 from asrkit.inputs._tokenizer import Tokenizer, checked_assets
 from asrkit.inputs._tokenizer_json import HuggingFaceTokenizer
 from asrkit.inputs._tokenizers import Characters
@@ -92,6 +93,15 @@ class SpeechInput(Input):
         )
         tokenizer: Tokenizer.Params | None = Define(
             Characters.Params(), "Turns text into labels. None gives no labels, and needs no text."
+        )
+        token_ngram_order: int = giving_way(
+            Define(
+                0,
+                "The order of a language model of the training transcripts' tokens. A CTC head "
+                "searches with it when it is given no other. 0 keeps none.",
+                at_least=0,
+                at_most=6,
+            )
         )
         columns: dict[str, Column.Params] = Define(
             {}, "The manifest's columns that reach the task's loss as `labels.columns`, by name."
@@ -175,6 +185,8 @@ class SpeechInput(Input):
             self._own_vocabulary = make(
                 tokenizer, make_normalizer(p), language_of(p), known_languages_of(p)
             )
+            if _token_ngram_order(p):
+                self._own_vocabulary.token_ngrams = load_token_ngrams(self._own_vocabulary, assets)
         self._speech_pipeline = Pipeline(
             p,
             frontend,
@@ -224,6 +236,10 @@ class SpeechInput(Input):
         warn_of_unsuited_rules(p, list(corpus.texts.take(sample)))
         _log.info("Learning the tokens and the feature statistics")
         tokens = _fit_tokenizer(p.tokenizer, _Transcripts(p, corpus)) if p.tokenizer else {}
+        if order := _token_ngram_order(p):
+            with user_code("building input.tokenizer"):
+                vocabulary = TokenizerVocabulary(p.tokenizer.Instantiate(tokens), None)
+            tokens = {**tokens, **fit_token_ngrams(vocabulary, _Transcripts(p, corpus), order)}
         mean, stddev = np.zeros(frontend.feature_dim), np.ones(frontend.feature_dim)
         if frontend.needs_statistics:
             (mean,), (stddev,) = _statistics.of_corpus(frontend, corpus, p.stall_seconds)
@@ -321,6 +337,12 @@ class _Transcripts(Iterable[str]):
 
     def __iter__(self) -> Iterator[str]:
         return map(self._normalizer, self._texts) if self._normalizer else iter(self._texts)
+
+
+def _token_ngram_order(p: SpeechInput.Params) -> int:
+    """Returns 0 where there are no tokens, or a lexicon's search has the counts of its words."""
+    has_text = p.tokenizer and not issubclass(p.tokenizer.cls, Lexicon)
+    return p.token_ngram_order if has_text and gives_way(p, "token_ngram_order") else 0
 
 
 def _fit_tokenizer(p: Tokenizer.Params, texts: Iterable[str]) -> Assets:

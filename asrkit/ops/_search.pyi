@@ -69,9 +69,13 @@ class Folding:  # Takes the case and punctuation out of text. See search/folding
     def words(self, text: str, /) -> bytes: ...  # As a language model reads it.
     def phrase(self, text: str, /) -> bytes: ...  # As hotwords do.
 
+class TokenScores:  # A language model whose words are tokens. `words` has one for each token.
+    def __init__(self, model: Ngram, words: Sequence[str], weight: float, /) -> None: ...
+
 class Fusion:  # What a language model and hotwords add to a hypothesis's score.
     is_empty: bool
-    has_words: bool  # Whether it has a language model.
+    has_words: bool  # Whether it has a language model of words.
+    has_token_ngrams: bool  # Whether it has one of tokens.
     is_folded: bool  # Whether it ignores case and punctuation.
     def __init__(
         self,
@@ -82,6 +86,7 @@ class Fusion:  # What a language model and hotwords add to a hypothesis's score.
         unspaced: set[bytes] = ...,  # The hotwords that count even inside a run of letters.
         folding: Folding | None = None,  # For the tokens. The others are folded already.
         token_bonuses: Sequence[float] = ...,  # Nats for each token, unless it `is_empty`.
+        tokens: TokenScores | None = None,
     ) -> None: ...
     # For each token, an upper bound on what it adds to `score_so_far`, which has look-ahead.
     def bonus_bounds(self, ids: Sequence[int], /) -> list[float]: ...

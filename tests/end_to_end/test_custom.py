@@ -163,6 +163,7 @@ def test_minis_settings_give_way_to_what_cannot_have_them(recipe, override, chan
 def test_an_open_vocabulary_gets_minis_model_and_so_does_audio_without_text():
     mini, own = registry.get_params("librispeech.Mini"), chosen("custom.Conformer")
     assert (own.task, own.input.tokenizer) == (mini.task, mini.input.tokenizer)
+    assert own.input.token_ngram_order == mini.input.token_ngram_order > 0
     silent = dataclasses.replace(FIVE_HOURS, words=0, characters=0, new_word_rate=0)
     p = chosen("custom.Pretrain", facts=silent)
     assert (p.task.encoder, p.input.frontend) == (mini.task.encoder, mini.input.frontend)

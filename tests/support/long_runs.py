@@ -17,13 +17,14 @@ MEASURE = (
 )
 
 
-def timed_run(logdir, *flags):
+def timed_run(logdir, *flags, **options):
     """Trains, unless an earlier check has. Returns the logdir, its minutes and its gigabytes."""
     if not (record := logdir.with_suffix(".json")).exists():
         assert not logdir.exists(), "a run that is resumed cannot be timed"
         began = time.monotonic()
         with logdir.with_suffix(".log").open("w") as log:
-            process = start("trainer", f"--logdir={logdir}", *flags, stdout=log, stderr=log)
+            options |= {"stdout": log, "stderr": log}
+            process = start("trainer", f"--logdir={logdir}", *flags, **options)
             _, status, usage = os.wait4(process.pid, 0)
         assert status == 0
         record.write_text(json.dumps([(time.monotonic() - began) / 60, usage.ru_maxrss * 1024e-9]))

@@ -14,7 +14,7 @@ from asrkit.layers import Chunks, Conformer
 from asrkit.ops._crf import crf_normalizer
 from asrkit.ops._found import ids_of
 from asrkit.tasks.asr import CtcCrfHead, Search
-from asrkit.tasks.asr._token_ngrams import estimate_graph
+from asrkit.tasks.asr._crf_graph import estimate_graph
 from support.arpa_files import random_arpa
 from support.tiny_tasks import Spelled
 

@@ -10,8 +10,9 @@ import kenlm
 import numpy as np
 import pytest
 
-from asrkit._decoding import arpa_files, ngram_estimation
+from asrkit._decoding import arpa_files
 from asrkit._decoding.arpa_files import parse_arpa, read_arpa
+from asrkit.ops import _ngram_estimation as ngram_estimation
 from asrkit.ops._search import ArpaWriter
 from support import kneser_ney
 from support.arpa_files import kenlm_model, random_arpa, some_text

@@ -88,7 +88,8 @@ class FrameSearch {
  private:
   // For as long as the beam has had room for every hypothesis, the search is exact.
   bool Recombines() const {
-    return has_overflowed_ && fusion_->has_words() && options_.horizon != kNoHorizon;
+    const bool has_lm = fusion_->has_words() || fusion_->has_token_ngrams();
+    return has_overflowed_ && has_lm && options_.horizon != kNoHorizon;
   }
   // Moves tokens older than the horizon to `settled_`, and drops hypotheses that disagree on them.
   void Settle();

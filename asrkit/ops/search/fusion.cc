@@ -67,13 +67,18 @@ float PhraseScores::Read(Node& state, char byte) const {
 
 Fusion::Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
                const std::vector<PhraseScores::Phrase>& phrases,
-               std::shared_ptr<const Folding> folding, std::vector<float> token_bonuses)
+               std::shared_ptr<const Folding> folding, std::vector<float> token_bonuses,
+               TokenScores tokens)
     : spellings_(std::move(spellings)),
       words_(std::move(words)),
+      tokens_(std::move(tokens)),
       phrases_(phrases),
-      is_empty_(!words_ && phrases.empty()),
-      folding_(is_empty_ ? nullptr : std::move(folding)),
+      is_empty_(!words_ && !tokens_.model && phrases.empty()),
+      folding_(!words_ && phrases.empty() ? nullptr : std::move(folding)),
       token_bonuses_(std::move(token_bonuses)) {
+  if (tokens_.model && tokens_.words.size() != spellings_.size()) {
+    throw std::invalid_argument("there must be a word for each token");
+  }
   token_bonuses_.resize(spellings_.size());
   for (const std::string& each : spellings_) {
     folding_ ? AddFoldedBound(each) : AddBound(each);
@@ -144,9 +149,18 @@ float Fusion::Read(State& state, char byte) const {
   return (words_ ? words_->Read(state.words, byte) : 0) + phrases_.Read(state.phrases, byte);
 }
 
+Fusion::State Fusion::Start() const {
+  return {words_ ? words_->Start() : WordScores::State{}, phrases_.Start(),
+          tokens_.model ? tokens_.model->start : kRoot};
+}
+
 float Fusion::Extend(State& state, int32_t token) const {
   if (is_empty_) return 0;
   float score = token_bonuses_[token];
+  if (tokens_.model) {
+    score += tokens_.weight * tokens_.model->Score(state.tokens, tokens_.words[token]);
+    state.tokens = tokens_.model->Shortened(state.tokens);
+  }
   for (const char byte : spellings_[token]) score += Read(state, byte);
   return score;
 }
@@ -182,19 +196,23 @@ std::vector<float> Fusion::FoldedBounds(const State& state) const {
 }
 
 float Fusion::reach() const {
-  return std::max(kLeastReach, kReachInLog10 * words_->weight()) + phrases_.largest_bonus();
+  const float weight = words_ ? words_->weight() : tokens_.weight;
+  return std::max(kLeastReach, kReachInLog10 * weight) + phrases_.largest_bonus();
 }
 
 uint64_t Fusion::Future(const State& state) const {
   const auto [code, missing_bytes, in_word, after_apostrophe] = state.text;
   const uint64_t text = (missing_bytes ? code << 4 : 0) | missing_bytes << 2 | in_word << 1;
   const uint64_t words = words_ ? words_->Future(state.words) : 0;
-  return MixBits(words + (uint64_t{state.phrases} << 32 | text | after_apostrophe));
+  const uint64_t tokens = tokens_.model ? MixBits(state.tokens) : 0;
+  return MixBits(words + tokens + (uint64_t{state.phrases} << 32 | text | after_apostrophe));
 }
 
 float Fusion::Finish(State state) const {
-  const float last_word = Read(state, ' ');
-  return last_word + (words_ ? words_->Finish(state.words) : 0) + phrases_.Finish(state.phrases);
+  float score = Read(state, ' ');
+  if (tokens_.model)
+    score += tokens_.weight * tokens_.model->Score(state.tokens, tokens_.model->end);
+  return score + (words_ ? words_->Finish(state.words) : 0) + phrases_.Finish(state.phrases);
 }
 
 }  // namespace asrkit

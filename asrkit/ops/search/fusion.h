@@ -40,12 +40,20 @@ class PhraseScores {
   float largest_bonus_ = 0;
 };
 
-// The sum of both scores, for a token at a time.
+// A language model whose words are the tokens themselves, so that it favours no list of words.
+struct TokenScores {
+  std::shared_ptr<const Ngram> model;  // Null for none. No score of its may be above 0.
+  std::vector<Node> words;             // The model's word for each token.
+  float weight = 0;                    // Nats for each unit of log10.
+};
+
+// The sum of all the scores, for a token at a time.
 class Fusion {
  public:
   struct State {
     WordScores::State words;
     Node phrases = kRoot;
+    Node tokens = kRoot;
     Folding::State text = {};  // Without a folding, only `in_word` is used.
   };
 
@@ -54,18 +62,20 @@ class Fusion {
   // `token_bonuses` is empty, or has what each token adds wherever it occurs.
   Fusion(std::vector<std::string> spellings, std::shared_ptr<const WordScores> words,
          const std::vector<PhraseScores::Phrase>& phrases,
-         std::shared_ptr<const Folding> folding = nullptr, std::vector<float> token_bonuses = {});
+         std::shared_ptr<const Folding> folding = nullptr, std::vector<float> token_bonuses = {},
+         TokenScores tokens = {});
 
   int32_t vocabulary() const { return spellings_.size(); }
   bool is_empty() const { return is_empty_; }
   bool has_words() const { return words_ != nullptr; }
+  bool has_token_ngrams() const { return tokens_.model != nullptr; }
   bool is_folded() const { return folding_ != nullptr; }
   // Returns how far below a frame's best log probability a token is still worth trying.
   float margin() const { return 16 + phrases_.largest_bonus(); }
   // Returns how far behind the best hypothesis another may still catch up, given a language model.
   float reach() const;
 
-  State Start() const { return {words_ ? words_->Start() : WordScores::State{}, phrases_.Start()}; }
+  State Start() const;
   // Moves `state` on by a token, and returns the change in the score.
   float Extend(State& state, int32_t token) const;
   // Returns, for each token, a quick upper bound on what Extend returns.
@@ -84,6 +94,7 @@ class Fusion {
 
   const std::vector<std::string> spellings_;
   const std::shared_ptr<const WordScores> words_;
+  const TokenScores tokens_;
   const PhraseScores phrases_;
   const bool is_empty_;
   const std::shared_ptr<const Folding> folding_;

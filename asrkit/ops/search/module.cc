@@ -95,24 +95,32 @@ void DefineScores(py::module_& module) {
       .def("phrase", [](const Folding& folding, const std::string& text) {
         return py::bytes(folding.Fold(text, true));
       });
+  py::class_<TokenScores>(module, "TokenScores")
+      .def(py::init([](std::shared_ptr<Ngram> model, const Strings& words, float weight) {
+        TokenScores scores = {model, {}, weight * std::log(10.f)};
+        for (const std::string& word : words) scores.words.push_back(model->Find(word));
+        return scores;
+      }));
   Shared<Fusion>(module, "Fusion")
       .def(py::init([](Strings spellings, std::shared_ptr<WordScores> words,
                        const std::map<std::string, float>& bonuses,
                        const std::set<std::string>& unspaced, std::shared_ptr<Folding> folding,
-                       std::vector<float> token_bonuses) {
+                       std::vector<float> token_bonuses, const TokenScores* tokens) {
              if (spellings.empty()) throw std::invalid_argument("there must be a blank");
              std::vector<PhraseScores::Phrase> phrases;
              for (const auto& [text, bonus] : bonuses) {
                phrases.push_back({text, bonus, unspaced.count(text) > 0});
              }
              return std::make_shared<Fusion>(std::move(spellings), words, phrases, folding,
-                                             std::move(token_bonuses));
+                                             std::move(token_bonuses),
+                                             tokens ? *tokens : TokenScores{});
            }),
            py::arg("spellings"), py::arg("words"), py::arg("bonuses"),
            py::arg("unspaced") = std::set<std::string>(), py::arg("folding") = nullptr,
-           py::arg("token_bonuses") = std::vector<float>())
+           py::arg("token_bonuses") = std::vector<float>(), py::arg("tokens") = nullptr)
       .def_property_readonly("is_empty", &Fusion::is_empty)
       .def_property_readonly("has_words", &Fusion::has_words)
+      .def_property_readonly("has_token_ngrams", &Fusion::has_token_ngrams)
       .def_property_readonly("is_folded", &Fusion::is_folded)
       .def("bonus_bounds",
            [](const Fusion& fusion, const Ids& ids) {

@@ -12,11 +12,11 @@ from asrkit.hyperparams import Define
 from asrkit.ops._crf import TokenGraph, crf_normalizer
 from asrkit.ops._found import Result, Token
 from asrkit.ops._search import Fusion
+from asrkit.tasks.asr._crf_graph import estimate_graph
 from asrkit.tasks.asr._ctc import CtcHead
 from asrkit.tasks.asr._forbidding import without_forbidden
 from asrkit.tasks.asr._head import floored, log_softmax, output_layer
 from asrkit.tasks.asr._searchers import CtcSearcher, Frames, FrameSearch, FrameSearcher
-from asrkit.tasks.asr._token_ngrams import estimate_graph
 
 
 class CtcCrfHead(CtcHead, LabelLearner, MemoryEstimator):
@@ -88,7 +88,8 @@ class _Searcher(CtcSearcher):
         self._plain, self._crf = slice(vocab_size), slice(vocab_size, None)
 
     def start(self, fusion: Fusion, beam_size: int, horizon: int) -> FrameSearch:
-        half = self._crf if fusion.has_words and not fusion.is_folded else self._plain
+        is_scored = fusion.has_token_ngrams or (fusion.has_words and not fusion.is_folded)
+        half = self._crf if is_scored else self._plain
         return _HalfSearch(super().start(fusion, beam_size, horizon), half)
 
     def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:

@@ -1,5 +1,6 @@
 """The settings of the searches, and the files that they name."""
 
+import copy
 import logging
 import re
 from typing import Literal
@@ -12,34 +13,34 @@ from asrkit._decoding.arpa_files import read_arpa
 from asrkit._text.dictionary_words import are_undivided
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import is_run_together
-from asrkit.core import Input, PhoneVocabulary, Vocabulary
+from asrkit.core import Input, PhoneVocabulary, TokenNgrams, Vocabulary
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
 from asrkit.hyperparams._params import gives_way, giving_way
-from asrkit.ops._search import Fusion, Ngram, WordScores
+from asrkit.ops._search import ArpaReader, Fusion, Ngram, TokenScores, WordScores
 from asrkit.tasks.asr._fusion_spelling import PhoneSpeller, Speller, make_speller
 from asrkit.tasks.asr._hotwords import MOST_BONUS, Hotwords, read_hotwords
 from asrkit.tasks.asr._lexicon_search import WordFinder, unigram_of
 
 _log = logging.getLogger(__name__)
 
-_USUAL_BEAM = 8
+_USUAL_BEAM, _TOKEN_NGRAM_BEAM = 8, 16
 _SAMPLE_WORDS, _PRIOR_WORDS = 1000, 10_000
 _LEAST_OF_EVEN_SHARE = 0.1  # So that a token which the sample lacks is not favoured without limit.
 _SPACE, _SPECIAL = ord(" "), re.compile("<.+>$")
 
 
 class Search(Configurable):
-    """The settings of a speech recogniser's search. It is greedy, unless a setting or an attention
-    head calls for a beam.
+    """The settings of a speech recogniser's search. It is greedy, unless a setting, an attention
+    head or a vocabulary's `token_ngrams` call for a beam.
     """
 
     class Params(Configurable.Params):
         beam_size: int | None = Define(
             None,
             "How many hypotheses to keep. None is 1, or 8 where the head or another setting needs "
-            "a beam, or up to 256 with a language model or a lexicon.",
+            "a beam, 16 with token n-grams, or up to 256 with a language model or a lexicon.",
             at_least=1,
             at_most=10_000,
         )
@@ -52,7 +53,8 @@ class Search(Configurable):
         )
         word_bonus: float = Define(
             1.0,
-            "Nats added for each word, to offset what the language model takes for it.",
+            "Nats added for each word, to offset what the language model takes for it. With token "
+            "n-grams, it is for each token.",
             at_least=-100,
             at_most=100,
         )
@@ -110,20 +112,27 @@ class Search(Configurable):
         vocabulary = input.make_vocabulary() if isinstance(input, Input) else input
         self._hotwords, self._decoding_vocabulary = Hotwords(), vocabulary
         needs_words = isinstance(vocabulary, PhoneVocabulary) and p.beam_size != 1
+        tokens, bonuses = None, list[float]()
+        if vocabulary.token_ngrams and p.lm_weight and not p.lm and p.beam_size != 1:
+            tokens = _token_scores(vocabulary.token_ngrams, p.lm_weight)
+            bonuses = [p.word_bonus] * len(vocabulary.tokens)
         if p.hotwords or (p.lm and p.lm_weight) or needs_words:
             speller = make_speller(vocabulary)
             if p.hotwords:
                 self._hotwords = read_hotwords(p.hotwords, p.hotword_bonus, speller)
-            self.fusion = self._make_fusion(speller)
+            self.fusion = self._make_fusion(speller, tokens, bonuses)
         else:
-            self.fusion = Fusion(vocabulary.token_bytes(), None, {})
+            self.fusion = Fusion(vocabulary.token_bytes(), None, {}, set(), None, bonuses, tokens)
         needs_beam = attends or p.nbest > 1 or not self.fusion.is_empty
-        self.beam_width = p.beam_size or max(p.nbest, _USUAL_BEAM if needs_beam else 1)
+        usual = _TOKEN_NGRAM_BEAM if self.fusion.has_token_ngrams else _USUAL_BEAM
+        self.beam_width = p.beam_size or max(p.nbest, usual if needs_beam else 1)
         if self.beam_width < p.nbest:
             raise UserError(f"nbest is {p.nbest}, but beam_size is only {p.beam_size}")
 
-    def _make_fusion(self, speller: Speller) -> Fusion:
-        p, bonuses, words, priors = self.p, self._hotwords.bonuses, None, list[float]()
+    def _make_fusion(
+        self, speller: Speller, tokens: TokenScores | None, priors: list[float]
+    ) -> Fusion:
+        p, bonuses, words = self.p, self._hotwords.bonuses, None
         if isinstance(speller, PhoneSpeller):
             has_lm = p.lm and p.lm_weight
             model = read_arpa(as_path(str(p.lm))) if has_lm else unigram_of(speller.vocabulary)
@@ -139,7 +148,7 @@ class Search(Configurable):
             words = WordScores(model, spellings, extra, p.lm_weight, p.word_bonus, is_folded)
             priors = _prior_bonuses(model, speller, p)
         unspaced = {phrase for phrase in bonuses if is_run_together(phrase.decode())}
-        return Fusion(speller.tokens, words, bonuses, unspaced, speller.folding, priors)
+        return Fusion(speller.tokens, words, bonuses, unspaced, speller.folding, priors, tokens)
 
 
 def decoding_vocabulary(search: Search) -> Vocabulary:
@@ -150,6 +159,23 @@ def decoding_vocabulary(search: Search) -> Vocabulary:
 def respelled(transcript: Transcript, search: Search) -> Transcript:
     """Returns a transcript with the search's hotwords in their own capitals, as in iPhone."""
     return search._hotwords.respelled(transcript)
+
+
+def without_token_ngrams(vocabulary: Vocabulary) -> Vocabulary:
+    """Returns the vocabulary for the search of a head that cannot use them."""
+    if vocabulary.token_ngrams:
+        vocabulary = copy.copy(vocabulary)
+        vocabulary.token_ngrams = None
+    return vocabulary
+
+
+def _token_scores(ngrams: TokenNgrams, weight: float) -> TokenScores:
+    reader = ArpaReader()
+    try:
+        reader.read(ngrams.arpa)
+        return TokenScores(reader.finish(), ngrams.words, weight)
+    except ValueError as fault:
+        raise UserError(f"the model's token n-grams are damaged, at line {fault}") from None
 
 
 def _prior_bonuses(model: Ngram, speller: Speller, p: Search.Params) -> list[float]:

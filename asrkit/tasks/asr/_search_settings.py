@@ -18,6 +18,7 @@ def beyond_greedy(search: Search) -> str | None:
     settings = {
         "a language model (lm)": p.lm and p.lm_weight,
         "a lexicon's words": search.fusion.has_words,
+        "token n-grams (input.token_ngram_order)": search.fusion.has_token_ngrams,
         "hotwords": not search.fusion.is_empty,
         "an n-best list (nbest)": p.nbest > 1,
         "rescoring (rescore)": p.rescore,

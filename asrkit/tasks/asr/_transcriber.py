@@ -45,7 +45,7 @@ from asrkit.tasks.asr._ctc import CtcHead, CtcScorer, ctc_log_probs
 from asrkit.tasks.asr._forbidding import TokenForbidder
 from asrkit.tasks.asr._head import FrameHead, Head
 from asrkit.tasks.asr._overrides import DecodeOverride
-from asrkit.tasks.asr._search import Search, decoding_vocabulary, respelled
+from asrkit.tasks.asr._search import Search, decoding_vocabulary, respelled, without_token_ngrams
 from asrkit.tasks.asr._search_settings import beyond_greedy, own_setting, refuse_whisper_settings
 from asrkit.tasks.asr._searcher_cache import SearcherCache, refusing_nan
 from asrkit.tasks.asr._searchers import (
@@ -115,8 +115,10 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         if isinstance(head, AttentionHead):
             self._attention = AttentionSearcher(head, encoder.output_dim)
         has_beam = bool(self._attention and not parts.override)
-        self._search: Search = parts.search.Instantiate(vocabulary, has_beam)
         is_ctc = head is parts.ctc
+        if not (is_ctc and self._frame_head) or parts.override:
+            self._vocabulary = without_token_ngrams(vocabulary)
+        self._search: Search = parts.search.Instantiate(self._vocabulary, has_beam)
         self.gives_words = bool(self._attention or self._frame_head or is_ctc)
         self.is_greedy = not (has_beam or beyond_greedy(self._search))
         self._refuse_impossible_search()
