@@ -66,4 +66,5 @@ def test_it_takes_no_longer(runs):
 def test_it_gets_more_words_and_more_characters_right(runs, split):
     then, now = (error_rates(logdir, split) for logdir, _, _ in runs)
     error_rates(runs[1][0], split, "--beam_size=1")
-    assert now[0] < then[0] and now[1] < then[1]
+    assert now[0] < then[0]
+    assert now[1] < then[1]
