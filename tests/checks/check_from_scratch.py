@@ -10,18 +10,18 @@ PRUNED = "0,0,1,2"
 @pytest.mark.parametrize("subset", ["dev-ten", "test-ten"])
 @pytest.mark.parametrize(("recipe", "most"), [("Mini", 0.22), ("MiniLexicon", 0.18)])
 def test_an_hour_of_two_cores_gives_this_wer(real_data, recipe, most, subset):
-    logdir, _ = built_in(recipe)
+    logdir = built_in(recipe)
     wer(logdir, subset)
     assert wer(logdir, subset, f"--lm={four_gram(real_data)}") <= most
 
 
 def test_the_default_beam_is_within_a_point_of_1000(real_data):
-    search = (built_in("Mini")[0], "dev-ten", f"--lm={four_gram(real_data)}")
+    search = (built_in("Mini"), "dev-ten", f"--lm={four_gram(real_data)}")
     assert wer(*search) <= wer(*search, "--beam_size=1000") + 0.01
 
 
 def test_a_fifth_of_the_language_model_costs_at_most_a_point(real_data):
-    logdir, whole, pruned = built_in("Mini")[0], four_gram(real_data), four_gram(real_data, PRUNED)
+    logdir, whole, pruned = built_in("Mini"), four_gram(real_data), four_gram(real_data, PRUNED)
     print(f"{pruned.stat().st_size / whole.stat().st_size:.1%} of the size")
     assert pruned.stat().st_size <= whole.stat().st_size / 5
     before, after = (wer(logdir, "dev-ten", f"--lm={each}") for each in (whole, pruned))
@@ -30,4 +30,4 @@ def test_a_fifth_of_the_language_model_costs_at_most_a_point(real_data):
 
 def test_custom_conformer_comes_within_a_tenth_of_mini(real_data):
     search = "dev-ten", f"--lm={four_gram(real_data)}"
-    assert wer(with_no_setting()[0], *search) <= 1.1 * wer(built_in("Mini")[0], *search)
+    assert wer(with_no_setting(), *search) <= 1.1 * wer(built_in("Mini"), *search)

@@ -1,6 +1,6 @@
 """What the rest of Mini LibriSpeech adds to one labelled hour of it: `make check-unlabelled`.
 
-Each way has the steps, and the batch, that `custom.Conformer` chooses for all five hours.
+Each way has the same steps of the same size, and so about the same time.
 """
 
 import pytest
@@ -8,13 +8,14 @@ import pytest
 import asrkit
 from support import five_hours, formats, speech
 from support.corpora import finish, start
-from support.five_hours import four_gram, trained, wer, with_no_setting
+from support.five_hours import four_gram, trained, wer
 
-STEPS, BATCH = 6000, "input.batch_seconds:122"
+STEPS, BATCH = 3000, "input.batch_seconds:120"
 
 
 def lasting(steps):
-    return f"{BATCH};train.max_steps:{steps};train.cosine_steps:{steps}"
+    ends = (f"train.{key}_steps:{steps}" for key in ("max", "cosine", "save_interval"))
+    return ";".join([BATCH, *ends])
 
 
 def corpus(name, train):
@@ -34,6 +35,11 @@ def one_hour():
 
 
 @pytest.fixture(scope="module")
+def all_hours():
+    return corpus("five-hours", speech.librispeech("train-clean-5").items())
+
+
+@pytest.fixture(scope="module")
 def labels():
     out = five_hours.folder() / "teacher.jsonl"
     audio = speech.corpus_folder("LibriSpeech/train-clean-5")
@@ -44,17 +50,19 @@ def labels():
 @pytest.fixture
 def score(real_data):
     """Ignores case, since a model that a teacher has taught may write in lower case."""
-    return lambda run: wer(run[0], "dev-ten", f"--lm={four_gram(real_data)}", any_case=True)
+    return lambda logdir: wer(logdir, "dev-ten", f"--lm={four_gram(real_data)}", any_case=True)
 
 
-def test_one_hour_alone_is_worse_than_all(one_hour, score):
-    alone = trained("alone", "custom.Conformer", one_hour, lasting(STEPS))
-    assert score(alone) > score(with_no_setting())
+def supervised(data):
+    return trained(f"on-{data.name}", "custom.Conformer", data, lasting(STEPS))
 
 
-def test_pre_training_predicts_masked_frames_of_dev(one_hour, score):
-    audio = corpus("five-hours", speech.librispeech("train-clean-5").items())
-    logdir, _ = trained("pretrained", "custom.Pretrain", audio, lasting(STEPS // 2))
+def test_one_hour_alone_is_worse_than_all(one_hour, all_hours, score):
+    assert score(supervised(one_hour)) > score(supervised(all_hours))
+
+
+def test_pre_training_predicts_masked_frames_of_dev(one_hour, all_hours, score):
+    logdir = trained("pretrained", "custom.Pretrain", all_hours, lasting(STEPS // 2))
     inherit = "train.inherit:('task.encoder','input.frontend','input.normalization')"
     start_from = f"train.init_from:{logdir}"
     score(trained("tuned", "custom.Conformer", one_hour, lasting(STEPS // 2), start_from, inherit))
@@ -62,12 +70,12 @@ def test_pre_training_predicts_masked_frames_of_dev(one_hour, score):
     assert dev["masked_accuracy"] > 2 * dev["chance_accuracy"]
 
 
-def test_a_teachers_labels_come_within_a_tenth_of_the_true_ones(one_hour, labels, score):
+def test_a_teachers_labels_come_within_a_tenth_of_the_true_ones(one_hour, all_hours, labels, score):
     keys = "train.data:TeacherLabels", labels, lasting(STEPS)
     taught = trained("taught", "custom.Conformer", one_hour, *keys)
-    assert score(taught) <= 1.1 * score(with_no_setting())
+    assert score(taught) <= 1.1 * score(supervised(all_hours))
 
 
 def test_a_student_that_streams_beats_one_hour_alone(one_hour, labels, score):
     student = trained("student", "custom.Student", one_hour, labels, lasting(STEPS))
-    assert score(student) < score(trained("alone", "custom.Conformer", one_hour, lasting(STEPS)))
+    assert score(student) < score(supervised(one_hour))

@@ -26,11 +26,11 @@ def four_gram(real_data, prune="0"):
 
 
 def trained(name, recipe, data, *overrides):
-    """Returns a run's logdir and its minutes."""
+    """Returns a run's logdir."""
     flags = f"--data_dir={data}", f"--model_params_override={';'.join(overrides)}"
     logdir, minutes, gigabytes = timed_run(folder() / name, f"--model={recipe}", *flags)
     print(f"{name}: {minutes:.1f} minutes, {gigabytes:.1f} GB")
-    return logdir, minutes
+    return logdir
 
 
 def built_in(recipe):
