@@ -91,7 +91,7 @@ check-language-models: .venv/.installed .venv/.extra-test
 check-from-scratch: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_from_scratch.py
 
-# Trains custom.Conformer on Persian, beside the first release's. It takes 45 minutes.
+# Trains custom.Conformer on Persian, beside the first release's. It takes 35 minutes.
 check-persian: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_persian.py
 

@@ -45,26 +45,30 @@ def runs(tmp_path_factory):
         return list(pool.map(train, ("then", "now"), (old, os.environ), (cores[0], cores[-1])))
 
 
-def error_rates(logdir, split, *flags):
+def error_rates(model, split, *flags):
     root = speech.corpus_folder("persian")
     with (root / f"{split}.tsv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    heard, _ = transcribed(logdir, *flags, *(root / "clips" / row["path"] for row in rows))
+    heard, _ = transcribed(model, *flags, *(root / "clips" / row["path"] for row in rows))
     pair = [[normalize(x, "fa") for x in each] for each in ([x["sentence"] for x in rows], heard)]
     wer, cer = jiwer.wer(*pair), jiwer.cer(*pair)
-    print(logdir.name, split, *flags, f"WER {wer:.1%}, CER {cer:.1%}")
+    print(model.name, split, *flags, f"WER {wer:.1%}, CER {cer:.1%}")
     return wer, cer
 
 
-def test_it_takes_no_longer(runs):
-    (_, then, _), (_, now, _) = runs
-    print(f"{then:.1f} minutes then, {now:.1f} now")
-    assert now <= then
+def checkpoint_after(logdir, share):
+    """Returns the last checkpoint from this share of a run, whose steps all take about as long."""
+    files = sorted((logdir / "train").glob("ckpt-*.index"))
+    steps = {int(file.stem.removeprefix("ckpt-")): file.with_suffix("") for file in files}
+    return steps[max(step for step in steps if step <= share * max(steps))]
 
 
 @pytest.mark.parametrize("split", ["dev", "test"])
-def test_it_gets_more_words_and_more_characters_right(runs, split):
-    then, now = (error_rates(logdir, split) for logdir, _, _ in runs)
-    error_rates(runs[1][0], split, "--beam_size=1")
+def test_in_the_same_time_it_gets_more_words_and_more_characters_right(runs, split):
+    (old, old_minutes, _), (new, new_minutes, _) = runs
+    print(f"{old_minutes:.1f} minutes then, {new_minutes:.1f} now")
+    early = checkpoint_after(new, old_minutes / new_minutes)
+    then, now, _ = (error_rates(model, split) for model in (old, early, new))
+    error_rates(new, split, "--beam_size=1")
     assert now[0] < then[0]
     assert now[1] < then[1]
