@@ -236,7 +236,7 @@ class SpeechInput(Input):
         warn_of_unsuited_rules(p, list(corpus.texts.take(sample)))
         _log.info("Learning the tokens and the feature statistics")
         tokens = _fit_tokenizer(p.tokenizer, _Transcripts(p, corpus)) if p.tokenizer else {}
-        if order := _token_ngram_order(p):
+        if p.tokenizer and (order := _token_ngram_order(p)):
             with user_code("building input.tokenizer"):
                 vocabulary = TokenizerVocabulary(p.tokenizer.Instantiate(tokens), None)
             tokens = {**tokens, **fit_token_ngrams(vocabulary, _Transcripts(p, corpus), order)}
