@@ -222,11 +222,7 @@ class Pretrain(OwnCorpus):
         return p.Set(mask_frames=p.mask_frames * p.encoder.Get("upsampling"))
 
     def Input(self) -> SpeechInput.Params:
-        return (
-            self._recogniser()
-            .Input()
-            .Set(tokenizer=None, token_ngram_order=0, text=None, spec_augment=None)
-        )
+        return self._recogniser().Input().Set(tokenizer=None, text=None, spec_augment=None)
 
     def Train(self) -> TrainParams:
         return self._recogniser().Train()

@@ -56,6 +56,13 @@ def parse_arpa(path: AnyPath) -> Ngram:
     return model
 
 
+def parse_arpa_text(text: str) -> Ngram:
+    """Returns the model that a string holds. ValueError gives the line of a fault, and its kind."""
+    reader = ArpaReader()
+    reader.read(text)
+    return reader.finish()
+
+
 def _compiled_file(path: AnyPath) -> Path | None:
     """Returns the place in the cache for a file as it is now, or None if it should have none."""
     if not path.is_file():

@@ -21,9 +21,14 @@ def dump(**content: Any) -> bytes:
 
 def load(assets: Assets, name: str, key: str, default: Any = None) -> Any:
     """Returns one key of a file that `dump` wrote. Without a default, the key is required."""
+    return load_keys(assets, name, {key: default})[0]
+
+
+def load_keys(assets: Assets, name: str, defaults: Mapping[str, Any]) -> list[Any]:
+    """Returns several keys, from one reading of the file."""
     try:
         content = json.loads(assets[name])
         require_known_version(content["version"], VERSION, name)
-        return content[key] if default is None else content.get(key, default)
+        return [content[k] if v is None else content.get(k, v) for k, v in defaults.items()]
     except (KeyError, TypeError, ValueError):
         raise UserError(f"{name} is missing or damaged") from None

@@ -98,7 +98,7 @@ class SpeechInput(Input):
             Define(
                 0,
                 "The order of a language model of the training transcripts' tokens. A CTC head "
-                "searches with it when it is given no other. 0 keeps none.",
+                "searches with it when it is given no other. 0 keeps none, and nor does a Lexicon.",
                 at_least=0,
                 at_most=6,
             )

@@ -23,12 +23,12 @@ def fit_token_ngrams(vocabulary: Vocabulary, texts: Iterable[str], order: int) -
 
 def load_token_ngrams(vocabulary: Vocabulary, assets: Assets) -> TokenNgrams | None:
     """Returns the model in the assets, for a vocabulary that may be a starting model's."""
-    counted, names = _assets.load(assets, FILE, "tokens"), _names(vocabulary)
+    counted, arpa = _assets.load_keys(assets, FILE, {"tokens": None, "arpa": None})
+    names = _names(vocabulary)
     if not set(counted) <= set(names):
         _log.warning("%s is not used: this model keeps other tokens than those counted", FILE)
         return None
     words = {name: str(id) for id, name in enumerate(counted)}
-    arpa = _assets.load(assets, FILE, "arpa")
     return TokenNgrams(arpa, [words.get(name, "<unk>") for name in names])
 
 

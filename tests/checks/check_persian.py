@@ -60,7 +60,9 @@ def checkpoint_after(logdir, share):
     """Returns the last checkpoint from this share of a run, whose steps all take about as long."""
     files = sorted((logdir / "train").glob("ckpt-*.index"))
     steps = {int(file.stem.removeprefix("ckpt-")): file.with_suffix("") for file in files}
-    return steps[max(step for step in steps if step <= share * max(steps))]
+    early = [step for step in steps if step <= share * max(steps)]
+    assert early, f"{logdir} has kept no checkpoint from the first {share:.0%} of its steps"
+    return steps[max(early)]
 
 
 @pytest.mark.parametrize("split", ["dev", "test"])

@@ -10,7 +10,7 @@ from support import five_hours, formats, speech
 from support.corpora import finish, start
 from support.five_hours import four_gram, trained, wer
 
-STEPS, BATCH = 3000, "input.batch_seconds:120"
+STEPS, BATCH = 2000, "input.batch_seconds:120"
 
 
 def lasting(steps):
@@ -28,10 +28,14 @@ def corpus(name, train):
     return folder
 
 
+def clips_that_are(labelled):
+    clips = enumerate(speech.librispeech("train-clean-5").items())
+    return [clip for number, clip in clips if (number % 16 in (0, 5, 10)) == labelled]
+
+
 @pytest.fixture(scope="module")
 def one_hour():
-    clips = enumerate(speech.librispeech("train-clean-5").items())
-    return corpus("one-hour", [clip for number, clip in clips if number % 16 in (0, 5, 10)])
+    return corpus("one-hour", clips_that_are(labelled=True))
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +46,8 @@ def all_hours():
 @pytest.fixture(scope="module")
 def labels():
     out = five_hours.folder() / "teacher.jsonl"
-    audio = speech.corpus_folder("LibriSpeech/train-clean-5")
-    finish(start("asrkit", "label", audio, f"--out={out}"), timeout=7200)  # Or carries on.
+    audio = [path for path, _ in clips_that_are(labelled=False)]
+    finish(start("asrkit", "label", *audio, f"--out={out}"), timeout=7200)  # Or carries on.
     return f"train.data.labels:{out}"
 
 

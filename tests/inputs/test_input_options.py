@@ -235,3 +235,14 @@ def test_a_disk_that_has_gone_ends_the_run(corpus, tmp_path):
     (tmp_path / "train").rename(tmp_path / "gone")
     with pytest.raises(RunError, match="108 utterances in a row were lost: cannot read"):
         steps(pipeline, corpus, range(10**9), lambda row, reason: None)
+
+
+def test_an_input_keeps_the_ngrams_of_its_transcripts_among_its_assets(corpus):
+    p = SpeechInput.Params(tokenizer=Words.Params(), token_ngram_order=2)
+    vocabulary = fitted(p, corpus).make_vocabulary()
+    arpa, names = vocabulary.token_ngrams
+    the, cat, ran = (names[id] for id in vocabulary.encode("THE CAT RAN"))
+    pairs = [line.split()[1:] for line in arpa.partition("\\2-grams:")[2].splitlines()]
+    assert [the, cat] in pairs
+    assert [cat, ran] not in pairs
+    assert fitted(p.Set(token_ngram_order=0), corpus).make_vocabulary().token_ngrams is None

@@ -33,6 +33,10 @@ def trained(name, recipe, data, *overrides):
     return logdir
 
 
+def minutes_of(logdir):
+    return timed_run(logdir)[1]
+
+
 def built_in(recipe):
     return trained(recipe, f"librispeech.{recipe}", speech.corpus_folder("LibriSpeech"))
 

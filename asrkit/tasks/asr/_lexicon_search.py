@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from asrkit._base.errors import UserError
+from asrkit._decoding.arpa_files import parse_arpa_text
 from asrkit.core import PhoneVocabulary, Vocabulary
 from asrkit.core._vocabulary import BLANK, RESERVED, UNKNOWN
-from asrkit.ops._search import ArpaReader, Ngram, WordScores
+from asrkit.ops._search import Ngram, WordScores
 from asrkit.tasks.asr._fusion_spelling import PhoneSpeller
 from asrkit.tasks.asr._hotwords import Hotwords
 
@@ -148,6 +149,5 @@ def unigram_of(vocabulary: PhoneVocabulary) -> Ngram:
         for word, count in counts.items()
         if word not in _NOT_WORDS
     ]
-    reader = ArpaReader()
-    reader.read("\n".join(["\\data\\", f"ngram 1={len(lines)}", "\\1-grams:", *lines, "\\end\\"]))
-    return reader.finish()
+    header = ["\\data\\", f"ngram 1={len(lines)}", "\\1-grams:"]
+    return parse_arpa_text("\n".join([*header, *lines, "\\end\\"]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
-from asrkit._decoding.arpa_files import read_arpa
+from asrkit._decoding.arpa_files import parse_arpa_text, read_arpa
 from asrkit._text.dictionary_words import are_undivided
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import is_run_together
@@ -18,7 +18,7 @@ from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
 from asrkit.hyperparams._params import gives_way, giving_way
-from asrkit.ops._search import ArpaReader, Fusion, Ngram, TokenScores, WordScores
+from asrkit.ops._search import Fusion, Ngram, TokenScores, WordScores
 from asrkit.tasks.asr._fusion_spelling import PhoneSpeller, Speller, make_speller
 from asrkit.tasks.asr._hotwords import MOST_BONUS, Hotwords, read_hotwords
 from asrkit.tasks.asr._lexicon_search import WordFinder, unigram_of
@@ -112,43 +112,47 @@ class Search(Configurable):
         vocabulary = input.make_vocabulary() if isinstance(input, Input) else input
         self._hotwords, self._decoding_vocabulary = Hotwords(), vocabulary
         needs_words = isinstance(vocabulary, PhoneVocabulary) and p.beam_size != 1
-        tokens, bonuses = None, list[float]()
-        if vocabulary.token_ngrams and p.lm_weight and not p.lm and p.beam_size != 1:
-            tokens = _token_scores(vocabulary.token_ngrams, p.lm_weight)
-            bonuses = [p.word_bonus] * len(vocabulary.tokens)
-        if p.hotwords or (p.lm and p.lm_weight) or needs_words:
-            speller = make_speller(vocabulary)
-            if p.hotwords:
-                self._hotwords = read_hotwords(p.hotwords, p.hotword_bonus, speller)
-            self.fusion = self._make_fusion(speller, tokens, bonuses)
+        reads_text = p.hotwords or (p.lm and p.lm_weight) or needs_words
+        speller = make_speller(vocabulary) if reads_text else None
+        if speller and p.hotwords:
+            self._hotwords = read_hotwords(p.hotwords, p.hotword_bonus, speller)
+        if isinstance(speller, PhoneSpeller):
+            self.fusion = self._lexicon_fusion(speller)
         else:
-            self.fusion = Fusion(vocabulary.token_bytes(), None, {}, set(), None, bonuses, tokens)
+            self.fusion = self._spelling_fusion(vocabulary, speller)
         needs_beam = attends or p.nbest > 1 or not self.fusion.is_empty
         usual = _TOKEN_NGRAM_BEAM if self.fusion.has_token_ngrams else _USUAL_BEAM
         self.beam_width = p.beam_size or max(p.nbest, usual if needs_beam else 1)
         if self.beam_width < p.nbest:
             raise UserError(f"nbest is {p.nbest}, but beam_size is only {p.beam_size}")
 
-    def _make_fusion(
-        self, speller: Speller, tokens: TokenScores | None, priors: list[float]
-    ) -> Fusion:
-        p, bonuses, words = self.p, self._hotwords.bonuses, None
-        if isinstance(speller, PhoneSpeller):
-            has_lm = p.lm and p.lm_weight
-            model = read_arpa(as_path(str(p.lm))) if has_lm else unigram_of(speller.vocabulary)
-            finder = WordFinder(speller, model, p.lm_weight, self._hotwords)
-            words, self._decoding_vocabulary = finder.word_scores(p.word_bonus, str(p.lm)), finder
-            priors = _prior_bonuses(model, speller, p)
-            return Fusion(speller.tokens, words, bonuses, token_bonuses=priors)
-        if p.lm and p.lm_weight:
+    def _lexicon_fusion(self, speller: PhoneSpeller) -> Fusion:
+        """Returns scores that always have a model of words, and so never the token n-grams."""
+        p = self.p
+        model = read_arpa(as_path(p.lm)) if p.lm and p.lm_weight else unigram_of(speller.vocabulary)
+        finder = WordFinder(speller, model, p.lm_weight, self._hotwords)
+        words, self._decoding_vocabulary = finder.word_scores(p.word_bonus, str(p.lm)), finder
+        priors = _prior_bonuses(model, speller, p)
+        return Fusion(speller.tokens, words, self._hotwords.bonuses, token_bonuses=priors)
+
+    def _spelling_fusion(self, vocabulary: Vocabulary, speller: Speller | None) -> Fusion:
+        """Returns the scores for tokens that spell. With no speller, nothing reads their text."""
+        p, bonuses = self.p, self._hotwords.bonuses
+        words, tokens, token_bonuses = None, None, list[float]()
+        if speller and p.lm and p.lm_weight:
             model = read_arpa(as_path(p.lm))
             spellings, parts = _spell_words(model, p.lm, speller)
             extra = [*self._hotwords.words, *parts]
             is_folded = speller.folding is not None
             words = WordScores(model, spellings, extra, p.lm_weight, p.word_bonus, is_folded)
-            priors = _prior_bonuses(model, speller, p)
+            token_bonuses = _prior_bonuses(model, speller, p)
+        elif vocabulary.token_ngrams and p.lm_weight and p.beam_size != 1:
+            tokens = _token_scores(vocabulary.token_ngrams, p.lm_weight)
+            token_bonuses = [p.word_bonus] * len(vocabulary.tokens)
+        texts = speller.tokens if speller else vocabulary.token_bytes()
         unspaced = {phrase for phrase in bonuses if is_run_together(phrase.decode())}
-        return Fusion(speller.tokens, words, bonuses, unspaced, speller.folding, priors, tokens)
+        folding = speller.folding if speller else None
+        return Fusion(texts, words, bonuses, unspaced, folding, token_bonuses, tokens)
 
 
 def decoding_vocabulary(search: Search) -> Vocabulary:
@@ -170,10 +174,8 @@ def without_token_ngrams(vocabulary: Vocabulary) -> Vocabulary:
 
 
 def _token_scores(ngrams: TokenNgrams, weight: float) -> TokenScores:
-    reader = ArpaReader()
     try:
-        reader.read(ngrams.arpa)
-        return TokenScores(reader.finish(), ngrams.words, weight)
+        return TokenScores(parse_arpa_text(ngrams.arpa), ngrams.words, weight)
     except ValueError as fault:
         raise UserError(f"the model's token n-grams are damaged, at line {fault}") from None
 
