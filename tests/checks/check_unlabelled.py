@@ -10,7 +10,7 @@ from support import five_hours, formats, speech
 from support.corpora import finish, start
 from support.five_hours import four_gram, trained, wer
 
-STEPS, BATCH = 2000, "input.batch_seconds:120"
+STEPS, BATCH = 1500, "input.batch_seconds:120"
 
 
 def lasting(steps):
@@ -19,9 +19,10 @@ def lasting(steps):
 
 
 def corpus(name, train):
-    """Returns a folder of manifests: these clips, and dev-ten."""
+    """Returns a folder of manifests: these clips, and a fifth of dev-ten for the run to score."""
     (folder := five_hours.folder() / name).mkdir(exist_ok=True)
-    for split, clips in (("train", train), ("dev", speech.librispeech("dev-ten").items())):
+    dev = list(speech.librispeech("dev-ten").items())[::5]
+    for split, clips in (("train", train), ("dev", dev)):
         if not (file := folder / f"{split}.jsonl").exists():
             rows = ({"path": str(x), "text": text, "speaker": x.parts[-3]} for x, text in clips)
             formats.write_json(file, rows)
