@@ -8,9 +8,10 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 .PHONY: check-fine-tuning check-forgetting check-accelerator check-accelerator-jax
+.PHONY: check-serving
 .PHONY: accelerator-steps check-persian check-unlabelled check-compiled check-language-models
 
-install: .venv/.installed .venv/.extra-export
+install: .venv/.installed .venv/.extra-export .venv/.extra-serve
 
 demo: .venv/.installed
 	$(BIN)/trainer --model=demo.Conformer
@@ -35,7 +36,7 @@ bench: .venv/.installed $(TORCH_PYTHON)
 
 # Some warnings need the optimiser, which takes most of the time.
 LINT_PASSES ?= -O2 -c -o /dev/null
-lint: .venv/.installed .venv/.extra-lint
+lint: .venv/.installed .venv/.extra-lint .venv/.extra-serve
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -98,6 +99,10 @@ check-persian: .venv/.installed .venv/.extra-test
 # Trains on one labelled hour of Mini LibriSpeech: alone, after pre-training, and with a teacher.
 check-unlabelled: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_unlabelled.py
+
+# Loads `asrkit serve` on loopback. It needs an idle machine.
+check-serving: install .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_serving.py
 
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)

@@ -176,9 +176,8 @@ def beam_search_input() -> Measured:
     listener: Any = asrkit.load(work.WAV2VEC2)._decoder
     for name, files in (("dev", work.an4_dev()), ("test", work.an4("test"))):
         features = (listener.features_of([work.samples(file)], work.RATE) for file in files)
-        np.savez(
-            f"{name}.npz", *(listener.transcriber._encode(False)(x)["ctc"][0][0] for x in features)
-        )
+        encode = listener.transcriber._encoder.graph(False)
+        np.savez(f"{name}.npz", *(encode(x)["ctc"][0][0] for x in features))
     Path("tokens.json").write_text(json.dumps(listener.transcriber._vocabulary.spellings()))
     dev = work.an4_dev()
     Path("lm.txt").write_text("\n".join(v for k, v in work.an4("train").items() if k not in dev))

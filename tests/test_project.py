@@ -13,6 +13,7 @@ from support.sources import PUBLIC_MODULES, TREES, imports_of, package_of
 LAYOUT = [
     ["__init__"],
     ["cli"],
+    ["serving"],
     ["runner"],
     ["inference"],
     ["_pretrained"],

@@ -64,14 +64,14 @@ class AudioDecoder:
     A BoundedTranscriber is never given more than it can hear.
     """
 
+    shows_progress = True  # Of a long recording, on a terminal.
+
     def __init__(
         self, extractor: FeatureExtractor, transcriber: Transcriber, input: Input | None = None
     ) -> None:
         """Without an input, as for an exported graph, utterances are read one at a time."""
         self.extractor, self.transcriber, self._input = extractor, transcriber, input
-        self._batch_seconds = (
-            min(input.p.batch_seconds, input.p.micro_batch_seconds) if input else 0
-        )
+        self.batch_seconds = min(input.p.batch_seconds, input.p.micro_batch_seconds) if input else 0
         self._bounded = transcriber if isinstance(transcriber, BoundedTranscriber) else None
         most = self._bounded.max_seconds if self._bounded else LONGEST_SECONDS
         self._seeks_sentences = bool(self._bounded or transcriber.is_guarded)  # As places to cut.
@@ -132,7 +132,7 @@ class AudioDecoder:
             return self._transcribe_clips([_samples_of(recording)], recording.rate, with_words)[0]
         joiner, texts, had_more = WordJoiner(), [], False
         languages = collections.Counter[str | None]()
-        with _bar("Decoding", recording) as bar:
+        with self._bar("Decoding", recording) as bar:
             windows = self._transcribed_windows(recording)
             if self._seeks_sentences:
                 windows = with_sentences_joined(windows)
@@ -177,7 +177,7 @@ class AudioDecoder:
         language, rate = language or heard.language, recording.rate
         parts = alignment_cuts.parts(text, heard.words, recording.seconds, most, language)
         joiner, reader = WordJoiner(), AudioReader(recording)
-        with _bar("Aligning", recording) as bar:
+        with self._bar("Aligning", recording) as bar:
             for start, end, part in parts:
                 window = reader.window(round(start * rate), round(end * rate))
                 if part:
@@ -193,7 +193,7 @@ class AudioDecoder:
         """Cuts a long recording, and yields each window with its words."""
         transcriber, rate = self.transcriber, recording.rate
         overlaps, at_pauses = transcriber.gives_words, transcriber.expects_utterances
-        at_once = max(int(self._batch_seconds // self.window_seconds), 1)
+        at_once = max(int(self.batch_seconds // self.window_seconds), 1)
         if self._seeks_sentences:
             windows = windowing.cut_at_longest_pauses(recording, self.window_seconds, overlaps)
         else:
@@ -308,6 +308,10 @@ class AudioDecoder:
         yield lost
         raise RunError(f"{type(self._input).__name__}.evaluation_batches left out some utterances")
 
+    def _bar(self, doing: str, recording: Recording) -> Any:
+        hidden = None if self.shows_progress else True
+        return tqdm(None, doing, int(recording.seconds), leave=False, unit="s", disable=hidden)
+
     def features_of_recording(self, recording: Recording) -> Padded:
         """Returns the features of a whole recording, as a batch of one row."""
         return self.features_of([_samples_of(recording)], recording.rate)
@@ -348,7 +352,3 @@ def recording_of(clip: _audio.Clip) -> Recording:
     """Returns an utterance as a recording that is read a part at a time."""
     parts = functools.partial(_audio.read_in_parts, clip)
     return Recording(parts, clip.num_samples, clip.sample_rate)
-
-
-def _bar(doing: str, recording: Recording) -> Any:
-    return tqdm(None, doing, int(recording.seconds), leave=False, unit="s", disable=None)

@@ -20,7 +20,7 @@ _COVERED_BY = {"nb": "no", "nn": "no", "no": "nb", "yue": "zh", "ckb": "ku"}
 _OTHER_NAMES = {"mandarin": "zh", "farsi": "fa", "bengali": "bn", "slovene": "sl", "myanmar": "my"}
 
 
-@functools.cache
+@functools.lru_cache(1024)
 def parse_language(given: str) -> str:
     """Returns the BCP 47 tag for a code or a name: "tr" for TR, tur, Turkish or Türkçe.
 
@@ -48,11 +48,22 @@ def choose_language(given: str, codes: Sequence[str]) -> str:
     if code := _own_code(language := parse_language(given).partition("-")[0], codes):
         return code
     by_language = sorted(set(map(standard_code, codes)))
-    choices = ", ".join(f"{code} ({_english_name(code)})" for code in by_language)
+    choices = ", ".join(f"{code} ({english_name(code)})" for code in by_language)
     raise UserError(
-        f"this model does not know {_english_name(language)} ({language}). It knows "
+        f"this model does not know {english_name(language)} ({language}). It knows "
         f"{'only ' * (len(by_language) == 1)}{choices}."
     )
+
+
+def require_language(language: str, own: str | None, known: Sequence[str]) -> None:
+    """Raises a UserError unless a model that was trained on `own` can take this tag.
+
+    A multilingual model that was tuned on one language takes its others too, or `mul` for any.
+    """
+    if own and base_of(own) != base_of(language) and not is_multilingual(known):
+        raise UserError(f"this model was trained with input.language:{own}, and not {language}")
+    if known and base_of(language) not in (base_of(own), ANY_LANGUAGE if own else None):
+        choose_language(language, known)
 
 
 def knows_language(given: str, codes: Sequence[str]) -> bool:
@@ -76,7 +87,7 @@ def standard_code(code: str) -> str:
     return str(babel.core.get_global("language_aliases").get(language, language)).partition("_")[0]
 
 
-def _english_name(code: str) -> str:
+def english_name(code: str) -> str:
     return _english_names().get(code, code)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import asrkit
 from asrkit import registry
+from asrkit._text.output_formats import FORMATS
 from asrkit.cli import (
     _audit,
     _compare,
     _export,
-    _formats,
     _inspect,
     _label,
     _lm,
@@ -17,6 +17,7 @@ from asrkit.cli import (
     _process,
     _score,
     _segment,
+    _serve,
     _transcribe,
     _tune,
 )
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = _process.Parser(
         prog="asrkit",
-        description="Transcribes, aligns, scores and exports. The command `trainer` trains.",
+        description="Transcribes, scores, exports and serves. The command `trainer` trains.",
     )
     parser.add_argument("--version", action="version", version=asrkit.__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -120,6 +121,13 @@ def _parser() -> argparse.ArgumentParser:
         _add_search(each)
         _add_guidance(each)
 
+    serve = command("serve", _serve.run, "answer OpenAI's clients and live streams")
+    _serve.add_flags(serve)
+    _add_model(serve, is_required=False)
+    _add_reading(serve, has_channel=False)
+    _add_search(serve, omitted=("nbest",))
+    _add_guidance(serve, may_translate=False)
+
     _lm.add_flags(command("lm", _lm.run, "make an n-gram language model from text"))
     tune = command("tune", _tune.run, "choose a language model's weight, the bonus and the beam")
     _tune.add_flags(tune)
@@ -137,7 +145,7 @@ def _parser() -> argparse.ArgumentParser:
 def _add_output(parser: argparse.ArgumentParser, default_format: str) -> None:
     parser.add_argument(
         "--format",
-        choices=_formats.FORMATS,
+        choices=FORMATS,
         default=default_format,
         help="plain text, `id text`, JSON with word times, subtitles or CTM (default: %(default)s)",
     )

@@ -11,11 +11,11 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import absolute, as_path
 from asrkit._base.pipes import is_pipe
 from asrkit._decoding.preparing import cutting
+from asrkit._text.output_formats import Place
 from asrkit._text.punctuation import is_lone_mark
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import join_words
 from asrkit.cli import _process, _transcribe
-from asrkit.cli._formats import Place
 from asrkit.cli._output import MANIFEST, Output, OutputFile, open_output
 from asrkit.cli._results import ResultWriter
 from asrkit.cli._utterances import Inputs, Utterances

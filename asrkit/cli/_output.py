@@ -22,7 +22,7 @@ from tqdm import tqdm
 from asrkit._base import file_io
 from asrkit._base.errors import UserError
 from asrkit._base.versions import require_known_version
-from asrkit.cli._formats import Position
+from asrkit._text.output_formats import Position
 from asrkit.cli._process import is_stdout
 
 _log = logging.getLogger(__name__)

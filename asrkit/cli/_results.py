@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from tqdm import tqdm
 
+from asrkit._text.output_formats import SUBTITLES, Place, Printer
 from asrkit._text.transcripts import Transcript, Word
-from asrkit.cli._formats import SUBTITLES, Place, Printer
 from asrkit.cli._output import Mark, Output
 from asrkit.cli._process import StopSignals
 from asrkit.cli._utterances import Utterances

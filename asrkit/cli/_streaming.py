@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
-from asrkit.cli._formats import Place, Printer
+from asrkit._text.output_formats import Place, Printer
 from asrkit.cli._process import StopSignals
 from asrkit.cli._utterances import Inputs, Utterances
 from asrkit.corpus import Index, _audio

@@ -12,8 +12,8 @@ from asrkit._base.file_io import as_path
 from asrkit._base.pipes import rereadable
 from asrkit._pretrained.preloading import preloading
 from asrkit._text.languages import parse_language
+from asrkit._text.output_formats import WITH_WORDS
 from asrkit.cli import _process, _streaming
-from asrkit.cli._formats import WITH_WORDS
 from asrkit.cli._output import Output, OutputFile, open_output
 from asrkit.cli._results import ResultWriter
 from asrkit.cli._utterances import Inputs, Utterances

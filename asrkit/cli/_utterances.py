@@ -11,7 +11,7 @@ import numpy as np
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
 from asrkit._base.pipes import rereadable
-from asrkit.cli._formats import SUBTITLES, Place
+from asrkit._text.output_formats import SUBTITLES, Place
 from asrkit.corpus import Index, _detect, _to_transcribe
 from asrkit.corpus._indexing import index_files
 from asrkit.corpus._listing import ids_for_files

@@ -11,6 +11,7 @@ from asrkit.core._padded import Padded
 from asrkit.core._portable import Prediction, Stepper
 from asrkit.core._recipe import AdaptiveRecipe, MultiTaskRecipe, Recipe, RunParams
 from asrkit.core._seed import Seed, fold
+from asrkit.core._serving import Guidance, GuidedTranscriber, LiveTranscript
 from asrkit.core._split_layer import SplitLayer
 from asrkit.core._task import (
     ExportableTask,
@@ -50,10 +51,13 @@ __all__ = [
     "FeatureStream",
     "Feed",
     "GreedyTranscriber",
+    "Guidance",
+    "GuidedTranscriber",
     "HostShare",
     "Input",
     "LabelLearner",
     "Layer",
+    "LiveTranscript",
     "MemoryEstimator",
     "Metric",
     "MultiTaskRecipe",

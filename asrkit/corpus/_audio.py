@@ -173,6 +173,24 @@ def measure(source: str | memoryview) -> Measurement:
     return Measurement(num_samples, rate, channels, int(kind), damage)
 
 
+def lasts_over(path: str, seconds: float) -> bool:
+    """Returns whether a file's audio goes on past this time, without decoding the rest of it."""
+
+    def rate_at(start: int, count: int) -> int:
+        try:
+            with _for_libsndfile(path) as native:
+                return _decoder().read(native, (-1, start, count, 0))[1]
+        except _native.UnknownFormat:
+            with _for_pyav(path) as file:
+                return _containers.read(file, start, count, 0)[1]
+
+    try:
+        rate = rate_at(0, 1)
+        return bool(rate_at(int(seconds * rate), rate // 10 + 1))
+    except Unreadable:
+        return False
+
+
 def measure_clip(clip: Clip) -> Measurement:
     """Measures the whole audio file that a clip is in, which may lie inside a shard."""
     try:

@@ -7,11 +7,8 @@ from typing import Any, Literal
 from asrkit._base.errors import UserError
 from asrkit._text import first_rules
 from asrkit._text.languages import (
-    ANY_LANGUAGE,
-    base_of,
-    choose_language,
-    is_multilingual,
     parse_language,
+    require_language,
 )
 from asrkit._text.letter_case import with_small_i
 from asrkit._text.normalization import language_hint, normalize
@@ -80,20 +77,13 @@ def make_normalizer(p: Any) -> TextNormalizer | None:
 
 
 def set_language(p: Any, given: str) -> None:
-    """Sets the language in a trained model's `input`, if the model knows it.
-
-    A multilingual model that was tuned on one language takes its others too, or `mul` for any.
-    """
+    """Sets the language in a trained model's `input`, if the model knows it."""
     language = parse_language(given)
     if not gives_way(p, "language"):
         raise UserError(
             f"this model's {p.cls.__name__} takes no language: it lacks that key, or has its own"
         )
-    own, known = language_of(p), known_languages_of(p)
-    if own and base_of(own) != base_of(language) and not is_multilingual(known):
-        raise UserError(f"this model was trained with input.language:{own}, and not {language}")
-    if known and base_of(language) not in (base_of(own), ANY_LANGUAGE if own else None):
-        choose_language(language, known)
+    require_language(language, language_of(p), known_languages_of(p))
     p.language = language
 
 

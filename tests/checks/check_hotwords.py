@@ -32,8 +32,8 @@ def searching_by_turns(name, memory):
     if whisper := getattr(transcriber, "_decoder", None):
         whisper._encode = remembering(whisper._encode, memory)
         return recognizer, lambda path: whisper.set_search(p.Copy().Set(hotwords=path))
-    encode = remembering(transcriber._encode(False), memory)
-    transcriber._encode = lambda _: encode
+    encode = remembering(transcriber._encoder.graph(False), memory)
+    transcriber._encoder.graph = lambda _: encode
 
     def set_hotwords(path):
         search = p.Copy().Set(hotwords=path).Instantiate(transcriber._vocabulary, False)

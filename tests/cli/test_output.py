@@ -9,9 +9,9 @@ import pytest
 import soundfile
 
 from asrkit._decoding.audio_decoder import AudioDecoder
+from asrkit._text.output_formats import FORMATS, Place, Printer
 from asrkit._text.transcripts import Transcript, Word
 from asrkit.cli import _output, _transcribe
-from asrkit.cli._formats import FORMATS, Place, Printer
 from asrkit.core import Transcriber
 from asrkit.inference._loading import LoadedModel
 from support.formats import write_lines

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from asrkit import UserError
 from asrkit._text.languages import choose_language
-from asrkit.core import Padded
+from asrkit.core import Guidance, Padded
 from asrkit.inputs import SpeechInput
 from asrkit.inputs._text import set_language
 from asrkit.tasks.asr import AsrTask, CtcHead
@@ -32,7 +32,7 @@ def test_a_language_that_the_model_lacks_is_refused_with_the_choices():
         set_language(SpeechInput.Params(known_languages=KNOWN), "ja-JP")
 
 
-def transcript(language, known, settings=""):
+def transcript(language, known, settings="", asked=None):
     """Transcribes frames in which Cyrillic is likelier than Greek, and Greek than Latin."""
     vocabulary = Spelled(*(each.encode() for each in ["d", "\u03b4", "\u0434", "7", "."]))
     vocabulary.language, vocabulary.known_languages = language, known
@@ -42,7 +42,21 @@ def transcript(language, known, settings=""):
     task.heads["h"].output.bias.assign(np.zeros(7))
     logits = np.float32([[6, 0, 1, 4, 9, 0, 0], [0, 0, 0, 0, 0, 9, 0], [0, 0, 0, 0, 0, 0, 9]])
     features = Padded(tf.constant([logits]), [3])
-    return transcriber_of(task, vocabulary, 7).transcribe(features, False)[0]
+    own = transcriber_of(task, vocabulary, 7)
+    before = own.transcribe(features, False)[0]
+    if not asked:
+        return before
+    found = own.with_guidance(Guidance(asked)).transcribe(features, False)[0]
+    assert own.transcribe(features, False)[0] == before
+    return found
+
+
+@pytest.mark.parametrize("settings", ["", "search.beam_size:4"])
+def test_a_request_can_choose_another_script_without_changing_the_models(settings):
+    found = transcript("en", ("en", "el", "ru"), settings, asked="el")
+    assert (found.text, found.language) == ("\u03b47.", "el")
+    with pytest.raises(UserError, match="does not know Japanese"):
+        transcript("en", ("en", "el", "ru"), settings, asked="ja")
 
 
 @pytest.mark.parametrize("settings", ["", "search.beam_size:4"])

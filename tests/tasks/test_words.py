@@ -10,9 +10,9 @@ import tensorflow as tf
 from hypothesis import strategies
 
 from asrkit import UserError, ops
+from asrkit._text.output_formats import Printer, cues
 from asrkit._text.transcripts import Transcript, Word
 from asrkit._text.writing_systems import join_words
-from asrkit.cli._formats import Printer, cues
 from asrkit.core import Padded
 from asrkit.inputs import Characters, LingvoLogMel, LogMel, SentencePieces, SpeechInput, Words
 from asrkit.inputs._streaming import SampleStream

@@ -1,8 +1,10 @@
-"""Reads a file of hotwords: the words and phrases that a search favours."""
+"""Reads hotwords, from a file or a request: the words and phrases that a search favours."""
 
+import copy
 import dataclasses
 import logging
 import re
+from collections.abc import Sequence
 
 import regex
 
@@ -57,11 +59,10 @@ class Hotwords:
 
 def read_hotwords(name: str, default_bonus: float, speller: Speller) -> Hotwords:
     """Returns the hotwords in a file, and warns of those that the model cannot write."""
-    vocabulary, lines = speller.vocabulary, list(text_files.read_lines(path := as_path(name)))
+    lines = list(text_files.read_lines(path := as_path(name)))
     if not lines:
         raise UserError(f"{path} has no hotwords. Write a word or phrase on each line.")
     parsed = [_parse_hotword(where, line, default_bonus) for where, line in lines]
-    written = [speller.as_written(phrase) for phrase, _ in parsed]
     for (where, _), (phrase, _) in zip(lines, parsed, strict=True):
         if _LOOKS_LIKE_CELLS.search(phrase):
             _log.warning(
@@ -70,12 +71,39 @@ def read_hotwords(name: str, default_bonus: float, speller: Speller) -> Hotwords
                 *(where, phrase[:80]),
             )
             break
-    found, lost = Hotwords(), []
-    for (where, _), (phrase, bonus), text, ids in zip(
-        lines, parsed, written, vocabulary.encode_texts(written).to_list(), strict=True
-    ):
+    found = Hotwords()
+    lost = [
+        f"{parsed[at][0][:80]!r} (line {lines[at][0].rpartition(':')[2]})"
+        for at in _add(found, parsed, speller)
+    ]
+    if lost:
+        _log.warning(
+            "%s: the model's tokens cannot spell %s of its %s hotwords, which are unused: %s",
+            *(path, f"{len(lost):,}", f"{len(lines):,}"),
+            ", ".join(lost[:3]) + ", ..." * (len(lost) > 3),
+        )
+    return found
+
+
+def with_phrases(
+    own: Hotwords, lines: Sequence[str], default_bonus: float, speller: Speller
+) -> Hotwords:
+    """Returns more hotwords than `own`. One that the model cannot write is a UserError."""
+    parsed = [_parse_hotword("hotwords", line, default_bonus) for line in lines]
+    if lost := _add(found := copy.deepcopy(own), parsed, speller):
+        some = ", ".join(repr(parsed[at][0][:80]) for at in lost[:3])
+        raise UserError(f"the model's tokens cannot spell {len(lost)} of the hotwords: {some}")
+    return found
+
+
+def _add(found: Hotwords, parsed: Sequence[tuple[str, float]], speller: Speller) -> list[int]:
+    """Adds phrases with their bonuses, and returns the places of those that cannot be spelled."""
+    vocabulary, lost = speller.vocabulary, []
+    written = [speller.as_written(phrase) for phrase, _ in parsed]
+    encoded = vocabulary.encode_texts(written).to_list()
+    for at, ((phrase, bonus), text, ids) in enumerate(zip(parsed, written, encoded, strict=True)):
         if not ids or vocabulary.special_ids.unknown in ids or not speller.phrase(text):
-            lost.append(f"{phrase[:80]!r} (line {where.rpartition(':')[2]})")
+            lost.append(at)
             continue
         for each in _spacings(text, speller) if bonus else ():
             found.bonuses[speller.phrase(each)] = bonus * len(ids)
@@ -84,13 +112,7 @@ def read_hotwords(name: str, default_bonus: float, speller: Speller) -> Hotwords
         if speller.has_both_cases:
             own = filter(_INNER_CAPITAL.search, _WORD.findall(clean(phrase)))
             found.capitals |= {word.casefold(): word for word in own}
-    if lost:
-        _log.warning(
-            "%s: the model's tokens cannot spell %s of its %s hotwords, which are unused: %s",
-            *(path, f"{len(lost):,}", f"{len(lines):,}"),
-            ", ".join(lost[:3]) + ", ..." * (len(lost) > 3),
-        )
-    return found
+    return lost
 
 
 def _spacings(text: str, speller: Speller) -> set[str]:

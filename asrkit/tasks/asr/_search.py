@@ -3,6 +3,7 @@
 import copy
 import logging
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -14,13 +15,14 @@ from asrkit._text.dictionary_words import are_undivided
 from asrkit._text.transcripts import Transcript
 from asrkit._text.writing_systems import is_run_together
 from asrkit.core import Input, PhoneVocabulary, TokenNgrams, Vocabulary
+from asrkit.core._method_order import is_overridden
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus._index import LONGEST_SECONDS
 from asrkit.hyperparams import Configurable, Define
 from asrkit.hyperparams._params import gives_way, giving_way
 from asrkit.ops._search import Fusion, Ngram, TokenScores, WordScores
 from asrkit.tasks.asr._fusion_spelling import PhoneSpeller, Speller, make_speller
-from asrkit.tasks.asr._hotwords import MOST_BONUS, Hotwords, read_hotwords
+from asrkit.tasks.asr._hotwords import MOST_BONUS, Hotwords, read_hotwords, with_phrases
 from asrkit.tasks.asr._lexicon_search import WordFinder, unigram_of
 
 _log = logging.getLogger(__name__)
@@ -110,17 +112,25 @@ class Search(Configurable):
         """Takes the model's vocabulary or its input. With `attends`, it has a beam by default."""
         self.p = p
         vocabulary = input.make_vocabulary() if isinstance(input, Input) else input
-        self._hotwords, self._decoding_vocabulary = Hotwords(), vocabulary
+        self._given_vocabulary, self._has_attention = vocabulary, attends
+        self._hotwords = Hotwords()
+        self._set_fusion_and_beam(())
+
+    def _set_fusion_and_beam(self, more_hotwords: Sequence[str]) -> None:
+        p, vocabulary = self.p, self._given_vocabulary
+        self._decoding_vocabulary = vocabulary
         needs_words = isinstance(vocabulary, PhoneVocabulary) and p.beam_size != 1
-        reads_text = p.hotwords or (p.lm and p.lm_weight) or needs_words
+        reads_text = p.hotwords or more_hotwords or (p.lm and p.lm_weight) or needs_words
         speller = make_speller(vocabulary) if reads_text else None
-        if speller and p.hotwords:
+        if speller and more_hotwords:
+            self._hotwords = with_phrases(self._hotwords, more_hotwords, p.hotword_bonus, speller)
+        elif speller and p.hotwords:
             self._hotwords = read_hotwords(p.hotwords, p.hotword_bonus, speller)
         if isinstance(speller, PhoneSpeller):
             self.fusion = self._lexicon_fusion(speller)
         else:
             self.fusion = self._spelling_fusion(vocabulary, speller)
-        needs_beam = attends or p.nbest > 1 or not self.fusion.is_empty
+        needs_beam = self._has_attention or p.nbest > 1 or not self.fusion.is_empty
         usual = _TOKEN_NGRAM_BEAM if self.fusion.has_token_ngrams else _USUAL_BEAM
         self.beam_width = p.beam_size or max(p.nbest, usual if needs_beam else 1)
         if self.beam_width < p.nbest:
@@ -163,6 +173,17 @@ def decoding_vocabulary(search: Search) -> Vocabulary:
 def respelled(transcript: Transcript, search: Search) -> Transcript:
     """Returns a transcript with the search's hotwords in their own capitals, as in iPhone."""
     return search._hotwords.respelled(transcript)
+
+
+def with_hotwords(search: Search, lines: Sequence[str]) -> Search:
+    """Returns a copy of a search that favours these phrases as well as its own."""
+    if is_overridden(search, "__init__", Search):
+        raise UserError(
+            f"{type(search).__name__} overrides __init__, which a request's own hotwords would skip"
+        )
+    other = copy.copy(search)
+    other._set_fusion_and_beam(lines)
+    return other
 
 
 def without_token_ngrams(vocabulary: Vocabulary) -> Vocabulary:

@@ -37,11 +37,12 @@ from asrkit.tasks._row_weights import WEIGHT_COLUMN_DOC, weighted
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._consistency import Consistency, twice
 from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
+from asrkit.tasks.asr._encoding import AsrParts
 from asrkit.tasks.asr._head import FrameHead, Head, log_softmax
 from asrkit.tasks.asr._overrides import override_of_head, override_of_task
 from asrkit.tasks.asr._search import Search
 from asrkit.tasks.asr._stepper import EncoderStepper
-from asrkit.tasks.asr._transcriber import AsrParts, AsrTranscriber
+from asrkit.tasks.asr._transcriber import AsrTranscriber
 
 
 class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator, LabelLearner):

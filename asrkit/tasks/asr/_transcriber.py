@@ -5,14 +5,13 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._base.parallel import in_parallel
-from asrkit._text.languages import is_multilingual
+from asrkit._text.languages import is_multilingual, require_language
 from asrkit._text.punctuation import most_different
 from asrkit._text.scripts import foreign_tokens
 from asrkit._text.transcripts import Transcript
@@ -20,75 +19,50 @@ from asrkit._text.writing_systems import clean
 from asrkit.core import (
     FeatureExtractor,
     GreedyTranscriber,
-    Layer,
+    Guidance,
+    GuidedTranscriber,
     OpenTranscript,
     Padded,
     ScoringTranscriber,
     TunableTranscriber,
     Vocabulary,
-    _bounded_shapes,
 )
-from asrkit.core._bounded_shapes import in_few_shapes
-from asrkit.core._features import features_spec
-from asrkit.core._graphs import compiled, is_better_untraced
 from asrkit.core._layer import require_streaming, step_frames_of
 from asrkit.core._method_order import is_overridden_without
 from asrkit.core._transcriber import TextScorer
 from asrkit.core._vocabulary import BLANK
-from asrkit.layers import FastConformer
 from asrkit.ops._found import Result, Token, ids_of
-from asrkit.tasks._capture import decode_and_capture
 from asrkit.tasks.asr._alignment import TextAligner
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._attention_search import AttentionSearcher
-from asrkit.tasks.asr._ctc import CtcHead, CtcScorer, ctc_log_probs
+from asrkit.tasks.asr._encoding import AsrParts, BatchEncoder, Utterance
 from asrkit.tasks.asr._forbidding import TokenForbidder
-from asrkit.tasks.asr._head import FrameHead, Head
-from asrkit.tasks.asr._overrides import DecodeOverride
-from asrkit.tasks.asr._search import Search, decoding_vocabulary, respelled, without_token_ngrams
+from asrkit.tasks.asr._head import FrameHead
+from asrkit.tasks.asr._search import (
+    Search,
+    decoding_vocabulary,
+    respelled,
+    with_hotwords,
+    without_token_ngrams,
+)
 from asrkit.tasks.asr._search_settings import beyond_greedy, own_setting, refuse_whisper_settings
 from asrkit.tasks.asr._searcher_cache import SearcherCache, refusing_nan
 from asrkit.tasks.asr._searchers import (
-    BatchSearcher,
     CtcSearcher,
-    Frames,
     FrameSearch,
     FrameSearcher,
 )
 from asrkit.tasks.asr._streaming import StreamingModel, StreamingTranscript
-from asrkit.tasks.asr._tdt import TdtHead
-from asrkit.tasks.asr._tdt_on_device import DeviceGreedySearch
 from asrkit.tasks.asr._words import WordTimer
 
 _Answer = TypeVar("_Answer")
 
 _HORIZON_SECONDS = 4  # After this long, the beam must agree with its best hypothesis.
 _NO_HORIZON = 2**31 - 1
+_MOST_SCRIPTS = 8  # Languages whose searchers are kept ready.
 
 
-class AsrParts(NamedTuple):
-    """What a transcriber needs of an AsrTask."""
-
-    encoder: Layer
-    head: Head  # The one that decodes.
-    ctc: CtcScorer | None  # Any head with CTC logits.
-    search: Search.Params
-    decode: Callable[[Padded], Padded]  # The task's.
-    override: DecodeOverride | None
-
-
-class _Utterance(NamedTuple):
-    """One row of a batch, without its padding. What the model lacks or does not need is None."""
-
-    features: Frames
-    encoded: Frames | None = None
-    frames: Frames | None = None  # The `search_frames` of a FrameHead.
-    ctc: Frames | None = None  # CTC log probabilities.
-    ids: NDArray[np.int32] | None = None  # From `decode`, where that takes a search's place.
-    greedy: Result | None = None  # From a search of the whole batch.
-
-
-class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
+class AsrTranscriber(ScoringTranscriber, TunableTranscriber, GuidedTranscriber):
     """Gives an AsrTask its beams, word times, alignment and streams.
 
     If a subclass overrides `decode`, the text is always that method's. Its ids are aligned to give
@@ -137,25 +111,15 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         self._horizon = round(_HORIZON_SECONDS / (stride * extractor.frame_seconds))
         if parts.search.nbest > 1 or parts.search.rescore:
             self._horizon = _NO_HORIZON
-        self._is_untraced = bool(
-            self._frame_head and not parts.override and is_better_untraced(encoder)
-        )
-        self._is_bounded = (
-            _bounded_shapes.compiles_inference()
-            and type(encoder) is FastConformer
-            and type(head) in (TdtHead, CtcHead)
-            and not parts.override
-        )
-        self._on_device = None
-        if self._is_bounded and isinstance(head, TdtHead):
-            self._on_device = DeviceGreedySearch(head)
-        self._encode = functools.cache(self._compile_encoding)
+        self._encoder = BatchEncoder(parts, extractor.feature_dim)
+        self._streaming_model = functools.cache(self._make_streaming_model)
+        self._in_script_of = functools.lru_cache(_MOST_SCRIPTS)(self._make_in_script_of)
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
         return list(map(self._finished, self._transcribe(features, with_words)))
 
     def transcribe_and_score(self, features: Padded) -> list[tuple[Transcript, TextScorer | None]]:
-        kept: dict[int, _Utterance] = {}
+        kept: dict[int, Utterance] = {}
         found, searcher = self._transcribe(features, True, kept), self._frame_searcher(False)
         return [
             (self._finished(each), self._scorer(kept.get(row), searcher, each.text))
@@ -167,7 +131,7 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         return dataclasses.replace(respelled(found, self._search), language=language)
 
     def _scorer(
-        self, each: _Utterance | None, searcher: FrameSearcher | None, heard: str
+        self, each: Utterance | None, searcher: FrameSearcher | None, heard: str
     ) -> TextScorer | None:
         if each is None or each.encoded is None:
             return None
@@ -181,19 +145,19 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         return score
 
     def _transcribe(
-        self, features: Padded, with_words: bool, kept: dict[int, _Utterance] | None = None
+        self, features: Padded, with_words: bool, kept: dict[int, Utterance] | None = None
     ) -> list[Transcript]:
         """Also puts each row that is searched in `kept`."""
         if (
             self.is_greedy
             and not (with_words and self.gives_words)
-            and not (self._is_untraced or self._is_bounded or self._prefers_searcher())
+            and not (self._encoder.is_faster_than_decode or self._prefers_searcher())
         ):
             return self._greedy.transcribe(features, with_words)
         searcher = self._frame_searcher(required=not self.is_greedy)
         by_decode = bool(self._parts.override or not (searcher or self._attention))
 
-        def transcript(row: int, each: _Utterance) -> Transcript:
+        def transcript(row: int, each: Utterance) -> Transcript:
             if kept is not None:
                 kept[row] = each
             loudness = self._extractor.loudness(each.features)
@@ -219,7 +183,7 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         searcher = self._frame_searcher(required=not self._parts.ctc)
         aligner = self._text_aligner
 
-        def transcript(row: int, each: _Utterance) -> Transcript | None:
+        def transcript(row: int, each: Utterance) -> Transcript | None:
             if each.encoded is None and self._parts.override:
                 self._parts.override.refuse("an alignment")
             ctc = None if each.ctc is None else aligner.forgiving(each.ctc)
@@ -241,22 +205,55 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         return self._for_each(features, bool(self._parts.override), transcript)
 
     def open(self) -> OpenTranscript:
-        model, searcher = self._streaming_model, self._frame_searcher(required=True)
+        model, searcher = self._streaming_model(), self._frame_searcher(required=True)
         assert searcher
         if self._search.p.nbest > 1:
             raise UserError("a stream has one transcript, so nbest must be 1")
-        return StreamingTranscript(model, self._start(searcher))
+        start = functools.partial(self._start, searcher)
+        return StreamingTranscript(model, decoding_vocabulary(self._search), start)
+
+    def with_guidance(self, guidance: Guidance) -> "AsrTranscriber":
+        asked = Search.Params(task="translate" if guidance.translate else None)
+        refuse_whisper_settings(asked.Set(prompt=guidance.prompt))
+        other, vocabulary = copy.copy(self), self._vocabulary
+        if language := guidance.language:
+            known = vocabulary.known_languages
+            require_language(language, vocabulary.language, known)
+            if isinstance(head := self._parts.head, TokenForbidder) and is_multilingual(known):
+                foreign = foreign_tokens(vocabulary.spellings(), language, known)
+                if foreign != head.forbidden_tokens.tolist():
+                    other = copy.copy(self._in_script_of(language))
+            other._vocabulary = _in_language(vocabulary, language)
+        if guidance.hotwords:
+            other._search = with_hotwords(self._search, guidance.hotwords)
+            other.is_greedy &= not beyond_greedy(other._search)
+            other._refuse_impossible_search()
+        return other
+
+    def _make_in_script_of(self, language: str) -> "AsrTranscriber":
+        """Returns a transcriber whose head is a copy, and so may forbid other tokens."""
+        parts = self._parts
+        if parts.override:
+            parts.override.refuse("a request's own language")
+        head: Any = copy.copy(parts.head)
+        own = parts._replace(
+            head=head,
+            ctc=head if parts.ctc is parts.head else parts.ctc,
+            decode=lambda features: head.decode(parts.encoder(features)),
+        )
+        vocabulary = _in_language(self._vocabulary, language)
+        return AsrTranscriber(own, vocabulary, self._extractor, self.window_seconds)
 
     def search_options(self) -> dict[str, Any]:
         names = ("lm", "lm_weight", "word_bonus", "prior_weight")
         options = {name: self._search.p.Get(name) for name in names}
         return options | {"beam_size": self._beam_size(self._frame_searcher(required=False))}
 
-    def model_outputs(self, features: Padded) -> list[_Utterance]:
-        def kept(_: int, each: _Utterance) -> _Utterance:
+    def model_outputs(self, features: Padded) -> list[Utterance]:
+        def kept(_: int, each: Utterance) -> Utterance:
             if self._attention:
                 return each
-            return _Utterance(each.features[:0].copy(), frames=np.array(each.frames))
+            return Utterance(each.features[:0].copy(), frames=np.array(each.frames))
 
         return self._for_each(features, False, kept)
 
@@ -305,56 +302,15 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         self,
         features: Padded,
         with_ids: bool,
-        work: Callable[[int, _Utterance], _Answer],
+        work: Callable[[int, Utterance], _Answer],
         greedy: FrameSearcher | None = None,
     ) -> list[_Answer]:
         """Encodes a batch, and returns `work`'s answer for each row, from several threads."""
-
-        def rows(x: Padded) -> list[Any]:
-            return [row[:size] for row, size in zip(*map(np.asarray, x), strict=True)]
-
-        own = rows(features)
-        computed = {name: rows(x) for name, x in self._encode(with_ids)(features).items()}
-        # An override may have encoded another number of rows, which then belong to none of these.
-        usable = {name: each for name, each in computed.items() if len(each) == len(own)}
-        utterances = [
-            _Utterance(own[row], **{name: each[row] for name, each in usable.items()})
-            for row in range(len(own))
-        ]
         with refusing_nan():
-            if isinstance(greedy, BatchSearcher):
-                results = (self._on_device or greedy).search_greedily(usable["frames"])
-                pairs = zip(utterances, results, strict=True)
-                utterances = [each._replace(greedy=result) for each, result in pairs]
+            utterances = self._encoder.utterances(features, with_ids, greedy)
             return list(in_parallel(lambda row: work(*row), enumerate(utterances)))
 
-    def _compile_encoding(self, with_ids: bool) -> Any:
-        """Returns a graph from features to the other fields of `_Utterance`, as batches."""
-        parts, feature_dim = self._parts, self._extractor.feature_dim
-
-        def encode(features: Padded) -> dict[str, Padded]:
-            found, encoded = {}, None
-            if with_ids:
-                found["ids"], encoded = decode_and_capture(parts.decode, features)
-            if encoded is None:
-                if with_ids and parts.encoder.input_dim != feature_dim:
-                    return found
-                encoded = parts.encoder(features)
-            found["encoded"] = values, lengths = encoded
-            if self._frame_head:
-                found["frames"] = Padded(self._frame_head.search_frames(values), lengths)
-            if parts.ctc:
-                found["ctc"] = Padded(ctc_log_probs(parts.ctc, values), lengths)
-            return found
-
-        if self._is_bounded and not with_ids:
-            graph = _bounded_shapes.compiled_by_xla(encode, features_spec(feature_dim))
-            return functools.partial(in_few_shapes, graph)
-        if self._is_untraced and not with_ids:
-            return encode
-        return compiled(encode, features_spec(feature_dim))
-
-    def _hypotheses(self, each: _Utterance, searcher: FrameSearcher | None) -> list[Result]:
+    def _hypotheses(self, each: Utterance, searcher: FrameSearcher | None) -> list[Result]:
         """Searches one utterance, and returns its hypotheses, best first."""
         if each.greedy:
             return [each.greedy]
@@ -370,7 +326,7 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
             return self._attention.rescore(self._search, each.encoded, search.results())
         return search.results()
 
-    def _heard(self, each: _Utterance, searcher: FrameSearcher | None) -> str:
+    def _heard(self, each: Utterance, searcher: FrameSearcher | None) -> str:
         """Returns the model's own transcript of an utterance."""
         if each.ids is not None:
             return self._vocabulary.decode(each.ids.tolist())
@@ -389,7 +345,7 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
 
     def _align(
         self,
-        each: _Utterance,
+        each: Utterance,
         searcher: FrameSearcher | None,
         ids: list[int],
         within: slice = slice(None),
@@ -408,7 +364,7 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
             return searcher.align(frames, ids)
         return found
 
-    def _rescaled(self, each: _Utterance, tokens: list[Token]) -> list[Token]:
+    def _rescaled(self, each: Utterance, tokens: list[Token]) -> list[Token]:
         """Corrects the frames of aligned tokens, if an override changed the number of features."""
         if not self._parts.override or each.encoded is None:
             return tokens
@@ -416,7 +372,7 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         return [(id, int(a * scale), int(b * scale), p) for id, a, b, p in tokens]
 
     def _timed(
-        self, each: _Utterance, searcher: FrameSearcher | None, ids: list[int]
+        self, each: Utterance, searcher: FrameSearcher | None, ids: list[int]
     ) -> tuple[list[Token], float | None]:
         """Aligns `decode`'s ids. Failing that, spreads them evenly, with no confidence or score."""
         if found := self._align(each, searcher, ids):
@@ -425,19 +381,23 @@ class AsrTranscriber(ScoringTranscriber, TunableTranscriber):
         pairs = zip(ids, frames.astype(int).tolist(), strict=True)
         return [(id, frame, frame, -math.inf) for id, frame in pairs], None
 
-    def _encoded_frames(self, each: _Utterance) -> int:
+    def _encoded_frames(self, each: Utterance) -> int:
         return int(self._parts.encoder.output_lengths(np.array(len(each.features))))
 
     @functools.cached_property
     def _text_aligner(self) -> TextAligner:
         return TextAligner(self._vocabulary)
 
-    @functools.cached_property
-    def _streaming_model(self) -> StreamingModel:
+    def _make_streaming_model(self) -> StreamingModel:
         encoder, head = require_streaming(self._parts.encoder), self._frame_head
         if not head:
             raise UserError("only a CTC or transducer head can stream: choose one with decode_with")
         if self._parts.override:
             self._parts.override.refuse("a stream")
-        vocabulary = decoding_vocabulary(self._search)
-        return StreamingModel(encoder, head, vocabulary, self._extractor, self._timer)
+        return StreamingModel(encoder, head, self._vocabulary, self._extractor, self._timer)
+
+
+def _in_language(vocabulary: Vocabulary, language: str) -> Vocabulary:
+    other = copy.copy(vocabulary)
+    other.language = language
+    return other

@@ -1,5 +1,6 @@
 """Whisper's transcriber: it decodes windows, and again where the first text cannot be right."""
 
+import copy
 import dataclasses
 import functools
 import logging
@@ -14,9 +15,17 @@ from numpy.typing import NDArray
 from asrkit._base.errors import UserError
 from asrkit._decoding.guards import joined
 from asrkit._decoding.windowing import shifted
-from asrkit._text.languages import standard_code
+from asrkit._text.languages import require_language, standard_code
 from asrkit._text.transcripts import Transcript
-from asrkit.core import BoundedTranscriber, FeatureExtractor, Padded, ScoringTranscriber, Vocabulary
+from asrkit.core import (
+    BoundedTranscriber,
+    FeatureExtractor,
+    Guidance,
+    GuidedTranscriber,
+    Padded,
+    ScoringTranscriber,
+    Vocabulary,
+)
 from asrkit.core._transcriber import TextScorer
 from asrkit.tasks.asr._alignment import in_style_of
 from asrkit.tasks.asr._search import Search
@@ -49,7 +58,7 @@ class _Job(NamedTuple):
     may_divide: bool
 
 
-class WhisperTranscriber(BoundedTranscriber, ScoringTranscriber):
+class WhisperTranscriber(BoundedTranscriber, ScoringTranscriber, GuidedTranscriber):
     """Decodes each row as a window. Its guards drop text that is not of speech, and undo loops."""
 
     gives_words = expects_utterances = True
@@ -64,7 +73,8 @@ class WhisperTranscriber(BoundedTranscriber, ScoringTranscriber):
         self._decoder, self._language, self._task = decoder, vocabulary.language, search.task
         decoder.check(self._language, self._task)
         self._prompt = decoder.prompt_ids(search.prompt) if search.prompt else []
-        self._vocabulary = vocabulary
+        self._vocabulary, self._search = vocabulary, search
+        self.takes_prompt = bool(decoder.tokens.p.previous)
         self._judge, self._extractor = SpeechJudge(decoder, vocabulary, extractor), extractor
         self.is_greedy, self.is_guarded = decoder.is_greedy, search.guards is not False
         self.max_seconds = decoder.window_seconds
@@ -82,6 +92,21 @@ class WhisperTranscriber(BoundedTranscriber, ScoringTranscriber):
         tokens = self._decoder.tokens
         expected = tokens.code_of(language) if language and tokens.languages else None
         return self._transcribe(_rows(features), _Job(with_words, expected, True))
+
+    def with_guidance(self, guidance: Guidance) -> "WhisperTranscriber":
+        other = copy.copy(self)
+        if guidance.language:
+            require_language(guidance.language, self._language, self._vocabulary.known_languages)
+            other._language = guidance.language
+        if guidance.translate:
+            other._task = "translate"
+        self._decoder.check(other._language, other._task)
+        if guidance.prompt:
+            other._prompt = self._decoder.prompt_ids(guidance.prompt)
+        if guidance.hotwords:
+            other._decoder = self._decoder.favouring(self._search, guidance.hotwords)
+            other.is_greedy = False
+        return other
 
     def align(self, features: Padded, texts: Sequence[str]) -> list[Transcript | None]:
         found = []

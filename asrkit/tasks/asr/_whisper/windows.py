@@ -1,5 +1,6 @@
 """Decodes a batch of Whisper's windows: languages, texts, word times and alignments."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from asrkit.core._graphs import compiled
 from asrkit.layers import WhisperEncoder
 from asrkit.ops._found import Token
 from asrkit.tasks.asr._attention import AttentionHead
-from asrkit.tasks.asr._search import Search, respelled
+from asrkit.tasks.asr._search import Search, respelled, with_hotwords
 from asrkit.tasks.asr._whisper.cache import (
     BoundedDecoder,
     CachedDecoder,
@@ -105,19 +106,26 @@ class WindowDecoder:
             self._rules.append(_HeadFilters(head))
         self.set_search(search)
 
-    def set_search(self, p: Search.Params) -> None:
+    def set_search(self, p: Search.Params, hotwords: Sequence[str] = ()) -> None:
         """Changes the search at temperature 0. It is greedy unless a setting needs a beam."""
         if p.rescore:
             raise UserError("rescore needs a CTC head, and Whisper's searches use none")
-        needs_beam = p.nbest > 1 or p.hotwords or (p.lm and p.lm_weight)
+        needs_beam = p.nbest > 1 or p.hotwords or hotwords or (p.lm and p.lm_weight)
         size = p.beam_size or (max(p.nbest, _USUAL_BEAM) if needs_beam else 1)
         self.is_greedy = size == 1 and not needs_beam
         self._search: Search | None = None
         if not self.is_greedy:
-            self._search = p.Copy().Set(beam_size=size).Instantiate(self._vocabulary, True)
+            search = p.Copy().Set(beam_size=size).Instantiate(self._vocabulary, True)
+            self._search = with_hotwords(search, hotwords) if hotwords else search
         # How many requests to decode at once: as many as memory allows, if each fills its window.
         per_window = 2 * self._head.p.num_blocks * self._head.p.dim * self._head.p.max_tokens
         self.batch_windows = min(max(_CACHE_FLOATS // per_window, 1), _MOST_ROWS // size or 1, 24)
+
+    def favouring(self, p: Search.Params, hotwords: Sequence[str]) -> "WindowDecoder":
+        """Returns a decoder with the same graphs, whose search has these hotwords too."""
+        other = copy.copy(self)
+        other.set_search(p, hotwords)
+        return other
 
     def check(self, language: str | None, task: str | None) -> None:
         """Raises a UserError for a language or a task that the model lacks."""

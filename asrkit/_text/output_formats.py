@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from asrkit._text.punctuation import is_lone_mark
+from asrkit._text.subtitles import MAX_CUE_SECONDS, Cue, counted_cues, cues
 from asrkit._text.transcripts import Transcript, Word
-from asrkit.cli._subtitles import MAX_CUE_SECONDS, Cue, counted_cues, cues
 
 FORMATS = ("text", "kaldi", "jsonl", "srt", "vtt", "ctm")
 WITH_WORDS = FORMATS[2:]  # Those that need word times.

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from asrkit._text.output_formats import Place, Printer
+from asrkit._text.subtitles import cues
 from asrkit._text.transcripts import Transcript, Word
-from asrkit.cli._formats import Place, Printer
-from asrkit.cli._subtitles import cues
 
 
 def timed(text, seconds=0.3):

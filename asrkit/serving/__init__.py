@@ -1,0 +1,1 @@
+"""The server behind `asrkit serve`: OpenAI's audio routes, and a WebSocket for live audio."""
