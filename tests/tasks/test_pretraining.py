@@ -37,6 +37,15 @@ def test_the_measures_of_the_codes_are_those_of_counting():
     assert ratio["chance_accuracy"] == pytest.approx(max(collections.Counter(own).values()) / 23)
 
 
+def test_loudness_does_not_use_up_the_codebook():
+    task = BestRqTask.Params(encoder=TINY, codebook_size=256).Instantiate(40, 2)
+    random = np.random.default_rng(0)
+    level = random.normal(0, 10, [1, 500, 1]).repeat(4, axis=1)
+    values = np.float32(level + random.normal(0, 1, [1, 2000, 40]))
+    codes = task.codes(Padded(tf.constant(values), tf.constant([2000]))).values.numpy()
+    assert np.bincount(codes[0]).max() < 0.05 * codes.size
+
+
 @pytest.mark.parametrize("seed", [None, Seed(tf.constant([1, 2]))], ids=["scoring", "training"])
 def test_the_encoder_sees_none_of_the_frames_that_it_is_scored_on(seed):
     class Spy(own_recipes.Projection):

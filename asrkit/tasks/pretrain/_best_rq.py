@@ -34,6 +34,7 @@ class BestRqTask(UnlabelledTask, MemoryEstimator):
         encoder: Layer.Params = Define(Conformer.Params(), "The layer that encodes the features.")
         codebook_size: int = Define(8192, "The number of codes.", at_least=2, at_most=2**16)
         code_dim: int = Define(16, "The size of a code's vector.", at_least=1, at_most=1024)
+        cepstra: int = Define(12, "The cepstra of a frame that its code depends on.", at_least=1)
         mask_frames: int = Define(4, "Encoded frames in a span that may be masked.", at_least=1)
         mask_share: float = Define(
             0.4, "The chance that a span is masked.", at_least=0.01, at_most=0.99
@@ -50,16 +51,20 @@ class BestRqTask(UnlabelledTask, MemoryEstimator):
         many = 2**10 * 3**4 * 5**2  # Frames that any likely subsampling divides.
         self._stride = max(round(many / int(self.encoder.output_lengths(np.array(many)))), 1)
         random = np.random.RandomState(0)  # Unlike a Generator's, its numbers never change.
-        self._projection = random.randn(self._stride * input_dim, p.code_dim).astype(np.float32)
+        count = min(p.cepstra, input_dim)
+        angles = np.outer(np.arange(input_dim) + 0.5, np.arange(count)) * np.pi / input_dim
+        self._dct = (np.cos(angles) * np.sqrt(2 / input_dim)).astype(np.float32)
+        self._projection = random.randn(self._stride * count, p.code_dim).astype(np.float32)
         codebook = random.randn(p.code_dim, p.codebook_size).astype(np.float32)
         self._codebook = codebook / np.linalg.norm(codebook, axis=0)
 
     def codes(self, features: Padded) -> Padded:
-        """Returns the code of each encoded frame, [batch, time]: that of its stacked features.
+        """Returns the code of each encoded frame, [batch, time]: that of its stacked cepstra.
 
-        They are first normalised over the utterance, or most would share a few codes.
+        Each is normalised over the utterance. A spectrum's bins rise and fall together, so their
+        own codes would be few, and say little but how loud a frame is.
         """
-        features = Padded(tf.cast(features.values, tf.float32), features.lengths)
+        features = Padded(tf.cast(features.zeroed(), tf.float32) @ self._dct, features.lengths)
         counts = tf.cast(tf.maximum(features.lengths, 1), tf.float32)[:, None, None]
         mean = tf.reduce_sum(features.zeroed(), 1, keepdims=True) / counts
         centred = Padded(features.values - mean, features.lengths).zeroed()
