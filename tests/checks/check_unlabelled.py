@@ -66,13 +66,20 @@ def test_one_hour_alone_is_worse_than_all(one_hour, all_hours, score):
     assert score(supervised(one_hour)) > score(supervised(all_hours))
 
 
-def test_pre_training_predicts_masked_frames_of_dev(one_hour, all_hours, score):
+def test_pre_training_predicts_masked_frames_of_dev(all_hours):
+    logdir = trained("pretrained-in-full", "custom.Pretrain", all_hours, lasting(STEPS))
+    print(dev := asrkit.Run(logdir).scores()[STEPS])
+    assert dev["masked_accuracy"] > 2 * dev["chance_accuracy"]
+
+
+def test_half_the_time_in_pre_training_is_worse_than_none(one_hour, all_hours, score):
+    """The manual says so."""
     logdir = trained("pretrained", "custom.Pretrain", all_hours, lasting(STEPS // 2))
     inherit = "train.inherit:('task.encoder','input.frontend','input.normalization')"
     start_from = f"train.init_from:{logdir}"
-    score(trained("tuned", "custom.Conformer", one_hour, lasting(STEPS // 2), start_from, inherit))
-    print(dev := asrkit.Run(logdir).scores()[STEPS // 2])
-    assert dev["masked_accuracy"] > 2 * dev["chance_accuracy"]
+    tuned = trained("tuned", "custom.Conformer", one_hour, lasting(STEPS // 2), start_from, inherit)
+    print(asrkit.Run(logdir).scores()[STEPS // 2])
+    assert score(tuned) > score(supervised(one_hour))
 
 
 def test_a_teachers_labels_come_within_a_tenth_of_the_true_ones(one_hour, all_hours, labels, score):
