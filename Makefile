@@ -8,7 +8,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 .PHONY: check-fine-tuning check-forgetting check-accelerator check-accelerator-jax
-.PHONY: check-serving
+.PHONY: check-serving check-shipping
 .PHONY: accelerator-steps check-persian check-unlabelled check-compiled check-language-models
 
 install: .venv/.installed .venv/.extra-export .venv/.extra-serve
@@ -103,6 +103,10 @@ check-unlabelled: .venv/.installed .venv/.extra-test
 # Loads `asrkit serve` on loopback. It needs an idle machine.
 check-serving: install .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_serving.py
+
+# Measures int8, the runtime without TensorFlow, and sherpa-onnx. It takes about two hours.
+check-shipping: install .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_shipping.py
 
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)

@@ -4,7 +4,7 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING, Any
 
-from asrkit._base import forks, tf_import
+from asrkit._base import forks
 from asrkit._base.errors import RunError, UserError
 
 if TYPE_CHECKING:
@@ -34,8 +34,7 @@ def load(model: str | os.PathLike[str] | None = None, **search: Any) -> "Recogni
     from asrkit._pretrained.preloading import preloading
 
     with preloading(model):
-        tf_import.start_quietly()
-        from asrkit.inference import Recognizer  # Late, because it imports TensorFlow.
+        from asrkit.inference import Recognizer  # Late, so that `import asrkit` stays quick.
 
         return Recognizer(model, **search)
 

@@ -7,10 +7,13 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from asrkit._text.normalization import normalize
+from asrkit.ops import edit_distance
 from benchmarks import work
 from benchmarks.figures import FIGURES
 from benchmarks.sides import ROOT, measure
@@ -20,6 +23,12 @@ Check = Callable[[Any, Any], bool]  # Of our output and the peer's.
 
 def within(share: float) -> Check:
     return lambda ours, theirs: np.linalg.norm(ours - theirs) <= share * np.linalg.norm(theirs)
+
+
+def nearly_same_words(ours: Any, theirs: Any) -> bool:
+    """Rounding to 8 bits changes a few words, and other ones in each runtime."""
+    words = [normalize(" ".join(each)).split() for each in (ours, theirs)]
+    return edit_distance(*words) <= 0.03 * len(words[1])
 
 
 class Pair(NamedTuple):
@@ -35,6 +44,7 @@ class Pair(NamedTuple):
 _LOSS = {"loss": within(1e-4), "gradient": within(5e-3)}  # The peers sum in float32.
 _TRAINING = {"loss": within(1e-4), "audio": within(1e-6)}
 _SAME_TEXT = {"text": np.array_equal}
+_NEARLY_SAME_TEXT = {"text": nearly_same_words}
 _SEARCHES, _NO_WORSE = ("pyctcdecode", "flashlight-text"), {"wer": np.less_equal}
 _PRETRAINED = ("pretrained", "pretrained_peers")
 _FIRST_LOSS, _TUNING = {"loss": within(1e-3)}, ("tuning", "tuning_peers")
@@ -72,6 +82,15 @@ PAIRS = {
         modules=_PRETRAINED,
         own_targets={"faster-whisper": 1},
     ),
+    "parakeet_int8": Pair(
+        2.5 if "vnni" in Path("/proc/cpuinfo").read_text() else 1.7,
+        ("transformers", "sherpa-onnx"),
+        _NEARLY_SAME_TEXT,
+        turns=3,
+        modules=_PRETRAINED,
+        own_targets={"sherpa-onnx": 1},
+    ),
+    "whisper_int8": Pair(1, ("faster-whisper",), _NEARLY_SAME_TEXT, turns=3, modules=_PRETRAINED),
     "finetune_parakeet": Pair(1.5, ("transformers + peft",), _FIRST_LOSS, modules=_TUNING),
     "finetune_whisper": Pair(4, ("transformers + peft",), _FIRST_LOSS, modules=_TUNING),
 }
@@ -95,7 +114,11 @@ def compare(name: str, pair: Pair) -> tuple[list[dict[str, Any]], work.Measured,
     if name == "beam_search":
         measure("ours", "beam_search_input")
     sides = [(pair.modules[0], name)] + [
-        (pair.modules[1], f"{name}_by_{peer.replace('-', '_')}" if len(pair.peers) > 1 else name)
+        # sherpa-onnx runs our own export, from our environment.
+        (
+            pair.modules[peer != "sherpa-onnx"],
+            f"{name}_by_{peer.replace('-', '_')}" if len(pair.peers) > 1 else name,
+        )
         for peer in pair.peers
     ]
     turns = [[measure(*side, pair.one_core) for side in sides] for _ in range(pair.turns)]

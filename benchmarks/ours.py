@@ -16,9 +16,9 @@ from asrkit import ops
 from asrkit._text.transcripts import Transcript
 from asrkit.core import Batch, HostShare, Padded, Seed, named_weights
 from asrkit.core._graphs import compiled
+from asrkit.core._padded import one_row
 from asrkit.corpus._indexing import index_files
 from asrkit.inputs import LogMel, SpecAugment
-from asrkit.inputs._streaming import one_row_graph
 from asrkit.layers import Conformer
 from asrkit.layers._conformer import _Past
 from asrkit.ops._found import ids_of
@@ -116,7 +116,10 @@ def transducer_loss() -> Measured:
 def fbank() -> Measured:
     files = dict(list(work.librispeech().items())[::4])
     clips = [tf.constant(work.samples(file)) for file in files]
-    compute = one_row_graph(LogMel.Params().Instantiate())
+    frontend = LogMel.Params().Instantiate()
+    compute = compiled(
+        lambda x: frontend.normalized_features(one_row(x))[0][0], tf.TensorSpec([None])
+    )
     seconds, features = timed(lambda: [compute(clip) for clip in clips])
     return Measured(seconds, {"features": features[0]}, work.duration(files))
 
@@ -176,7 +179,7 @@ def beam_search_input() -> Measured:
     listener: Any = asrkit.load(work.WAV2VEC2)._decoder
     for name, files in (("dev", work.an4_dev()), ("test", work.an4("test"))):
         features = (listener.features_of([work.samples(file)], work.RATE) for file in files)
-        encode = listener.transcriber._encoder.graph(False)
+        encode = listener.transcriber.network.graph(False)
         np.savez(f"{name}.npz", *(encode(x)["ctc"][0][0] for x in features))
     Path("tokens.json").write_text(json.dumps(listener.transcriber._vocabulary.spellings()))
     dev = work.an4_dev()

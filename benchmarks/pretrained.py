@@ -1,5 +1,8 @@
 """asrkit's side of the benchmarks of Parakeet and Whisper."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,7 @@ from asrkit._pretrained.find import find_source
 from asrkit.core._features import features_spec
 from asrkit.core._graphs import compiled
 from asrkit.corpus._indexing import index_files
+from asrkit.inference.export.sherpa.folder import sherpa_recogniser
 from benchmarks import work
 from benchmarks.work import Measured, timed
 
@@ -32,6 +36,34 @@ def parakeet() -> Measured:
 
 def whisper() -> Measured:
     return _transcribe(work.WHISPER, work.whisper_clips(), language="en")
+
+
+def _exported(name: str, format: str) -> str:
+    """Returns an int8 export in the working folder, which the first turn makes."""
+    if not Path(format).exists():
+        flags = [f"--model={name}", f"--format={format}", "--int8", f"--out={format}"]
+        subprocess.run([Path(sys.executable).with_name("asrkit"), "export", *flags], check=True)
+    return format
+
+
+def parakeet_int8() -> Measured:
+    return _transcribe(_exported(work.PARAKEET, "onnx"), work.parakeet_clips())
+
+
+def parakeet_int8_by_sherpa_onnx() -> Measured:
+    """A clip at a time, which is its fastest: it pads a batch."""
+    threads, files = len(os.sched_getaffinity(0)), work.parakeet_clips()
+    transcribe = sherpa_recogniser(Path(_exported(work.PARAKEET, "sherpa")), work.RATE, threads)
+
+    def run(count: int | None = None) -> list[str]:
+        return [transcribe(work.samples(each)) for each in files[:count]]
+
+    seconds, texts = timed(run, at_least=1, warm_up=lambda: run(2))
+    return Measured(seconds, {"text": texts}, work.duration(files))
+
+
+def whisper_int8() -> Measured:
+    return _transcribe(_exported(work.WHISPER, "onnx"), work.whisper_clips(), language="en")
 
 
 def _encode(name: str, files: Sequence[Path]) -> Measured:

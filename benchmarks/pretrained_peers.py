@@ -62,12 +62,19 @@ def parakeet() -> Measured:
     return _at_best_batch_size("transformers", _transformers(work.PARAKEET), work.parakeet_clips())
 
 
+parakeet_int8_by_transformers = parakeet
+
+
 def whisper_by_transformers() -> Measured:
     transcribe = _transformers(work.WHISPER, language="en")
     return _at_best_batch_size("transformers", transcribe, work.whisper_clips())
 
 
-def whisper_by_faster_whisper() -> Measured:
+def whisper_int8() -> Measured:
+    return whisper_by_faster_whisper("int8")
+
+
+def whisper_by_faster_whisper(compute_type: str = "float32") -> Measured:
     """Pads each clip with silence, as transformers does. Its own padding changes some words."""
     import ctranslate2
     import faster_whisper
@@ -79,7 +86,7 @@ def whisper_by_faster_whisper() -> Measured:
         )
     threads = len(os.sched_getaffinity(0))
     model = faster_whisper.WhisperModel(
-        "converted", "cpu", compute_type="float32", cpu_threads=threads
+        "converted", "cpu", compute_type=compute_type, cpu_threads=threads
     )
     pipeline = faster_whisper.BatchedInferencePipeline(model)
 

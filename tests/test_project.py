@@ -3,6 +3,7 @@
 import ast
 import collections
 import graphlib
+import tomllib
 
 import pytest
 
@@ -21,8 +22,10 @@ LAYOUT = [
     ["params"],
     ["testing"],  # It checks the contracts of all the rows below.
     ["tasks"],
+    ["_searching"],
     ["_decoding"],
     ["layers", "inputs", "optimizers", "_scoring"],
+    ["_tokens"],
     ["ops"],
     ["registry"],
     ["core"],
@@ -153,3 +156,13 @@ def test_these_checks_can_fail():
     assert import_circle(trees)
     assert foreign_private_members(trees).keys() == {"_x", "_key"}
     assert private_imports(trees["asrkit.layers._basic"]) == ["asrkit.core._seed._x"]
+
+
+def test_the_light_runtime_lists_all_that_the_package_needs_but_tensorflow_and_the_hub():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    wanted = {*project["dependencies"], *extras["serve"]}
+    wanted = {each for each in wanted if not each.startswith(("tensorflow", "huggingface"))}
+    wanted |= {each for each in extras["export"] if each.startswith("onnxruntime")}
+    lines = (ROOT / "docker/runtime.txt").read_text().splitlines()
+    assert {each for each in lines if not each.startswith("#")} == wanted

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import importlib.util
 import logging
 import os
 import sys
@@ -11,12 +12,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from asrkit._base import forks
+from asrkit._base.errors import UserError
 
 _importing = threading.Lock()
 
 
 def import_quietly() -> Any:
     """Imports and returns TensorFlow. A user who sets TF_CPP_MIN_LOG_LEVEL gets its messages."""
+    if not (sys.modules.get("tensorflow") or importlib.util.find_spec("tensorflow")):
+        raise UserError(
+            "this needs TensorFlow, which is not installed. Without it, --model must be an ONNX or "
+            "TFLite file from `asrkit export`."
+        )
     with _importing:
         if "TF_CPP_MIN_LOG_LEVEL" not in os.environ and "tensorflow" not in sys.modules:
             os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"

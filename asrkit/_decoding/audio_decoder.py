@@ -1,19 +1,19 @@
 """Transcribes and aligns corpora and recordings of any length, in bounded memory."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import functools
 import itertools
 import logging
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from asrkit import ops
 from asrkit._base.errors import RunError
 from asrkit._decoding import alignment_cuts, windowing
 from asrkit._decoding.guards import Decode, Guard
@@ -22,12 +22,17 @@ from asrkit._decoding.steady_language import in_steady_language
 from asrkit._decoding.windowing import AudioReader, Recording, Samples, Window, WordJoiner
 from asrkit._text.transcripts import Transcript, Word
 from asrkit._text.writing_systems import clean, join_words
-from asrkit.core import Batch, BoundedTranscriber, FeatureExtractor, Input, Padded, Transcriber
-from asrkit.core._input import OnLost
+from asrkit.core import BoundedTranscriber, FeatureExtractor, Padded, Transcriber
+from asrkit.core._features import batch_for
+from asrkit.core._padded import rows_of
 from asrkit.corpus import _audio
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
-from asrkit.corpus._native import Unreadable
+from asrkit.corpus._native import Unreadable, resample
 from asrkit.corpus._strings import Rows
+
+if TYPE_CHECKING:
+    from asrkit.core import Batch, Input
+    from asrkit.core._input import OnLost
 
 _log = logging.getLogger(__name__)
 
@@ -65,11 +70,12 @@ class AudioDecoder:
     """
 
     shows_progress = True  # Of a long recording, on a terminal.
+    language: str | None = None  # That of the model's vocabulary.
 
     def __init__(
         self, extractor: FeatureExtractor, transcriber: Transcriber, input: Input | None = None
     ) -> None:
-        """Without an input, as for an exported graph, utterances are read one at a time."""
+        """Without an input, utterances are read one at a time, unless `batch_seconds` is set."""
         self.extractor, self.transcriber, self._input = extractor, transcriber, input
         self.batch_seconds = min(input.p.batch_seconds, input.p.micro_batch_seconds) if input else 0
         self._bounded = transcriber if isinstance(transcriber, BoundedTranscriber) else None
@@ -173,8 +179,7 @@ class AudioDecoder:
     def _align_in_parts(
         self, recording: Recording, text: str, heard: Transcript, most: float
     ) -> Transcript | None:
-        language = self._input.make_vocabulary().language if self._input else None
-        language, rate = language or heard.language, recording.rate
+        language, rate = self.language or heard.language, recording.rate
         parts = alignment_cuts.parts(text, heard.words, recording.seconds, most, language)
         joiner, reader = WordJoiner(), AudioReader(recording)
         with self._bar("Aligning", recording) as bar:
@@ -247,7 +252,8 @@ class AudioDecoder:
                     clips = [_samples_of(recording_of(_audio.Clip.of(some, at))) for at in own]
                     answers = self._transcribe_clips(clips, rate, with_words)
                 else:
-                    stored = Padded(*(tf.gather(each, own) for each in features))
+                    every = rows_of(features)
+                    stored = batch_for(self.extractor, [every[at] for at in own])
                     answers = self.transcriber.transcribe(stored, with_words)
                 found.update(zip(own, answers, strict=True))
             return [found[at] for at in range(len(rows))]
@@ -273,8 +279,12 @@ class AudioDecoder:
         A long recording is begun only when all the rows before it have been yielded.
         """
         found = {row: Result(row, problem=why) for row, why in unusable.items()}
-        is_batched = (corpus.seconds <= self.longest_whole_seconds) | corpus.has(Kind.FEATURES)
-        is_batched &= self._input is not None
+        is_short, is_stored = (
+            corpus.seconds <= self.longest_whole_seconds,
+            corpus.has(Kind.FEATURES),
+        )
+        is_batched = is_short | is_stored if self._input else is_short & ~is_stored
+        is_batched &= bool(self.batch_seconds)
         is_batched[list(unusable)] = False
         ready: list[Result] = []
         with contextlib.closing(self._batched(corpus, is_batched, of_batch)) as batched:
@@ -295,18 +305,37 @@ class AudioDecoder:
         of_batch: Callable[[Padded, Rows], Sequence[Transcript | None]],
     ) -> Generator[list[Result], None, None]:
         """Yields the results of each batch of these rows, in whatever order the input has them."""
-        assert self._input
         rows, lost = np.flatnonzero(is_batched), list[Result]()
 
         def on_lost(at: int, reason: str) -> None:
             lost.append(Result(int(rows[at]), problem=reason))
 
-        for some, batch in self._input.evaluation_batches(corpus.take(rows), on_lost, False):
-            answers = zip(rows[some].tolist(), of_batch(batch.features, rows[some]), strict=True)
+        for some, features in self._features_in_batches(corpus.take(rows), on_lost):
+            answers = zip(rows[some].tolist(), of_batch(features, rows[some]), strict=True)
             yield [*lost, *itertools.starmap(_result, answers)]
             lost.clear()
         yield lost
         raise RunError(f"{type(self._input).__name__}.evaluation_batches left out some utterances")
+
+    def _features_in_batches(self, corpus: Index, on_lost: OnLost) -> Iterator[tuple[Rows, Padded]]:
+        """Without an input, a batch is of neighbours: an export spends nothing on padding."""
+        if self._input:
+            loaded = self._input.evaluation_batches(corpus, on_lost, False)
+            yield from ((rows, batch.features) for rows, batch in loaded)
+            return
+        numbers = np.cumsum(corpus.seconds) // self.batch_seconds
+        for rows in np.split(np.arange(len(corpus)), np.flatnonzero(np.diff(numbers)) + 1):
+            clips = {}
+            for row in rows.tolist():
+                clip = _audio.Clip.of(corpus, row)
+                try:
+                    samples = _samples_of(recording_of(clip))
+                    clips[row] = resample(samples, clip.sample_rate, self.extractor.sample_rate)
+                except Unreadable as cause:
+                    on_lost(row, f"cannot read {clip.path}: {cause}")
+            if clips:
+                features = self.features_of(list(clips.values()), self.extractor.sample_rate)
+                yield np.array(list(clips)), features
 
     def _bar(self, doing: str, recording: Recording) -> Any:
         hidden = None if self.shows_progress else True
@@ -318,11 +347,8 @@ class AudioDecoder:
 
     def features_of(self, clips: Sequence[Samples], rate: int) -> Padded:
         """Returns the features of clips that share a sample rate, as one batch."""
-        lengths = [len(each) for each in clips]
-        values = np.stack([np.pad(each, (0, max(lengths) - len(each))) for each in clips])
-        audio = Padded(tf.constant(values), tf.constant(lengths))
-        rates = tf.fill([len(clips)], rate)
-        return self.extractor(ops.resample(audio, rates, self.extractor.sample_rate))
+        resampled = [resample(each, rate, self.extractor.sample_rate) for each in clips]
+        return self.extractor(batch_for(self.extractor, resampled))
 
 
 def _alone(

@@ -2,12 +2,10 @@
 
 import earshot
 import numpy as np
-import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from asrkit import ops
-from asrkit.core import Padded
+from asrkit.corpus._native import resample
 
 _RATE, _FRAME_SAMPLES = 16_000, 256
 FRAME_SECONDS = _FRAME_SAMPLES / _RATE
@@ -45,9 +43,7 @@ def voice_scores(samples: NDArray[np.float32], rate: int) -> NDArray[np.float64]
     """Returns a score from 0 to 1 for each 16 ms, whatever the level of the recording."""
     if not samples.any():
         return np.zeros(-(-len(samples) * _RATE // (rate * _FRAME_SAMPLES)))
-    if rate != _RATE:
-        audio = Padded(tf.constant(samples[np.newaxis]), tf.constant([len(samples)]))
-        samples = ops.resample(audio, tf.constant([rate]), _RATE).values.numpy()[0]
+    samples = resample(samples, rate, _RATE)
     samples = np.pad(samples - samples.mean(), (0, -len(samples) % _FRAME_SAMPLES))
     frames, detector = _levelled(samples.reshape(-1, _FRAME_SAMPLES)), earshot.Detector()
     for frame in frames[:_WARM_UP_FRAMES]:  # From a cold start, it doubts a first short word.

@@ -7,21 +7,13 @@ from asrkit._base.errors import UserError
 from asrkit._base.file_io import AnyPath, absolute, as_path
 from asrkit._pretrained.hub import HubFiles
 from asrkit._pretrained.importer import open_checkpoint
-from asrkit._pretrained.names import HUB_NAME
+from asrkit._pretrained.names import FOREIGN, HUB_NAME
 from asrkit._store import bundles
 from asrkit._store.logdir import Logdir
 from asrkit._store.source import BestCheckpoint, OneTask, Source
 
 _CHECKPOINT = re.compile(r"ckpt-([0-9]{8,18})(\.index|\.data-00000-of-00001)?")
 _OF_HUGGING_FACE = ("config.json", "model.safetensors", "adapter_config.json")
-FOREIGN = {
-    ".nemo": "a NeMo archive",
-    ".pt": "a PyTorch pickle",
-    ".bin": "a GGML, CTranslate2 or PyTorch file",
-    ".gguf": "a GGUF file",
-    ".safetensors": "a file of weights alone",
-}
-"""What a file of another toolkit is, by its suffix."""
 
 
 def find_source(name: str, task_name: str | None = None) -> Source:

@@ -6,3 +6,12 @@ import re
 HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?")
 
 DEFAULT = "nvidia/parakeet-tdt-0.6b-v3@541d1f99c6b0c3cd0b11a95167540bb8edefd82b"
+
+FOREIGN = {
+    ".nemo": "a NeMo archive",
+    ".pt": "a PyTorch pickle",
+    ".bin": "a GGML, CTranslate2 or PyTorch file",
+    ".gguf": "a GGUF file",
+    ".safetensors": "a file of weights alone",
+}
+"""What a file of another toolkit is, by its suffix."""

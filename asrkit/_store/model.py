@@ -93,7 +93,9 @@ class Model:
             )
         longest = self.input.longest_training_seconds()
         transcriber = transcriber_of(self.task, self.vocabulary, self.extractor, longest)
-        return AudioDecoder(self.extractor, transcriber, self.input)
+        decoder = AudioDecoder(self.extractor, transcriber, self.input)
+        decoder.language = self.vocabulary.language
+        return decoder
 
     @functools.cached_property
     def _loss(self) -> Any:

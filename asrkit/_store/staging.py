@@ -37,11 +37,12 @@ def staged(out: Path) -> Iterator[Path]:
     """Yields a path at which to make a file or a folder. If the block completes, that is `out`.
 
     An empty folder at `out` is filled and not replaced: it may be a mount, or a shell's own.
+    Whatever is made beside the path, which has `out`'s name, goes beside `out`.
     """
     check_vacant(out)
     with tempfile.TemporaryDirectory(prefix=".partial", dir=_nearest_existing(out)) as scratch:
-        yield (made := Path(scratch, "model"))
-        moves = {made: out}
+        yield (made := Path(scratch, out.resolve().name or "model"))
+        moves = {each: out.parent / each.name for each in Path(scratch).iterdir()} | {made: out}
         if made.is_dir() and out.is_dir():
             moves = {each: out / each.name for each in made.iterdir()}
         if taken := [each for each in moves.values() if os.path.lexists(each)]:

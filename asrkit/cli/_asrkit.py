@@ -96,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
         "--format",
         choices=_export.FORMATS,
         required=True,
-        help="bundle is for asrkit itself, and huggingface for transformers",
+        help="onnx runs without TensorFlow, sherpa on phones, and huggingface in transformers",
     )
     export.add_argument(
         "--out",
@@ -105,7 +105,9 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="the file or folder to create",
     )
-    export.add_argument("--int8", action="store_true", help="round the weights to 8 bits")
+    export.add_argument(
+        "--int8", action="store_true", help="store the weights, and multiply, in 8 bits"
+    )
     export.add_argument(
         "--check",
         type=_process.location,

@@ -6,7 +6,7 @@ from asrkit._store import staging
 from asrkit.cli import _process, _transcribe
 from asrkit.cli._utterances import Inputs
 
-FORMATS = ("bundle", "saved_model", "tflite", "onnx", "huggingface")
+FORMATS = ("bundle", "saved_model", "tflite", "onnx", "huggingface", "sherpa")
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -15,7 +15,7 @@ def run(flags: argparse.Namespace) -> None:
     search = _transcribe.prepare(flags)
     from asrkit._pretrained.find import find_source
     from asrkit.core._gpus import choose_for_inference
-    from asrkit.inference._loading import with_search, with_tuned
+    from asrkit.inference._sources import with_search, with_tuned
     from asrkit.inference.export._export import export
 
     choose_for_inference("cpu", owns_process=True)  # A GPU's TF32 would fail the check.

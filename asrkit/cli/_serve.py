@@ -61,7 +61,7 @@ def run(flags: argparse.Namespace) -> None:
         if not (api_key or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
             _log.warning("anyone who can reach this host may use it. Set %s.", _KEY_VARIABLE)
         decoder = _transcribe.load(flags).decoder
-        from asrkit.serving._server import Server  # Late, because they import TensorFlow.
+        from asrkit.serving._server import Server  # Late, because they import the extra.
         from asrkit.serving._service import Service
 
         _allow_all_descriptors()

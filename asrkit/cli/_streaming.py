@@ -39,7 +39,7 @@ class _Source(NamedTuple):
 
 def run(flags: argparse.Namespace, decoder: "AudioDecoder") -> int:
     """Streams each input in turn, and returns the exit status."""
-    from asrkit.inference._stream import open_stream  # Late, because it imports TensorFlow.
+    from asrkit.inference._stream import open_stream  # Late, as other commands need none of it.
 
     open_stream(decoder, flags.sample_rate)  # Fails before any output if the model cannot stream.
     printer, status = Printer(flags.format), 0

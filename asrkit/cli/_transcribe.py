@@ -75,7 +75,7 @@ def require_an_input(inputs: Sequence[str]) -> None:
         raise UserError(f"there is no file or folder {inputs[0]}")
 
 
-def prepare(flags: argparse.Namespace) -> dict[str, object]:
+def prepare(flags: argparse.Namespace, with_tensorflow: bool = True) -> dict[str, object]:
     """Imports what the model needs, and returns the options for its search."""
     for name in FILE_OPTIONS:
         if (path := getattr(flags, name, None)) is not None and not (
@@ -84,7 +84,8 @@ def prepare(flags: argparse.Namespace) -> dict[str, object]:
             raise UserError(f"--{name}: there is no file {path!r}")
     if flags.language is not None:
         parse_language(flags.language)
-    _process.import_modules(flags)
+    if with_tensorflow or flags.modules:
+        _process.import_modules(flags)
     return _search_options(flags)
 
 
@@ -96,9 +97,10 @@ def _search_options(flags: argparse.Namespace) -> dict[str, object]:
 def load(flags: argparse.Namespace) -> "LoadedModel":
     """Loads --model, with the search that the flags ask for."""
     with preloading(flags.model):
-        search = prepare(flags)
+        from asrkit.inference._finding import needs_tensorflow
         from asrkit.inference._loading import load_model
 
+        search = prepare(flags, needs_tensorflow(flags.model))
         options = flags.model_task_name, flags.batch_seconds, flags.device
         return load_model(flags.model, search, *options, owns_process=True)
 

@@ -1,12 +1,15 @@
 """The feature extractor: how audio becomes a trained model's input."""
 
+from __future__ import annotations
+
 import abc
+from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit.core._padded import Padded
+from asrkit._base import late_tensorflow as tf
+from asrkit.core._padded import Padded, stacked
 
 
 class FeatureStream(abc.ABC):
@@ -42,6 +45,16 @@ class FeatureExtractor(abc.ABC):
     @abc.abstractmethod
     def loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         """Returns each frame's level in decibels, above any fixed reference, for word times."""
+
+
+class ArrayExtractor(FeatureExtractor):
+    """An exported model's extractor. Its batches, and its transcriber's, hold NumPy arrays."""
+
+
+def batch_for(extractor: FeatureExtractor, rows: Sequence[NDArray[np.float32]]) -> Padded:
+    """Returns rows of samples or of features as a batch for the model that has this extractor."""
+    batch = stacked(rows)
+    return batch if isinstance(extractor, ArrayExtractor) else Padded(*map(tf.constant, batch))
 
 
 def features_spec(feature_dim: int) -> Padded:

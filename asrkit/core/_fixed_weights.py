@@ -40,32 +40,40 @@ def holding_fixed(
 ) -> Iterator[None]:
     """Within the block, `as_fixed` knows these weights, and reading an adapted one merges it.
 
-    So a layer that knows nothing of LoRA computes with W + scale A B. TensorFlow has no hook for
-    reads, so the methods through which they all pass are shadowed on each variable, and on its
-    `copies` on the replicas.
+    So a layer that knows nothing of LoRA computes with W + scale A B. That holds for a weight's
+    `copies` on the replicas too.
     """
     token = _fixed.set({id(each.variable): each for each in weights})
-    shadowed = [
-        (vars(variable), _merging_readers(each))
-        for each in weights
-        if each.factors
-        for variable in (each.variable, *copies(each.variable))
-    ]
+    adapted = [each for each in weights if each.factors]
+    pairs = [(x, each.merged) for each in adapted for x in (each.variable, *copies(each.variable))]
+    try:
+        with read_through(pairs):
+            yield
+    finally:
+        _fixed.reset(token)
+
+
+@contextlib.contextmanager
+def read_through(pairs: Sequence[tuple[tf.Variable, Callable[[], tf.Tensor]]]) -> Iterator[None]:
+    """Within the block, each variable has the value that its function returns.
+
+    TensorFlow has no hook for reads, so the methods through which they all pass are shadowed.
+    """
+    shadowed = [(vars(variable), _readers(read)) for variable, read in pairs]
     try:
         for attributes, readers in shadowed:
             attributes.update(readers)
         yield
     finally:
-        _fixed.reset(token)
         for attributes, readers in shadowed:
             for name in readers:
                 attributes.pop(name, None)
 
 
-def _merging_readers(weight: FixedWeight) -> dict[str, Any]:
+def _readers(read: Callable[[], tf.Tensor]) -> dict[str, Any]:
     return {
-        "value": weight.merged,
-        "read_value": weight.merged,
-        "sparse_read": lambda indices, name=None: tf.gather(weight.merged(), indices),
-        "gather_nd": lambda indices, name=None: tf.gather_nd(weight.merged(), indices),
+        "value": read,
+        "read_value": read,
+        "sparse_read": lambda indices, name=None: tf.gather(read(), indices),
+        "gather_nd": lambda indices, name=None: tf.gather_nd(read(), indices),
     }

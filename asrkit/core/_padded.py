@@ -1,10 +1,14 @@
 """Batches of sequences, and the check of their shape."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import tensorflow as tf
+import numpy as np
+from numpy.typing import NDArray
 
+from asrkit._base import late_tensorflow as tf
 from asrkit._base.errors import UserError
 
 
@@ -30,7 +34,7 @@ class Padded(NamedTuple):
         """On a task's labels, the manifest's columns that `input.columns` names, [batch] each."""
         return _Columns(getattr(self, "_columns", {}))
 
-    def with_columns(self, columns: Mapping[str, tf.Tensor]) -> "Padded":
+    def with_columns(self, columns: Mapping[str, tf.Tensor]) -> Padded:
         """Returns the same sequences with these `columns`. A Padded made from them has none."""
         return _PaddedWithColumns(*self).set_columns(columns)
 
@@ -43,7 +47,7 @@ class _PaddedWithColumns(Padded):
         return self
 
 
-class _Columns(dict[str, tf.Tensor]):
+class _Columns(dict[str, Any]):
     def __missing__(self, name: str) -> tf.Tensor:
         raise UserError(
             f"the task reads the column {name!r}, which input.columns does not name. Add it, as "
@@ -54,6 +58,20 @@ class _Columns(dict[str, tf.Tensor]):
 def one_row(sequence: tf.Tensor) -> Padded:
     """Returns one sequence, [time, ...], as a batch of one row with no padding."""
     return Padded(tf.expand_dims(sequence, 0), tf.shape(sequence)[:1])
+
+
+def stacked(rows: Sequence[NDArray[Any]]) -> Padded:
+    """Returns one or more sequences as a batch of NumPy arrays, padded with zeros."""
+    lengths = np.array([len(row) for row in rows], np.int32)
+    values = np.zeros([len(rows), lengths.max(), *rows[0].shape[1:]], rows[0].dtype)
+    for into, row in zip(values, rows, strict=True):
+        into[: len(row)] = row
+    return Padded(values, lengths)
+
+
+def rows_of(x: Padded) -> list[NDArray[Any]]:
+    """Returns a batch's rows as NumPy arrays, without their padding."""
+    return [row[:length] for row, length in zip(*map(np.asarray, x), strict=True)]
 
 
 def with_shape(value: tf.Tensor, name: str, axes: Sequence[int | str]) -> tf.Tensor:

@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit.core._features import FeatureExtractor
+from asrkit.core._greedy import GreedyTranscriber
 from asrkit.core._method_order import is_overridden_without
 from asrkit.core._padded import Padded
 from asrkit.core._portable import Prediction, Stepper
+from asrkit.core._search_options import demanding_options
 from asrkit.core._seed import Seed
-from asrkit.core._transcriber import GreedyTranscriber, Transcriber
+from asrkit.core._transcriber import Transcriber
 from asrkit.core._vocabulary import Vocabulary
 from asrkit.hyperparams import Configurable
 
@@ -140,16 +142,6 @@ def set_search_options(p: Any, options: Mapping[str, Any], frame_seconds: float)
     for name in options.keys() - demanding.keys():
         with contextlib.suppress(UserError):  # A task that lacks the option does as it asks.
             apply({name: options[name]})
-
-
-def demanding_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the options of `asrkit.load`, less those that ask for what any model can do."""
-    plain = {"guards": False, "task": "transcribe", "prompt": ""}
-
-    def is_plain(name: str, value: Any) -> bool:
-        return value is None or (isinstance(value, type(plain[name])) and value == plain[name])
-
-    return {k: v for k, v in options.items() if not (k in plain and is_plain(k, v))}
 
 
 def transcriber_of(

@@ -9,10 +9,7 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._text.transcripts import Transcript
-from asrkit.core._features import features_spec
-from asrkit.core._graphs import compiled
-from asrkit.core._padded import Padded, require_padded
-from asrkit.core._vocabulary import Vocabulary
+from asrkit.core._padded import Padded
 from asrkit.corpus._index import LONGEST_SECONDS
 
 _NO_TIMES = "this model gives no word times"
@@ -104,20 +101,3 @@ class TunableTranscriber(Transcriber):
     @abc.abstractmethod
     def search_outputs(self, outputs: Sequence[Any], options: Mapping[str, Any]) -> list[str]:
         """Returns the text for each of those, with these changes to `search_options`."""
-
-
-class GreedyTranscriber(Transcriber):
-    """Gives the text of the token ids that a function such as `Task.decode` returns."""
-
-    def __init__(
-        self, decode: Callable[[Padded], Padded], vocabulary: Vocabulary, feature_dim: int
-    ) -> None:
-        self._vocabulary = vocabulary
-        self._decode = compiled(
-            lambda features: require_padded(decode(features), "decode"), features_spec(feature_dim)
-        )
-
-    def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
-        ids, lengths = (each.numpy().tolist() for each in self._decode(features))
-        rows = zip(ids, lengths, strict=True)
-        return [Transcript(self._vocabulary.decode(row[:length])) for row, length in rows]

@@ -1,12 +1,15 @@
 """The vocabulary: how a model's token ids stand for text."""
 
+from __future__ import annotations
+
 import abc
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
+
+from asrkit._base import late_tensorflow as tf
 
 BLANK, UNKNOWN = 0, 1
 RESERVED = ("<blank>", "<unk>")

@@ -1,7 +1,6 @@
-"""Lets an exported graph stand in for a model, behind asrkit's own reading and resampling."""
+"""Lets a graph that holds its own search stand in for a model."""
 
 import codecs
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,29 +10,13 @@ from numpy.typing import NDArray
 
 from asrkit._base import tf_import
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import as_path
 from asrkit._decoding.audio_decoder import AudioDecoder
-from asrkit._pretrained.find import FOREIGN
 from asrkit._text.transcripts import Transcript
 from asrkit.core import OpenTranscript, Padded, Transcriber
-from asrkit.core._task import demanding_options
-from asrkit.inference._runtimes import FILE_NAMES, Runtime
-from asrkit.inputs._extractor import waveform_extractor
-
-
-def find_graph(name: str) -> Path | None:
-    """Returns the SavedModel, TFLite or ONNX export at a path, or alone in that folder, or None."""
-    if not isinstance(path := as_path(name), Path):
-        return None
-    if (path.is_file() and not _is_foreign(path)) or (path / "saved_model.pb").exists():
-        return path
-    held = list(itertools.islice(path.iterdir(), 2)) if path.is_dir() else []
-    return held[0] if len(held) == 1 and held[0].name in FILE_NAMES.values() else None
-
-
-def _is_foreign(file: Path) -> bool:
-    """Returns whether a file is named as another toolkit's. A graph may well be a .bin too."""
-    return file.name.startswith("ggml") if file.suffix == ".bin" else file.suffix in FOREIGN
+from asrkit.core._padded import rows_of
+from asrkit.core._search_options import demanding_options
+from asrkit.inference._runtimes import Runtime
+from asrkit.inference.onnx.features import waveform_extractor
 
 
 def decoder_of(path: Path, search: Mapping[str, Any]) -> AudioDecoder:
@@ -59,8 +42,8 @@ class _GraphTranscriber(Transcriber):
         self.window_seconds = runtime.about["window_seconds"]
 
     def transcribe(self, features: Padded, with_words: bool) -> list[Transcript]:
-        rows = zip(features.values.numpy(), features.lengths.numpy(), strict=True)
-        return [Transcript(text_of(self._runtime.run(row[:n, 0])["text"])) for row, n in rows]
+        outputs = (self._runtime.run(row[:, 0]) for row in rows_of(features))
+        return [Transcript(text_of(each["text"])) for each in outputs]
 
     def open(self) -> OpenTranscript:
         if not self._runtime.streams:

@@ -1,28 +1,20 @@
-"""Loads any kind of stored model, with the search that the user asks for."""
+"""Loads any kind of stored model, and imports TensorFlow only for one that needs it."""
 
 import functools
-import itertools
 import logging
 import os
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from asrkit._base import tf_import
 from asrkit._base.errors import UserError
-from asrkit._base.file_io import as_path, read_if_present
 from asrkit._decoding.audio_decoder import AudioDecoder
-from asrkit._pretrained import default
-from asrkit._pretrained.find import find_source
-from asrkit._store import tuned_search
-from asrkit._store.restoring import value_of
-from asrkit._store.source import Source
-from asrkit._text.languages import parse_language
-from asrkit.core import RunParams
-from asrkit.core._gpus import choose_for_inference
-from asrkit.core._multi_task import MAIN
-from asrkit.core._task import demanding_options, set_search_options
 from asrkit.inference import _exported
-from asrkit.inputs._text import set_language
+from asrkit.inference._finding import find_graph, needs_tensorflow
+from asrkit.inference.onnx.archive import has_parts
+from asrkit.inference.onnx.loading import decoder_of_parts
 
 _log = logging.getLogger(__name__)
 
@@ -46,88 +38,37 @@ def load_model(
 
     With no name, it is the default model. The last arguments are `choose_for_inference`'s.
     """
-    if name is not None and (graph := _exported.find_graph(name)):
-        if task_name is not None:
-            raise UserError(
-                f"{name} holds one task: choose it with `asrkit export`, or use a bundle"
-            )
-        if device == "gpu" and not graph.is_dir():
-            raise UserError(f"{name} runs only on the CPU. For a GPU, use the run or a bundle.")
-        place = choose_for_inference(device, owns_process) if graph.is_dir() else "the CPU"
-        files = [each for each in [graph, *sorted(graph.rglob("*"))] if each.is_file()]
-        decoder = _exported.decoder_of(graph, search)
-        loaded = LoadedModel(decoder, lambda: _checksum(each.read_bytes() for each in files))
-    else:
+    graph, place = None if name is None else find_graph(name), "the CPU"
+    if graph and task_name is not None:
+        raise UserError(f"{name} holds one task: choose it with `asrkit export`, or use a bundle")
+    if needs_tensorflow(name):
+        tf_import.start_quietly()
+        from asrkit.core._gpus import choose_for_inference
+
         place = choose_for_inference(device, owns_process)
-        source, p = _open(name, search, task_name)
-        if batch_seconds is not None:
-            p.input.Set(batch_seconds=batch_seconds, micro_batch_seconds=batch_seconds)
-        model = source.model(p)
-        name, weights = source.name, [model.weights[key] for key in sorted(model.weights)]
-        logdir = source.logdir()
-        tuned = [(logdir and read_if_present(logdir.search_file)) or b""]
-        loaded = LoadedModel(
-            model.audio_decoder, lambda: _checksum(itertools.chain(map(value_of, weights), tuned))
-        )
+    elif device not in (None, "cpu"):
+        raise UserError(f"{name} runs only on the CPU. For a GPU, use the run or a bundle.")
+    if graph:
+        loaded = _load_graph(graph, search, batch_seconds)
+    else:
+        from asrkit.inference._sources import load_source
+
+        name, decoder, contents = load_source(name, search, task_name, batch_seconds)
+        loaded = LoadedModel(decoder, lambda: _checksum(contents()))
     _log.info("Loaded %s, on %s", name, place)
     return loaded
 
 
-def _open(
-    name: str | None, search: Mapping[str, Any], task_name: str | None
-) -> tuple[Source, RunParams]:
-    """Returns a model's source, and its Params with the search. No weight is read yet."""
-    if name is not None:
-        source = find_source(name, task_name)
-        return source, with_search(source.params(), with_tuned(source, task_name, search))
-    if task_name is not None:
-        raise UserError("the default model has one task: model_task_name needs a model")
-    source = default.default_source()
-    p, options = source.params(), demanding_options(search)
-    for option in ("task", "prompt"):
-        if option in options:
-            advice = default.alternative(translates=option == "task")
-            raise UserError(f"{option}={options[option]!r} needs a Whisper model. {advice}")
-    if (language := options.get("language")) is not None:
-        parse_language(str(language))
-        try:
-            set_language(p.input.Copy(), language)
-        except UserError as error:
-            raise UserError(f"{error} {default.alternative(translates=False)}") from None
-    return source, with_search(p, search)
+def _load_graph(graph: Path, search: Mapping[str, Any], batch_seconds: float | None) -> LoadedModel:
+    if has_parts(graph):
+        options = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in search.items()}
+        decoder = decoder_of_parts(graph, options)
+        decoder.batch_seconds = batch_seconds or decoder.batch_seconds
+    else:
+        decoder = _exported.decoder_of(graph, search)
+    files = [each for each in [graph, *sorted(graph.rglob("*"))] if each.is_file()]
+    return LoadedModel(decoder, lambda: _checksum(each.read_bytes() for each in files))
 
 
 def _checksum(blocks: Iterable[Any]) -> int:
     return functools.reduce(lambda crc, block: zlib.crc32(block, crc), blocks, 0)
-
-
-def with_tuned(source: Source, task_name: str | None, search: Mapping[str, Any]) -> dict[str, Any]:
-    """Adds to the options of `asrkit.load` those that `asrkit tune` has kept with a run.
-
-    A weight of 0, or a beam of 1, asks for the search without any of them.
-    """
-    logdir = source.logdir()
-    if not logdir or search.get("lm_weight") == 0 or search.get("beam_size") == 1:
-        return dict(search)
-    tuned = tuned_search.read(logdir.search_file).get(task_name or MAIN, {})
-    tuned = {name: value for name, value in tuned.items() if name not in search}
-    if isinstance(nbest := search.get("nbest"), int) and "beam_size" in tuned:
-        tuned["beam_size"] = max(tuned["beam_size"], nbest)
-    for name in tuned.keys() & {"lm", "hotwords"}:
-        if not as_path(str(tuned[name])).exists():
-            raise UserError(
-                f"{logdir.search_file} names {tuned[name]}, which is gone. Give --{name} its new "
-                "place, or delete that file."
-            )
-    if tuned:
-        _log.info("Searching as tuned: %s", ", ".join(f"{k} {v}" for k, v in tuned.items()))
-    return tuned | dict(search)
-
-
-def with_search(p: RunParams, search: Mapping[str, Any]) -> RunParams:
-    """Changes `p` by the search options of `asrkit.load`, and returns it."""
-    options = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in search.items()}
-    if (language := options.pop("language", None)) is not None:
-        set_language(p.input, language)
-    set_search_options(p.task, options, p.input.cls.planned_frame_seconds(p.input))
-    return p

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from asrkit._base import forks, tf_import
+from asrkit._base import forks
 from asrkit._base.errors import UserError
 from asrkit._base.file_io import as_path
 from asrkit._decoding.audio_decoder import TOO_SHORT, recording_of
@@ -42,7 +42,6 @@ class Recognizer:
         device: str | None = None,
         **search: Any,
     ) -> None:
-        tf_import.start_quietly()
         name = None if model is None else os.fspath(model)
         loaded = load_model(name, search, model_task_name, _batch_seconds, device)
         self._decoder = loaded.decoder

@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit._base import late_tensorflow as tf
 from asrkit._base.errors import UserError, missing_extra
+from asrkit._base.parallel import cores
 from asrkit._base.versions import require_known_version
-from asrkit.ops._library import threads
 
 VERSION = 1  # Of an exported graph's inputs and outputs.
-# What an export that is one file is called, if it is written into a folder.
-FILE_NAMES = {"tflite": "model.tflite", "onnx": "model.onnx"}
 
 # What needs each module of the extra `export`, and the packages to install for that.
 _EXTRA = {
     "ai_edge_litert": ("a TFLite model", ["ai-edge-litert"]),
     "onnxruntime": ("an ONNX model", ["onnxruntime"]),
+    "sherpa_onnx": ("writing for sherpa-onnx", ["tf2onnx", "onnxruntime", "sherpa-onnx"]),
     **dict.fromkeys(("onnx", "tf2onnx"), ("writing ONNX", ["tf2onnx", "onnxruntime"])),
 }
 
@@ -44,9 +43,9 @@ def require(module: str) -> Any:
 class UnloadableGraph(UserError):
     """A runtime refuses a file. `cause` is what it said."""
 
-    def __init__(self, path: Path, cause: str) -> None:
+    def __init__(self, path: Path, cause: object) -> None:
         super().__init__(path, cause)
-        self.path, self.cause = path, cause
+        self.path, self.cause = path, str(cause).strip().partition("\n")[0][:300]
 
     def __str__(self) -> str:
         return f"{self.path} is damaged, or is no export of asrkit's ({self.cause})"
@@ -65,8 +64,7 @@ class Runtime:
         except UserError:
             raise
         except Exception as error:  # Each runtime has errors of its own.
-            cause = str(error).strip().partition("\n")[0][:300]
-            raise UnloadableGraph(path, cause) from None
+            raise UnloadableGraph(path, error) from None
         require_known_version(version, VERSION, path)
 
     def run(self, samples: NDArray[np.float32], state: Any = None, last: bool = True) -> Arrays:
@@ -102,17 +100,41 @@ def _saved_model(path: str) -> _Opened:
 
 
 def _tflite(path: str) -> _Opened:
-    interpreter = require("ai_edge_litert.interpreter").Interpreter(path, num_threads=threads())
+    interpreter = require("ai_edge_litert.interpreter").Interpreter(path, num_threads=cores())
     runner = interpreter.get_signature_runner()
     shapes = {name: each["shape"] for name, each in runner.get_input_details().items()}
     return lambda inputs: runner(**inputs), shapes
 
 
 def _onnx(path: str) -> _Opened:
-    runtime = require("onnxruntime")
-    options = runtime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, threads()
-    session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    names = [each.name for each in session.get_outputs()]
-    shapes = {each.name: each.shape for each in session.get_inputs()}
-    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True)), shapes
+    session = OnnxSession(path)
+    return session.run, session.shapes
+
+
+class OnnxSession:
+    """A graph in ONNX Runtime, on the CPU. Several threads may run it at once."""
+
+    def __init__(
+        self, model: str | bytes, files: Arrays | None = None, threads: int | None = None
+    ) -> None:
+        """`files` has the content of any external data, by name. A bad graph raises ValueError."""
+        runtime = require("onnxruntime")
+        options = runtime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 3, threads or cores()
+        # Between two runs, the cores belong to the search and to other graphs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if files:
+            sizes = [each.nbytes for each in files.values()]
+            options.add_external_initializers_from_files_in_memory(
+                [*files], [*files.values()], sizes
+            )
+        try:
+            self._session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        except Exception as error:  # The library's errors have no common base.
+            raise ValueError(error) from None
+        self._names = [each.name for each in self._session.get_outputs()]
+        self.shapes = {each.name: each.shape for each in self._session.get_inputs()}
+
+    def run(self, inputs: Arrays) -> Arrays:
+        """Returns all the outputs, by name."""
+        return dict(zip(self._names, self._session.run(self._names, inputs), strict=True))

@@ -1,19 +1,19 @@
 """From a corpus to batches: features, tokens, augmentation and the batch plan."""
 
+from asrkit._tokens.built_in import Characters, Labels, SentencePieces, Words
+from asrkit._tokens.lexicon import Lexicon
+from asrkit._tokens.text import TextNormalizer
+from asrkit._tokens.tokenizer import Tokenizer
+from asrkit._tokens.tokenizer_json import HuggingFaceTokenizer
 from asrkit.inputs._augmentation import Augmentation, ClipAugmentation
 from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._columns import CategoryColumn, Column, LanguageColumn, NumberColumn
 from asrkit.inputs._frontends import Frontend, LingvoLogMel, LogMel, Waveform
-from asrkit.inputs._lexicon import Lexicon
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._parakeet_frontend import ParakeetLogMel
 from asrkit.inputs._reverberation import Reverberation
 from asrkit.inputs._spec_augment import SpecAugment
 from asrkit.inputs._speech import SpeechInput
-from asrkit.inputs._text import TextNormalizer
-from asrkit.inputs._tokenizer import Tokenizer
-from asrkit.inputs._tokenizer_json import HuggingFaceTokenizer
-from asrkit.inputs._tokenizers import Characters, Labels, SentencePieces, Words
 from asrkit.inputs._whisper_frontend import WhisperLogMel
 
 __all__ = [

@@ -11,7 +11,7 @@ from asrkit import ops
 from asrkit._base.errors import UserError
 from asrkit._base.user_code import refuse_uncalled
 from asrkit.core import Padded
-from asrkit.core._loudness import loudness
+from asrkit.core._loudness import LoudnessRule
 from asrkit.core._method_order import is_overridden
 from asrkit.hyperparams import Configurable, Define
 from asrkit.ops._tensor_ops import KALDI_ENERGY_FLOOR, lingvo_log_mel
@@ -67,9 +67,10 @@ class Frontend(Configurable):
 
         By default the features are taken to be natural logarithms of energies.
         """
-        # Without the mean, each bin counts by how loud it is for that bin.
-        nats = np.logaddexp.reduce(features * self.feature_stddev, axis=-1)
-        return nats * np.float32(10 / np.log(10))
+        return self._loudness_rule().apply(features)
+
+    def _loudness_rule(self) -> LoudnessRule:
+        return LoudnessRule(self.feature_stddev)
 
     def matches_lingvo_records(self) -> bool:
         """Returns whether the features in Lingvo's records can stand for `compute_features`."""
@@ -99,8 +100,8 @@ class Waveform(Frontend):
             return super().normalized_features(audio)
         return self.compute_features(audio)
 
-    def frame_loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        return loudness(features[:, 0], self.sample_rate // 40)
+    def _loudness_rule(self) -> LoudnessRule:
+        return LoudnessRule(span=self.sample_rate // 40)
 
 
 class _Filterbank(Frontend):
@@ -132,8 +133,8 @@ class LingvoLogMel(_Filterbank):
     def _run_op(self, audio: Padded, mean: Any, stddev: Any) -> Padded:
         return lingvo_log_mel(audio, mean, stddev)
 
-    def frame_loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        return 2 * super().frame_loudness(features)  # They are logarithms of magnitudes.
+    def _loudness_rule(self) -> LoudnessRule:
+        return LoudnessRule(self.feature_stddev, power=2)
 
     def matches_lingvo_records(self) -> bool:
         methods = ("compute_features", "normalized_features")

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit.core import Padded
+from asrkit.core._loudness import LoudnessRule
 from asrkit.hyperparams import Define
 from asrkit.inputs._frontends import Frontend
 from asrkit.inputs._slaney import slaney_filters
@@ -15,7 +16,7 @@ from asrkit.ops import _fused
 from asrkit.ops._library import under_xla
 from asrkit.ops._plain_layers import exact_convolution, hidden
 
-_ADDED_ENERGY = 2.0**-24  # Keeps the logarithm finite.
+ADDED_ENERGY = 2.0**-24  # Keeps the logarithm finite.
 _ADDED_STDDEV = 1e-5
 _USUAL_STDDEV = 3.0  # Of a bin of speech before it is normalised, in nats.
 
@@ -52,7 +53,7 @@ class ParakeetLogMel(Frontend):
         turns = np.outer(places, np.arange(p.fft_size // 2 + 1)) * (2 * np.pi / p.fft_size)
         waves = np.concatenate([np.cos(turns), np.sin(turns)], 1)
         self._dft = (np.hanning(p.window_size)[:, None] * waves)[:, None].astype(np.float32)
-        filters = slaney_filters(p.sample_rate, p.fft_size, p.num_bins) / _ADDED_ENERGY
+        filters = slaney_filters(p.sample_rate, p.fft_size, p.num_bins) / ADDED_ENERGY
         self._filters = filters[None].astype(np.float32)
 
     def compute_features(self, audio: Padded) -> Padded:
@@ -64,11 +65,11 @@ class ParakeetLogMel(Frontend):
         spectrum = _convolve(tf.expand_dims(samples, 2), self._dft, p.hop_size)[:, :-1]
         energy = _convolve(tf.add_n(tf.split(spectrum * spectrum, 2, -1)), self._filters, 1)
         # In units of the added energy, so that silence is exactly 0, whatever rounds its mean.
-        return _standardized(Padded(tf.math.log(energy + 1), self.count_frames(audio.lengths)))
+        return standardized_bins(Padded(tf.math.log(energy + 1), self.count_frames(audio.lengths)))
 
-    def frame_loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+    def _loudness_rule(self) -> LoudnessRule:
         # In a bin that is nearly empty, as in telephone speech, any click is many deviations.
-        return super().frame_loudness(np.minimum(features, 1.5) * np.float32(_USUAL_STDDEV))
+        return LoudnessRule(_USUAL_STDDEV * self.feature_stddev, ceiling=1.5)
 
 
 def _convolve(x: tf.Tensor, kernel: NDArray[np.float32], stride: int) -> tf.Tensor:
@@ -78,7 +79,7 @@ def _convolve(x: tf.Tensor, kernel: NDArray[np.float32], stride: int) -> tf.Tens
     return _fused.strided_convolution(x, hidden(kernel, x), bias, stride)
 
 
-def _standardized(x: Padded) -> Padded:
+def standardized_bins(x: Padded) -> Padded:
     """Brings each bin of each row to mean 0, and to an unbiased deviation of 1."""
     counts = tf.reshape(tf.cast(x.lengths, tf.float32), [-1, 1, 1])
     mean = tf.reduce_sum(x.zeroed(), 1, keepdims=True) / tf.maximum(counts, 1)

@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 _KNEE_HERTZ, _KNEE_MELS, _LOG_STEP = 1000, 15, np.log(6.4) / 27
 
 
-def slaney_filters(sample_rate: int, fft_size: int, num_bins: int) -> NDArray[np.float64]:
-    """Returns triangles of equal area up to half the sample rate, [fft_size / 2 + 1, num_bins]."""
-    top = sample_rate / 2 / _KNEE_HERTZ
+def slaney_filters(
+    sample_rate: int, fft_size: int, num_bins: int, top_hertz: float | None = None
+) -> NDArray[np.float64]:
+    """Returns triangles of equal area, [fft_size / 2 + 1, num_bins], by default up to Nyquist."""
+    top = (top_hertz or sample_rate / 2) / _KNEE_HERTZ
     top_mels = _KNEE_MELS * top if top < 1 else _KNEE_MELS + np.log(top) / _LOG_STEP
     mels = np.linspace(0, top_mels, num_bins + 2)
     above = np.exp((mels - _KNEE_MELS) * _LOG_STEP)

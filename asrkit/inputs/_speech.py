@@ -10,6 +10,18 @@ import tensorflow as tf
 
 from asrkit._base.errors import UserError
 from asrkit._base.user_code import user_code
+from asrkit._tokens.building import token_ngram_order, tokenizer_and_vocabulary
+from asrkit._tokens.built_in import Characters
+from asrkit._tokens.text import (
+    TextNormalizer,
+    language_of,
+    make_normalizer,
+    warn_of_unsuited_rules,
+)
+from asrkit._tokens.token_ngrams import fit_token_ngrams
+from asrkit._tokens.tokenizer import Tokenizer, checked_assets
+from asrkit._tokens.tokenizer_json import HuggingFaceTokenizer
+from asrkit._tokens.vocabulary import TokenizerVocabulary
 from asrkit.core import (
     Assets,
     Batch,
@@ -29,7 +41,7 @@ from asrkit.core._vocabulary import RESERVED
 from asrkit.corpus._index import LONGEST_SECONDS, Index, Kind
 from asrkit.corpus._strings import Rows
 from asrkit.hyperparams import Define
-from asrkit.hyperparams._params import gives_way, giving_way
+from asrkit.hyperparams._params import giving_way
 from asrkit.inputs import _statistics
 from asrkit.inputs._augmentation import Augmentation
 from asrkit.inputs._augmenter import AugmentationStep, make_steps
@@ -39,7 +51,6 @@ from asrkit.inputs._extractor import SpeechFeatures
 from asrkit.inputs._feed import SpeechFeed
 from asrkit.inputs._frontend_probes import require_frame_counts, require_sizes
 from asrkit.inputs._frontends import Frontend, LogMel
-from asrkit.inputs._lexicon import Lexicon, LexiconVocabulary
 from asrkit.inputs._loader import Request
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._ordering import nearly_in_order
@@ -47,18 +58,6 @@ from asrkit.inputs._pipeline import Pipeline
 from asrkit.inputs._plan import partition
 from asrkit.inputs._selection import in_parts, select
 from asrkit.inputs._spec_augment import SpecAugment
-from asrkit.inputs._text import (
-    TextNormalizer,
-    known_languages_of,
-    language_of,
-    make_normalizer,
-    warn_of_unsuited_rules,
-)
-from asrkit.inputs._token_ngrams import fit_token_ngrams, load_token_ngrams
-from asrkit.inputs._tokenizer import Tokenizer, checked_assets
-from asrkit.inputs._tokenizer_json import HuggingFaceTokenizer
-from asrkit.inputs._tokenizers import Characters
-from asrkit.inputs._vocabulary import EmptyVocabulary, TokenizerVocabulary
 
 _log = logging.getLogger(__name__)
 
@@ -176,17 +175,7 @@ class SpeechInput(Input):
         self._longest_seconds = _assets.load(
             assets, _assets.STATISTICS, "longest_seconds", p.max_seconds
         )
-        self._tokenizer: Tokenizer | None = None
-        self._own_vocabulary: Vocabulary = EmptyVocabulary()
-        if p.tokenizer:
-            with user_code("building input.tokenizer"):
-                self._tokenizer = tokenizer = p.tokenizer.Instantiate(assets)
-            make = LexiconVocabulary if isinstance(tokenizer, Lexicon) else TokenizerVocabulary
-            self._own_vocabulary = make(
-                tokenizer, make_normalizer(p), language_of(p), known_languages_of(p)
-            )
-            if _token_ngram_order(p):
-                self._own_vocabulary.token_ngrams = load_token_ngrams(self._own_vocabulary, assets)
+        self._tokenizer, self._own_vocabulary = tokenizer_and_vocabulary(p, assets)
         self._speech_pipeline = Pipeline(
             p,
             frontend,
@@ -236,7 +225,7 @@ class SpeechInput(Input):
         warn_of_unsuited_rules(p, list(corpus.texts.take(sample)))
         _log.info("Learning the tokens and the feature statistics")
         tokens = _fit_tokenizer(p.tokenizer, _Transcripts(p, corpus)) if p.tokenizer else {}
-        if p.tokenizer and (order := _token_ngram_order(p)):
+        if p.tokenizer and (order := token_ngram_order(p)):
             with user_code("building input.tokenizer"):
                 vocabulary = TokenizerVocabulary(p.tokenizer.Instantiate(tokens), None)
             tokens = {**tokens, **fit_token_ngrams(vocabulary, _Transcripts(p, corpus), order)}
@@ -337,12 +326,6 @@ class _Transcripts(Iterable[str]):
 
     def __iter__(self) -> Iterator[str]:
         return map(self._normalizer, self._texts) if self._normalizer else iter(self._texts)
-
-
-def _token_ngram_order(p: SpeechInput.Params) -> int:
-    """Returns 0 where there are no tokens, or a lexicon's search has the counts of its words."""
-    has_text = p.tokenizer and not issubclass(p.tokenizer.cls, Lexicon)
-    return p.token_ngram_order if has_text and gives_way(p, "token_ngram_order") else 0
 
 
 def _fit_tokenizer(p: Tokenizer.Params, texts: Iterable[str]) -> Assets:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit.core import Padded
+from asrkit.core._loudness import LoudnessRule
 from asrkit.hyperparams import Define
 from asrkit.inputs._frontends import Frontend
 from asrkit.inputs._slaney import slaney_filters
@@ -71,8 +72,8 @@ class WhisperLogMel(Frontend):
         peak = tf.reduce_max(tf.where(valid, values, -np.inf), [1, 2], keepdims=True)
         return Padded(tf.maximum(values, peak - _RANGE), lengths)
 
-    def frame_loudness(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        return super().frame_loudness(features * np.float32(_DECIBELS_PER_UNIT * np.log(10) / 10))
+    def _loudness_rule(self) -> LoudnessRule:
+        return LoudnessRule(_DECIBELS_PER_UNIT * np.log(10) / 10 * self.feature_stddev)
 
     def _with_margins(self, audio: Padded) -> tf.Tensor:
         """Returns the samples that the frames cover, which are centred on multiples of the hop.

@@ -55,6 +55,6 @@ def source_attention(
 
 def row_products(x: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
     """Returns the product of each row of [tokens, dim] with each row of [count, dim]."""
-    if is_native(x):
+    if is_native(x, "AsrkitRowProducts"):
         return kernels().asrkit_row_products(x, table, threads=threads())
     return tf.matmul(x, table, transpose_b=True)

@@ -14,13 +14,13 @@ from asrkit.ops._library import hides_kernels, is_native, kernels, threads
 
 
 def linear(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    if not is_native(x):
+    if not is_native(x, "AsrkitLinear"):
         return plain.linear(x, kernel, bias)
     return _at_any_rank(kernels().asrkit_linear, x, kernel, bias)
 
 
 def layer_norm(x: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    if not is_native(x):
+    if not is_native(x, "AsrkitLayerNorm"):
         return plain.layer_norm(x, scale, bias)
     return _at_any_rank(kernels().asrkit_layer_norm, x, scale, bias)
 
@@ -30,7 +30,7 @@ def swish(x: tf.Tensor) -> tf.Tensor:
 
 
 def gelu(x: tf.Tensor) -> tf.Tensor:
-    return _at_any_rank(kernels().asrkit_gelu, x) if is_native(x) else plain.gelu(x)
+    return _at_any_rank(kernels().asrkit_gelu, x) if is_native(x, "AsrkitGelu") else plain.gelu(x)
 
 
 def dropout(x: tf.Tensor, seed: tf.Tensor, least: int, scale: float) -> tf.Tensor:
@@ -102,8 +102,10 @@ def self_attention(
     rotary: bool = True,
     past_lengths: tf.Tensor | None = None,
 ) -> tf.Tensor:
+    is_simple = not rotary and all(each is None for each in span) and past_lengths is None
+    op = "AsrkitAttention" if is_simple and isinstance(past, int) and not past else ""
     # The kernel takes one length of the past for the whole batch.
-    if not is_native(x.values) or (past_lengths is not None and x.values.shape[0] != 1):
+    if not is_native(x.values, op) or (past_lengths is not None and x.values.shape[0] != 1):
         return plain.self_attention(x, num_heads, past, span, rotary, past_lengths)
     if past_lengths is not None:
         unused, past = past - past_lengths[0], past_lengths[0]

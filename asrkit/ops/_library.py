@@ -7,7 +7,7 @@ import importlib.util
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -16,6 +16,7 @@ from asrkit._base.errors import REINSTALL, RunError
 from asrkit._base.parallel import cores
 
 _export = contextvars.ContextVar[bool | None]("export", default=None)  # `plain_forms` sets it.
+_kept = contextvars.ContextVar[Collection[str]]("kept", default=())  # And this too.
 _taken_cores = contextvars.ContextVar("taken_cores", default=0)
 
 
@@ -93,17 +94,19 @@ def under_xla() -> bool:
 
 
 @contextlib.contextmanager
-def plain_forms(hides_kernels: bool = False) -> Iterator[None]:
+def plain_forms(hides_kernels: bool = False, kept: Collection[str] = ()) -> Iterator[None]:
     """Makes what is traced within use standard TensorFlow ops only, as an export must.
 
     `hides_kernels` keeps a converter from quantising the weights of the strided convolutions, where
-    that would do more harm than in all of wav2vec2's other weights.
+    that would do more harm than in all of wav2vec2's other weights. `kept` names ops of ours that
+    stay whole, because the converter has its own forms of them.
     """
-    token = _export.set(hides_kernels)
+    token, kept_token = _export.set(hides_kernels), _kept.set(kept)
     try:
         yield
     finally:
         _export.reset(token)
+        _kept.reset(kept_token)
 
 
 def needs_plain_forms() -> bool:
@@ -111,10 +114,12 @@ def needs_plain_forms() -> bool:
     return _export.get() is not None or under_xla()
 
 
-def is_native(x: Any) -> bool:
+def is_native(x: Any, op: str = "") -> bool:
     """Returns whether a kernel should compute on `x`. Beside a GPU, it would copy every tensor."""
-    if not tf.is_tensor(x) or x.dtype != tf.float32 or not x.shape.rank or needs_plain_forms():
+    if not tf.is_tensor(x) or x.dtype != tf.float32 or not x.shape.rank:
         return False
+    if needs_plain_forms():
+        return op in _kept.get()
     return not tf.config.get_visible_devices("GPU")
 
 

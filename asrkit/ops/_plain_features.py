@@ -37,7 +37,7 @@ def log_mel(audio: Padded, mean: tf.Tensor, stddev: tf.Tensor, bank: Filterbank)
     time = tf.shape(audio.values)[1]
     samples = tf.pad(audio.zeroed(), [[0, 0], [0, tf.maximum(bank.frame_length - time, 0)]])
     power = (_power_by_fft if under_xla() else _power_by_convolution)(samples, bank)
-    mel = hidden(np.float32(_mel_kernel(bank)), samples)
+    mel = hidden(np.float32(mel_kernel(bank)), samples)
     energy = exact_convolution(tf.sqrt(power) if bank.lingvo else power, mel, 1)
     features = (tf.math.log(tf.maximum(energy, bank.energy_floor)) - mean) / stddev
     frames = tf.maximum(audio.lengths - bank.frame_length + bank.frame_step, 0) // bank.frame_step
@@ -57,11 +57,11 @@ def _power_by_fft(samples: tf.Tensor, bank: Filterbank) -> tf.Tensor:
     if not bank.lingvo:
         frames -= tf.reduce_mean(frames, 2, keepdims=True)
     frames -= bank.preemphasis * tf.concat([frames[:, :, :1], frames[:, :, :-1]], 2)
-    spectrum = tf.signal.rfft(frames * np.float32(_window(bank)), [bank.fft_size])[:, :, :-1]
+    spectrum = tf.signal.rfft(frames * np.float32(window_of(bank)), [bank.fft_size])[:, :, :-1]
     return tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
 
 
-def _window(bank: Filterbank) -> NDArray[np.float64]:
+def window_of(bank: Filterbank) -> NDArray[np.float64]:
     """Returns the window, which also brings the samples to 16-bit scale."""
     places = np.maximum(np.arange(bank.frame_length) - bank.lingvo, 0)
     hann = 0.5 - 0.5 * np.cos(2 * np.pi * places / (bank.frame_length - 1))
@@ -77,12 +77,12 @@ def _dft_kernel(bank: Filterbank) -> NDArray[np.float64]:
     length, places = bank.frame_length, np.arange(bank.frame_length)
     frames = np.eye(length) - (0 if bank.lingvo else 1 / length)
     frames -= bank.preemphasis * frames[:, np.maximum(places - 1, 0)]
-    frames *= _window(bank)
+    frames *= window_of(bank)
     spectra = np.fft.rfft(frames, bank.fft_size)[:, np.newaxis, :-1]
     return np.concatenate([spectra.real, spectra.imag], -1)
 
 
-def _mel_kernel(bank: Filterbank) -> NDArray[np.float64]:
+def mel_kernel(bank: Filterbank) -> NDArray[np.float64]:
     """Returns the triangular mel filters, [1, frequencies, bins]."""
     hertz = np.arange(bank.fft_size // 2) * bank.sample_rate / bank.fft_size
     low, high, *mels = np.log1p(np.array([bank.low_hertz, bank.high_hertz, *hertz]) / 700)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
@@ -18,6 +17,8 @@ from asrkit._decoding.audio_decoder import AudioDecoder
 from asrkit._decoding.windowing import Recording
 from asrkit._text.transcripts import Transcript
 from asrkit.core import BoundedTranscriber, Guidance, GuidedTranscriber, Padded, Transcriber
+from asrkit.core._features import batch_for
+from asrkit.core._padded import rows_of
 from asrkit.serving._batcher import Batcher
 
 _MOST_GUIDANCES = 16  # Whose transcribers are kept ready.
@@ -93,8 +94,7 @@ class Engine:
             features: Padded, with_words: bool, as_windows: bool, language: str | None
         ) -> list[Transcript]:
             call = _Call(transcriber, is_long, with_words, as_windows, language)
-            pairs = zip(*map(np.asarray, features), strict=True)
-            rows = [_Row(call, values[:length], abandoned) for values, length in pairs]
+            rows = [_Row(call, values, abandoned) for values in rows_of(features)]
             futures = self._batcher.submit(rows, _PATIENCE_SECONDS * is_long)
             return [each.result() for each in futures]
 
@@ -131,19 +131,15 @@ class Engine:
             return []
         self._on_batch(len(rows))
         try:
-            return _transcribed(rows)
+            features = batch_for(self.decoder.extractor, [row.features for row in rows])
+            return _transcribed(rows[0].call, features)
         except Exception as error:
             if len(rows) == 1:
                 return [error]
         return [self._isolating_faults([row])[0] for row in rows]
 
 
-def _transcribed(rows: Sequence[_Row]) -> list[Transcript]:
-    call, lengths = rows[0].call, [len(row.features) for row in rows]
-    values = np.zeros([len(rows), max(lengths), rows[0].features.shape[1]], rows[0].features.dtype)
-    for into, row in zip(values, rows, strict=True):
-        into[: len(row.features)] = row.features
-    features = Padded(tf.constant(values), tf.constant(lengths))
+def _transcribed(call: _Call, features: Padded) -> list[Transcript]:
     if call.as_windows and isinstance(call.transcriber, BoundedTranscriber):
         return call.transcriber.transcribe_windows(features, call.with_words, call.language)
     return call.transcriber.transcribe(features, call.with_words)

@@ -6,14 +6,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit._tokens.tokenizer import checked_assets, joined
+from asrkit._tokens.vocabulary import TokenizerVocabulary
 from asrkit.core import Padded
 from asrkit.core._graphs import compiled, of_any_size
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.inputs import Augmentation, Frontend, Tokenizer
 from asrkit.inputs._augmenter import make_steps
 from asrkit.inputs._frontend_probes import has_local_frames, require_frame_counts, require_sizes
-from asrkit.inputs._tokenizer import checked_assets, joined
-from asrkit.inputs._vocabulary import TokenizerVocabulary
 from asrkit.testing._assertions import as_assertion, require, row_alone, valid_frames
 from asrkit.testing._layers import pad_with_nan
 

@@ -15,10 +15,10 @@ import soundfile
 
 import asrkit
 from asrkit._scoring.rates import error_rates
+from asrkit._searching.whisper.windows import Request
 from asrkit._store.logdir import Logdir
 from asrkit._text.english import whisper_normalize
 from asrkit._text.normalization import normalize
-from asrkit.tasks.asr._whisper.windows import Request
 from support import speech
 from support.corpora import ROOT
 from support.long_runs import clips_of_test_ten, timed_run, transcribed, write_down

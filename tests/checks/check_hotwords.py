@@ -30,10 +30,10 @@ def searching_by_turns(name, memory):
     recognizer, p = asrkit.load(name), find_source(name).params().task.search
     transcriber = recognizer._decoder.transcriber
     if whisper := getattr(transcriber, "_decoder", None):
-        whisper._encode = remembering(whisper._encode, memory)
+        whisper.network._encode = remembering(whisper.network._encode, memory)
         return recognizer, lambda path: whisper.set_search(p.Copy().Set(hotwords=path))
-    encode = remembering(transcriber._encoder.graph(False), memory)
-    transcriber._encoder.graph = lambda _: encode
+    encode = remembering(transcriber.network.graph(False), memory)
+    transcriber.network.graph = lambda _: encode
 
     def set_hotwords(path):
         search = p.Copy().Set(hotwords=path).Instantiate(transcriber._vocabulary, False)

@@ -10,10 +10,10 @@ import time
 
 import pytest
 
+from asrkit._searching.search import Search
+from asrkit._tokens.vocabulary import TokenizerVocabulary
 from asrkit.corpus._detect import open_corpus
 from asrkit.inputs import Characters, TextNormalizer
-from asrkit.inputs._vocabulary import TokenizerVocabulary
-from asrkit.tasks.asr._search import Search
 from support.arpa_files import kenlm_model
 from support.corpora import BIN
 from support.long_runs import MEASURE

@@ -8,8 +8,8 @@ import pytest
 import soundfile
 
 import asrkit
+from asrkit._searching.transcriber import AsrTranscriber
 from asrkit.cli import _asrkit, _trainer
-from asrkit.tasks.asr._transcriber import AsrTranscriber
 from support.tones import SETTINGS, write_tones
 
 LEXICON = "doe D\ndough D\nre R\nmi M\nfa F\n"

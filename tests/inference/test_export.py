@@ -287,7 +287,7 @@ def test_mistakes_in_the_command(cli, tmp_path):
     def error(*flags, out=tmp_path / "out"):
         return cli("export", model, f"--out={out}", *flags, status=2).err
 
-    assert "Choose --decode_with=ctc, or --format=bundle" in error("--format=onnx")
+    assert "Choose --decode_with=ctc, or --format=onnx" in error("--format=tflite")
     assert "exists already" in error("--format=bundle", out=tmp_path)
     assert "--int8 is for the other formats" in error("--format=bundle", "--int8")
     assert "--check: absent: cannot read" in error("--format=bundle", "--check=absent.wav")

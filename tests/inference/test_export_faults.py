@@ -11,6 +11,7 @@ import asrkit
 from asrkit._store import staging
 from asrkit.inference import _runtimes
 from asrkit.inference.export import _converters
+from asrkit.inference.export._onnx_conversion import OnnxConverter
 from support.corpora import NO_BLOCKS
 from support.random_bundles import random_bundle
 
@@ -60,8 +61,12 @@ def test_an_op_that_a_format_lacks_is_named(tmp_path, format):
     function = tf.function(lambda x: {"y": tf.math.digamma(x)}, signature, autograph=False)
     traced = function.get_concrete_function()
     graph = SimpleNamespace(signature=signature, function=function, traced=traced, variables=[])
+    convert = {
+        "onnx": lambda: OnnxConverter({}, False).convert(function.python_function, signature),
+        "tflite": lambda: _converters.tflite(graph, tmp_path / "out", False),
+    }
     with pytest.raises(_converters.UnsupportedOps) as raised:
-        getattr(_converters, format)(graph, tmp_path / "out", False)
+        convert[format]()
     assert raised.value.ops == ["Digamma"]
 
 

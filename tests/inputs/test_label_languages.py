@@ -8,10 +8,10 @@ import pytest
 
 from asrkit import UserError, registry
 from asrkit._pretrained.find import find_source
+from asrkit._tokens.text import language_of, set_language
 from asrkit.corpus import CorpusFacts
 from asrkit.hyperparams import Define
 from asrkit.inputs import SpeechInput, TextNormalizer
-from asrkit.inputs._text import language_of, set_language
 from asrkit.params import custom
 from support import formats, hub_models
 from support.corpora import open_corpus

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from asrkit import UserError
+from asrkit._tokens.vocabulary import TokenizerVocabulary
 from asrkit.core import SpecialIds
 from asrkit.core._spelling import find_respelling
 from asrkit.corpus._index import NO_TRANSCRIPT
 from asrkit.corpus._strings import Strings
 from asrkit.inputs import Characters, SentencePieces, SpeechInput, Tokenizer, Words
-from asrkit.inputs._vocabulary import TokenizerVocabulary
 from support.corpora import feed_of, fitted, never_lost
 
 TEXTS = ["THE CAT SAT", "A DOG RAN", "THE DOG SAT DOWN"]

@@ -7,8 +7,8 @@ import pytest
 import tokenizers
 
 from asrkit import UserError
+from asrkit._tokens.vocabulary import TokenizerVocabulary
 from asrkit.inputs import HuggingFaceTokenizer
-from asrkit.inputs._vocabulary import TokenizerVocabulary
 
 PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 BYTE_LEVEL = {

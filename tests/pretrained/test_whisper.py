@@ -10,8 +10,8 @@ import soundfile
 
 import asrkit
 from asrkit._pretrained.find import find_source
+from asrkit._searching.whisper.windows import Request
 from asrkit._store.logdir import Logdir
-from asrkit.tasks.asr._whisper.windows import Request
 from support import whisper_models
 from support.corpora import ROOT, open_corpus, some_utterances, write_subset
 from support.whisper_models import END, LAYOUTS, OPTIONS, SPECIAL, Loaded, shared, write

@@ -197,13 +197,14 @@ class Loaded:
 
     def __init__(self, name):
         from asrkit._pretrained.find import find_source
-        from asrkit.tasks.asr._whisper.windows import WindowDecoder
+        from asrkit._searching.whisper.windows import WindowDecoder
+        from asrkit.tasks.asr._whisper.network import TracedWhisper
 
         source = find_source(str(name))
         self.p = source.params()
         self.model = model = source.model(self.p)
         self.head = model.task.heads["attention"]
-        parts = model.task.encoder, self.head, self.p.task.search
+        parts = TracedWhisper(model.task.encoder, self.head), self.p.task.search
         self.decoder = WindowDecoder(*parts, model.vocabulary, model.extractor)
         end = self.p.input.tokenizer.blank_id
         self.own_ids = [

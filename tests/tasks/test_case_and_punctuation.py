@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 
 from asrkit._decoding.arpa_files import read_arpa
+from asrkit._searching.fusion_spelling import make_speller
 from asrkit.core import Padded
 from asrkit.tasks.asr import AsrTask, CtcHead, Search
-from asrkit.tasks.asr._fusion_spelling import make_speller
 from support import kneser_ney
 from support.tiny_tasks import Spelled, Unchanged, transcriber_of
 

@@ -9,11 +9,12 @@ import pytest
 import tensorflow as tf
 
 from asrkit._decoding.arpa_files import read_arpa
+from asrkit._searching.attention_search import AttentionSearcher, padded_ids
+from asrkit._searching.search import Search
 from asrkit.core import Padded
 from asrkit.ops import _search
 from asrkit.tasks.asr import CtcHead, LstmHead, TransducerHead, TransformerHead
-from asrkit.tasks.asr._attention_search import AttentionSearcher, padded_ids
-from asrkit.tasks.asr._search import Search
+from asrkit.tasks.asr._attention_decoder import TracedAttentionDecoder
 from support.arpa_files import random_arpa, sentence_score
 from support.random_models import with_random_weights
 
@@ -53,7 +54,9 @@ def every_sequence(longest):
 def log_likelihoods(head, encoded, sequences):
     """By the loss that trains the head."""
     copies = Padded(np.stack([encoded] * len(sequences)), np.int32([len(encoded)] * len(sequences)))
-    return -head.loss(Padded(*map(tf.constant, copies)), padded_ids(sequences), None).numpy()
+    return -head.loss(
+        Padded(*map(tf.constant, copies)), Padded(*map(tf.constant, padded_ids(sequences))), None
+    ).numpy()
 
 
 def ids_of(tokens):
@@ -153,7 +156,7 @@ def test_transducer(scoring, seed):
 )
 def attention(request):
     head = request.param.Instantiate(4, 4)
-    return head, AttentionSearcher(head, 4)
+    return head, AttentionSearcher(TracedAttentionDecoder(head, 4))
 
 
 @pytest.mark.parametrize(("ctc_weight", "rescore"), [(0, False), (0.4, False), (0.4, True)])

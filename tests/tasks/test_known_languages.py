@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from asrkit import UserError
 from asrkit._text.languages import choose_language
+from asrkit._tokens.text import set_language
 from asrkit.core import Guidance, Padded
 from asrkit.inputs import SpeechInput
-from asrkit.inputs._text import set_language
 from asrkit.tasks.asr import AsrTask, CtcHead
 from support.tiny_tasks import Spelled, Unchanged, transcriber_of
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from asrkit import UserError
+from asrkit._searching.search import decoding_vocabulary
+from asrkit._tokens.lexicon import LexiconVocabulary
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.inputs import Lexicon
-from asrkit.inputs._lexicon import LexiconVocabulary
 from asrkit.ops._found import ids_of
 from asrkit.tasks.asr import CtcSearcher, Search
-from asrkit.tasks.asr._search import decoding_vocabulary
 from support.arpa_files import random_arpa, sentence_score
 from support.corpora import fitted
 

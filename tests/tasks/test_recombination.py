@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from asrkit._decoding.arpa_files import read_arpa
+from asrkit._tokens.vocabulary import TokenizerVocabulary
 from asrkit.inputs import Characters
-from asrkit.inputs._vocabulary import TokenizerVocabulary
 from asrkit.ops import _search
 from asrkit.ops._found import ids_of
 from asrkit.tasks.asr import CtcHead, CtcSearcher, Search, TdtHead, TransducerHead

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from asrkit import UserError
-from asrkit.inputs._token_ngrams import fit_token_ngrams, load_token_ngrams
+from asrkit._tokens.token_ngrams import fit_token_ngrams, load_token_ngrams
 from asrkit.ops._found import ids_of
 from asrkit.tasks.asr import AsrTask, CtcCrfHead, CtcHead, CtcSearcher, Search, TransducerHead
 from support import kneser_ney

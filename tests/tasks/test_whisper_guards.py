@@ -9,19 +9,19 @@ import pytest
 import soundfile
 
 import asrkit
+from asrkit._searching.whisper import transcriber
+from asrkit._searching.whisper.no_speech import Evidence
+from asrkit._searching.whisper.repetition import longest_repeat
+from asrkit._searching.whisper.searches import Hypothesis
+from asrkit._searching.whisper.stretched_words import without_stretched_words
+from asrkit._searching.whisper.tokens import WhisperTokens
+from asrkit._searching.whisper.windows import Decoded, Window
 from asrkit._text.normalization import normalize
 from asrkit._text.transcripts import Transcript, Word
 from asrkit.core import Padded
 from asrkit.core._task import set_search_options
 from asrkit.ops import edit_distance
 from asrkit.tasks.asr import AsrTask, Search
-from asrkit.tasks.asr._whisper import transcriber
-from asrkit.tasks.asr._whisper.no_speech import Evidence
-from asrkit.tasks.asr._whisper.repetition import longest_repeat
-from asrkit.tasks.asr._whisper.searches import Hypothesis
-from asrkit.tasks.asr._whisper.stretched_words import without_stretched_words
-from asrkit.tasks.asr._whisper.tokens import WhisperTokens
-from asrkit.tasks.asr._whisper.windows import Decoded, Window
 from asrkit.tasks.classify import ClassifierTask
 from support import whisper_models
 
@@ -30,6 +30,8 @@ LIMIT = 200  # Tokens.
 
 class ScriptedDecoder:
     """A frame's one feature is the token that is being said. `fault` changes what is written."""
+
+    network = None
 
     window_seconds, batch_windows, is_greedy = 30, 2, True
 

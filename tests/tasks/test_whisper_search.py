@@ -7,14 +7,15 @@ import pytest
 import tensorflow as tf
 
 from asrkit import UserError
+from asrkit._searching.whisper import cache, timing
+from asrkit._searching.whisper.rules import log_sum
+from asrkit._searching.whisper.searches import Beam, Sampler, run_searches
+from asrkit._searching.whisper.windows import Request
 from asrkit.core import Padded
 from asrkit.ops._search import Fusion
 from asrkit.tasks.asr import Search, SuppressTokens
 from asrkit.tasks.asr._attention import teacher_forced
-from asrkit.tasks.asr._whisper import cache, timing
-from asrkit.tasks.asr._whisper.rules import log_sum
-from asrkit.tasks.asr._whisper.searches import Beam, Sampler, run_searches
-from asrkit.tasks.asr._whisper.windows import Request, _HeadFilters
+from asrkit.tasks.asr._whisper.network import _HeadFilters
 from support.whisper_models import shared
 
 

@@ -15,7 +15,7 @@ from asrkit._text.transcripts import Transcript, Word
 from asrkit._text.writing_systems import join_words
 from asrkit.core import Padded
 from asrkit.inputs import Characters, LingvoLogMel, LogMel, SentencePieces, SpeechInput, Words
-from asrkit.inputs._streaming import SampleStream
+from asrkit.inputs._extractor import SpeechFeatures
 from asrkit.layers import Chunks, Conformer
 from asrkit.tasks.asr import AsrTask
 from support.corpora import fitted, noise, open_corpus, write_subset
@@ -92,7 +92,7 @@ def test_features_of_pieces_are_those_of_the_whole(p, rate):
     audio = ops.resample(Padded(tf.constant([samples]), [len(samples)]), [rate], 16000)
     whole = frontend.normalized_features(audio).values[0]
     cuts = np.cumsum(np.random.default_rng(0).choice([0, 1, 159, 161, 4000], 200))
-    stream = SampleStream(frontend, rate)
+    stream = SpeechFeatures(frontend).open_stream(rate)
     parts = [stream.add(piece, is_last=False) for piece in np.split(samples, cuts)]
     np.testing.assert_allclose(np.concatenate([*parts, stream.add(samples[:0], True)]), whole, 1e-6)
 

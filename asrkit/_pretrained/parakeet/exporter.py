@@ -8,10 +8,10 @@ from asrkit._pretrained.hub import Tensors
 from asrkit._pretrained.parakeet import tensor_names
 from asrkit._pretrained.parakeet.importer import FRONTEND, HEAD, LAYOUT
 from asrkit._pretrained.tensor_table import saved
+from asrkit._tokens.tokenizer_json import TOKENIZER_JSON
+from asrkit._tokens.vocabulary import tokenizer_ids
 from asrkit.core import Assets, RunParams
 from asrkit.inputs import HuggingFaceTokenizer, ParakeetLogMel
-from asrkit.inputs._tokenizer_json import TOKENIZER_JSON
-from asrkit.inputs._vocabulary import tokenizer_ids
 from asrkit.layers import FastConformer, FastConformerLayout
 from asrkit.tasks.asr import CtcHead, TdtHead
 

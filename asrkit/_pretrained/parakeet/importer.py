@@ -10,12 +10,12 @@ from asrkit._pretrained.parakeet import tensor_names
 from asrkit._pretrained.tensor_table import loaded
 from asrkit._store.source import Weights
 from asrkit._text.languages import ANY_LANGUAGE
+from asrkit._tokens.tokenizer_json import TOKENIZER_JSON
+from asrkit._tokens.vocabulary import tokenizer_ids
 from asrkit.core import Assets, SpecialIds
 from asrkit.core._assets import STATISTICS, dump
 from asrkit.core._recipe import RunParams
 from asrkit.inputs import HuggingFaceTokenizer, ParakeetLogMel, SpeechInput
-from asrkit.inputs._tokenizer_json import TOKENIZER_JSON
-from asrkit.inputs._vocabulary import tokenizer_ids
 from asrkit.layers import FastConformer, FastConformerLayout
 from asrkit.tasks.asr import AsrTask, CtcHead, Head, TdtHead
 

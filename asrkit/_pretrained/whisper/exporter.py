@@ -11,11 +11,11 @@ from asrkit._pretrained.tensor_table import saved
 from asrkit._pretrained.whisper import tensor_names
 from asrkit._pretrained.whisper.importer import FRAMING
 from asrkit._pretrained.whisper.tokenizer_files import tokenizer_files
+from asrkit._tokens.text import language_of
+from asrkit._tokens.tokenizer_json import TOKENIZER_JSON
+from asrkit._tokens.vocabulary import tokenizer_ids
 from asrkit.core import Assets, RunParams
 from asrkit.inputs import HuggingFaceTokenizer, WhisperLogMel
-from asrkit.inputs._text import language_of
-from asrkit.inputs._tokenizer_json import TOKENIZER_JSON
-from asrkit.inputs._vocabulary import tokenizer_ids
 from asrkit.layers import WhisperEncoder
 from asrkit.tasks.asr import WhisperHead
 

@@ -12,10 +12,10 @@ from asrkit._pretrained.whisper import tensor_names
 from asrkit._pretrained.whisper.generation import Generation
 from asrkit._pretrained.whisper.tokenizer_files import read_tokenizer, token_ids
 from asrkit._store.source import Weights
+from asrkit._tokens.tokenizer_json import TOKENIZER_JSON
 from asrkit.core import Assets, RunParams
 from asrkit.core._assets import STATISTICS, dump
 from asrkit.inputs import HuggingFaceTokenizer, SpeechInput, WhisperLogMel
-from asrkit.inputs._tokenizer_json import TOKENIZER_JSON
 from asrkit.layers import WhisperEncoder
 from asrkit.tasks.asr import WhisperHead, WhisperTask
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from asrkit._base.errors import UserError
 from asrkit._pretrained.hub import HubFiles
-from asrkit.inputs._tokenizer_json import TOKENIZER_JSON
+from asrkit._tokens.tokenizer_json import TOKENIZER_JSON
 
 _BYTE_LEVEL = {
     "type": "ByteLevel",

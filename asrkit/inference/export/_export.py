@@ -2,27 +2,34 @@
 
 import gc
 import logging
-import re
 from pathlib import Path
 
-import tensorflow as tf
-
-from asrkit._base import tf_import
-from asrkit._base.errors import RunError, UserError
+from asrkit._base.errors import UserError
 from asrkit._store import bundles, staging
 from asrkit._store.model import Model, count_parameters
 from asrkit._store.source import Source
-from asrkit.core import RunParams
+from asrkit.core import Assets, RunParams
 from asrkit.corpus import Index
-from asrkit.inference._runtimes import FILE_NAMES, Runtime, UnloadableGraph, require
+from asrkit.inference._finding import FILE_NAMES
+from asrkit.inference._runtimes import Runtime, require
 from asrkit.inference.export import _check, _converters
-from asrkit.inference.export._graph import Graph
+from asrkit.inference.export._faults import advising, converting, refuse_foreign_ops
+from asrkit.inference.export._graph import Graph, about_of
 from asrkit.inference.export._hub_folder import write_hub_folder
+from asrkit.inference.export._onnx_conversion import OnnxConverter, constant_graph
+from asrkit.inference.export._onnx_files import MOST_BYTES, write_onnx
+from asrkit.inference.export._parts import PartsPlan
+from asrkit.inference.export.sherpa.folder import write_sherpa_folder
+from asrkit.inference.onnx.loading import decoder_of_parts
+from asrkit.tasks.asr import AsrTask
 
 _log = logging.getLogger(__name__)
 
-_PACKAGES = {"tflite": ["ai_edge_litert"], "onnx": ["tf2onnx", "onnxruntime"]}
-_MOST_BYTES = 2e9  # In a protocol buffer or a FlatBuffer.
+_PACKAGES = {
+    "tflite": ["ai_edge_litert"],
+    "onnx": ["tf2onnx", "onnxruntime"],
+    "sherpa": ["sherpa_onnx", "tf2onnx"],
+}
 
 
 def export(
@@ -40,9 +47,11 @@ def export(
     with staging.staged(out) as partial:
         if format == "huggingface":
             rate, verdict = write_hub_folder(source, p, partial, out.resolve().name, corpora)
+        elif format == "sherpa":
+            rate, verdict = write_sherpa_folder(source, p, partial, int8, corpora)
         else:
             rate, verdict = _write(source, p, format, partial, int8, corpora)
-        size = sum(each.stat().st_size for each in [partial, *partial.rglob("*")] if each.is_file())
+        size = sum(each.stat().st_size for each in partial.parent.rglob("*") if each.is_file())
     return f"{out}: {size / 1e6:,.1f} MB, for audio at {rate} Hz. {verdict}"
 
 
@@ -60,76 +69,64 @@ def _write(
         del model  # There may not be memory for two. Its graphs refer to it in circles.
         gc.collect()
         return rate, _check.of_bundle(expected, bundle.model(bundle.params()), clips)
-    graph = _traced(model, format, int8)
-    try:
-        _convert(graph, format, path, int8)
-        return rate, _check.of_graph(model, _loaded(path), clips, int8)
-    except RunError as error:
-        raise RunError(f"{error}{_advice(graph, format, str(error))}") from None
-
-
-def _traced(model: Model, format: str, int8: bool) -> Graph:
-    """Returns the model as a graph, or says why it cannot be one."""
-    if 4 * count_parameters(model.weights) > _MOST_BYTES and (int8 or format != "saved_model"):
-        raise UserError("weights of over 2 GB fit only a bundle, or a saved_model without --int8")
-    graph = Graph(model, hides_kernels=int8 and format == "tflite")
-    if foreign := _foreign_ops(graph):
+    if format == "onnx":
+        return rate, _write_onnx(model, source.assets(), path, int8, clips)
+    if 4 * count_parameters(model.weights) > MOST_BYTES and (int8 or format != "saved_model"):
         raise UserError(
-            f"this model uses {', '.join(foreign)}, which no runtime has. It can only be a bundle."
+            "weights of over 2 GB fit only onnx, sherpa, a bundle, or a saved_model without --int8"
         )
+    graph = Graph(model, hides_kernels=int8 and format == "tflite")
+    refuse_foreign_ops(graph)
+    _warn_if_not_greedy(model)
+    with advising(graph, format):
+        with converting(format):
+            getattr(_converters, format)(graph, path, int8)
+            runtime = Runtime(path)
+        return rate, _check.of_graph(model, runtime, clips, int8)
+
+
+def _write_onnx(
+    model: Model, assets: Assets, path: Path, int8: bool, clips: list[_check.Clip]
+) -> str:
+    """Writes and checks the model as one graph, as parts, or as both. Returns the verdict."""
+    model.audio_decoder  # noqa: B018  # It checks the search, which is no cause to go without parts.
+    plan, graph, no_parts = None, None, ""
+    try:
+        plan = PartsPlan(model, assets)
+    except UserError as cause:
+        no_parts = str(cause).rstrip(".")
+    try:
+        graph = Graph(model, hides_kernels=False)
+    except UserError as cause:
+        if not plan:
+            raise UserError(f"{cause} Nor can it be parts for ONNX: {no_parts}.") from None
+        _log.info("This model exports only as parts, which asrkit runs. See docs/export.md.")
+    if graph:
+        refuse_foreign_ops(graph)
+    if not plan and isinstance(model.task, AsrTask):
+        _log.warning("the export has no beam, language model, hotwords or word times: %s", no_parts)
+    with advising(graph, "onnx"):
+        with converting("onnx"):
+            converter = OnnxConverter(model.weights, int8)
+            if graph:
+                whole = converter.convert(graph.compute, graph.signature)
+            else:
+                whole = constant_graph({"about": about_of(model)})
+            write_onnx(path, whole, plan.converted(converter) if plan else None)
+            del converter, whole
+            runtime = Runtime(path) if graph else None
+        verdict = _check.of_graph(model, runtime, clips, int8) if runtime else ""
+        del runtime
+        if plan:
+            with converting("onnx"):
+                decoder = decoder_of_parts(path, {})
+            verdict = _check.of_parts(model, decoder, clips, int8)
+    return verdict
+
+
+def _warn_if_not_greedy(model: Model) -> None:
     if not model.audio_decoder.transcriber.is_greedy:
         _log.warning(
-            "the export searches greedily, with no beam, language model or hotwords. A bundle "
-            "keeps this model's own search."
+            "the export searches greedily, with no beam, language model or hotwords. ONNX and a "
+            "bundle keep this model's own search."
         )
-    return graph
-
-
-def _convert(graph: Graph, format: str, path: Path, int8: bool) -> None:
-    try:
-        with tf_import.silenced():
-            getattr(_converters, format)(graph, path, int8)
-    except (OSError, MemoryError):
-        raise
-    except _converters.UnsupportedOps as error:
-        raise RunError(
-            f"this model cannot be converted to {format}, which lacks TensorFlow's "
-            f"{', '.join(error.ops)}. Use other ops in your layers, or export a saved_model or a "
-            "bundle."
-        ) from None
-    except Exception as error:  # The converters have no common error.
-        cause = re.sub(
-            r"<unknown>:0: error: loc\(.*\)\):", "", str(error).strip().partition("\n")[0]
-        )[:500]
-        raise RunError(f"this model cannot be converted to {format}: {cause}") from None
-
-
-def _loaded(path: Path) -> Runtime:
-    try:
-        with tf_import.silenced():
-            return Runtime(path)
-    except UnloadableGraph as error:
-        raise RunError(f"the converted model does not run: {error.cause}") from None
-
-
-def _advice(graph: Graph, format: str, message: str) -> str:
-    """Returns a line on the likely cause of a failed conversion, or ""."""
-    if "Erfc" in message:
-        return "\ntf.nn.gelu uses Erfc, unless it has approximate=True."
-    ragged = sorted(each for each in _op_types(graph) if "Ragged" in each)
-    if ragged and format == "onnx":
-        return f"\nThe model uses {', '.join(ragged)}, which tf2onnx supports only in part."
-    return ""
-
-
-def _foreign_ops(graph: Graph) -> list[str]:
-    """Returns the graph's ops that call Python, or that came from a custom op library."""
-    known = set(dir(tf.raw_ops))
-    return sorted(each for each in _op_types(graph) if each not in known or "PyFunc" in each)
-
-
-def _op_types(graph: Graph) -> set[str]:
-    traced = graph.traced.graph
-    functions = [each.cached_definition for each in traced._functions.values()]
-    used = {op.type for op in traced.get_operations()}
-    return used | {node.op for function in functions for node in function.node_def}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
 from asrkit._store.model import Model
@@ -26,7 +27,9 @@ class Graph:
     def __init__(self, model: Model, hides_kernels: bool) -> None:
         """`hides_kernels` keeps TFLite's converter from rounding the strided convolutions."""
         if isinstance(model.vocabulary, PhoneVocabulary):
-            raise UserError("a graph cannot find words through a lexicon. Use --format=bundle.")
+            raise UserError(
+                "a graph cannot find words through a lexicon. Use --format=onnx or bundle."
+            )
         if respelling := find_respelling(model.vocabulary):
             raise UserError(
                 "a graph spells each token by its token_bytes, but this tokenizer's decode writes "
@@ -39,12 +42,7 @@ class Graph:
             )
         self._model, self._extractor, self._hides_kernels = model, model.extractor, hides_kernels
         self.variables = list(model.weights.values())
-        self._about = {
-            "version": VERSION,
-            "sample_rate": model.input.sample_rate,
-            "window_seconds": model.audio_decoder.transcriber.window_seconds,
-            "tokens": list(model.input.vocabulary),
-        }
+        self._about = about_of(model)
         self.signature = [tf.TensorSpec([None], name="samples")]
         self._stepper = stepper_of(model.task) if self._features_can_stream() else None
         if self._stepper:
@@ -65,19 +63,23 @@ class Graph:
             return False
 
     def _outputs(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        about = np.frombuffer(json.dumps(self._about).encode(), np.uint8)
-        outputs = {"about": tf.constant(about)}
         with plain_forms(self._hides_kernels):
-            if self._stepper:
-                prediction, outputs["next_state"] = self._step(self._stepper, *inputs)
-                text = self._spelled(prediction.tokens)
-            else:
-                prediction = prediction_of(self._model.task, self._extractor(one_row(*inputs)))
-                text = _single_spaced(self._spelled(prediction.tokens))
+            return self.compute(*inputs)
+
+    def compute(self, *inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Returns the outputs in the order of their names, in whatever forms the caller has set."""
+        outputs = {"about": tf.constant(self._about)}
+        if self._stepper:
+            prediction, outputs["next_state"] = self._step(self._stepper, *inputs)
+            text = self._spelled(prediction.tokens)
+        else:
+            prediction = prediction_of(self._model.task, self._extractor(one_row(*inputs)))
+            text = _single_spaced(self._spelled(prediction.tokens))
         # No output is ever empty, because LiteRT's Python refuses to return one that is.
         if prediction.scores is not None:
             outputs |= {"scores": prediction.scores.values[0], "frames": prediction.scores.lengths}
-        return outputs | {"text": tf.cast(tf.pad(text[1:-1], [[0, 1]]), tf.uint8)}
+        outputs["text"] = tf.cast(tf.pad(text[1:-1], [[0, 1]]), tf.uint8)
+        return dict(sorted(outputs.items()))
 
     def _step(
         self, stepper: Stepper, samples: tf.Tensor, state: tf.Tensor, last: tf.Tensor
@@ -110,6 +112,17 @@ class Graph:
             table[id, : len(spelling)] = list(spelling)
         codes = tf.concat([[_SPACE], tf.reshape(tf.gather(table, tokens), [-1]), [_SPACE]], 0)
         return tf.boolean_mask(codes, codes != _NO_BYTE)
+
+
+def about_of(model: Model) -> NDArray[np.uint8]:
+    """Returns a graph's output `about`."""
+    about = {
+        "version": VERSION,
+        "sample_rate": model.input.sample_rate,
+        "window_seconds": model.audio_decoder.transcriber.window_seconds,
+        "tokens": list(model.input.vocabulary),
+    }
+    return np.frombuffer(json.dumps(about).encode(), np.uint8)
 
 
 def _single_spaced(codes: tf.Tensor) -> tf.Tensor:

@@ -13,11 +13,11 @@ from asrkit._pretrained.importer import open_checkpoint
 from asrkit._store.restoring import value_of
 from asrkit._store.source import Source
 from asrkit._store.tensor_files import write_tensors
+from asrkit._tokens.text import language_of
 from asrkit.core import RunParams
 from asrkit.corpus import Index
 from asrkit.inference.export import _check
 from asrkit.inference.export._model_card import model_card
-from asrkit.inputs._text import language_of
 
 _log = logging.getLogger(__name__)
 

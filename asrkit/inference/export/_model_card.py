@@ -6,9 +6,9 @@ from pathlib import PurePath
 from asrkit._store.origin import Origin
 from asrkit._store.results import Result
 from asrkit._text.languages import ANY_LANGUAGE, base_of
+from asrkit._tokens.text import known_languages_of, language_of
 from asrkit.core import RunParams
 from asrkit.core._train_params import lora_of
-from asrkit.inputs._text import known_languages_of, language_of
 
 
 def model_card(title: str, p: RunParams, origin: Origin | None, results: Sequence[Result]) -> str:

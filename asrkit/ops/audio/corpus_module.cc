@@ -6,6 +6,7 @@
 #include "audio_file.h"
 #include "embedded.h"
 #include "record.h"
+#include "resampler.h"
 
 namespace asrkit {
 namespace {
@@ -61,6 +62,22 @@ py::tuple Measure(const Decoder& decoder, const py::object& file) {
   const Measurement found =
       WithBytes(file, [&](const Bytes& bytes) { return decoder.Measure(bytes); });
   return py::make_tuple(found.num_samples, found.sample_rate, found.channels, found.damage);
+}
+
+using Floats = py::array_t<float, py::array::c_style | py::array::forcecast>;
+
+Floats Resample(const Floats& samples, int64_t rate, int64_t new_rate) {
+  if (std::min(rate, new_rate) < kMinRate || std::max(rate, new_rate) > kMaxRate) {
+    throw py::value_error("a sample rate is out of range");
+  }
+  if (rate == new_rate) return samples;
+  Floats resampled(samples.size() * new_rate / rate);
+  float* out = resampled.mutable_data();
+  {
+    const py::gil_scoped_release release;
+    Apply(*FilterBetween(rate, new_rate), samples.data(), samples.size(), out, resampled.size());
+  }
+  return resampled;
 }
 
 // stat(), but faster for consecutive files in one folder, whose path is resolved only once.
@@ -141,6 +158,7 @@ PYBIND11_MODULE(_native, module) {
         data, [&](const Bytes& bytes) { return SnappyValue(bytes.Read(0, bytes.Size()), skip); }));
   });
   module.def("masked_crc", MaskedCrc);
+  module.def("resample", Resample);
   module.def("stamps", Stamps);
 }
 

@@ -18,12 +18,12 @@ from asrkit._store.source import Source
 from asrkit._text.languages import base_of, is_multilingual, parse_language
 from asrkit._text.normalization import normalize
 from asrkit._text.tags import without_tags
+from asrkit._tokens.new_alphabet import lacking_characters
+from asrkit._tokens.text import known_languages_of, language_of
 from asrkit.core import RunParams, TuningFacts, Vocabulary
 from asrkit.core._vocabulary import UNKNOWN
 from asrkit.corpus import Index
 from asrkit.hyperparams._stored import load_stored_text
-from asrkit.inputs._new_alphabet import lacking_characters
-from asrkit.inputs._text import known_languages_of, language_of
 from asrkit.ops import _fused
 
 _log = logging.getLogger(__name__)

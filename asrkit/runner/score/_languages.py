@@ -7,11 +7,11 @@ from asrkit._store.logdir import Logdir
 from asrkit._store.model import Model
 from asrkit._store.multi_task import assets_of_task, params_of_task
 from asrkit._text.languages import ANY_LANGUAGE
+from asrkit._tokens.text import language_of
 from asrkit.core import RunParams
 from asrkit.core._multi_task import MAIN
 from asrkit.hyperparams._params import gives_way
 from asrkit.hyperparams._tree import key_texts
-from asrkit.inputs._text import language_of
 from asrkit.runner.config._jobs import ScoringJob
 from asrkit.runner.config._scoring import scoring_of
 from asrkit.runner.score._measures import guard_job

@@ -1,14 +1,7 @@
 """Speech recognition."""
 
-from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
-from asrkit.tasks.asr._consistency import Consistency
-from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
-from asrkit.tasks.asr._ctc_crf import CtcCrfHead
-from asrkit.tasks.asr._forbidding import TokenForbidder
-from asrkit.tasks.asr._head import FrameHead, Head
-from asrkit.tasks.asr._logit_filters import LogitFilter, SuppressTokens
-from asrkit.tasks.asr._search import Search
-from asrkit.tasks.asr._searchers import (
+from asrkit._searching.search import Search
+from asrkit._searching.searchers import (
     BatchSearcher,
     CtcSearcher,
     FrameSearch,
@@ -16,6 +9,14 @@ from asrkit.tasks.asr._searchers import (
     TdtSearcher,
     TransducerSearcher,
 )
+from asrkit._searching.whisper.tokens import WhisperTokens
+from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
+from asrkit.tasks.asr._consistency import Consistency
+from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
+from asrkit.tasks.asr._ctc_crf import CtcCrfHead
+from asrkit.tasks.asr._forbidding import TokenForbidder
+from asrkit.tasks.asr._head import FrameHead, Head
+from asrkit.tasks.asr._logit_filters import LogitFilter, SuppressTokens
 from asrkit.tasks.asr._speller import LstmHead
 from asrkit.tasks.asr._task import AsrTask
 from asrkit.tasks.asr._tdt import TdtHead
@@ -25,7 +26,6 @@ from asrkit.tasks.asr._transformer import TransformerHead
 from asrkit.tasks.asr._whisper.head import WhisperHead
 from asrkit.tasks.asr._whisper.packing import WhisperPacking
 from asrkit.tasks.asr._whisper.task import WhisperTask
-from asrkit.tasks.asr._whisper.tokens import WhisperTokens
 
 __all__ = [
     "AsrTask",

@@ -7,11 +7,11 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit import ops
+from asrkit._searching.searchers import CtcSearcher, FrameSearcher
 from asrkit.core import Padded, Prediction, Seed
 from asrkit.core._vocabulary import BLANK
 from asrkit.tasks.asr._forbidding import TokenForbidder, without_forbidden
 from asrkit.tasks.asr._head import FrameHead, Head, compacted, floored, log_softmax, output_layer
-from asrkit.tasks.asr._searchers import CtcSearcher, FrameSearcher
 
 
 class CtcScorer(abc.ABC):

@@ -1,22 +1,19 @@
 """CTC-CRF (Xiang and Ou 2019), which is lattice-free MMI with CTC's blanks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from asrkit import ops
+from asrkit._searching.searchers import CrfSearcher, FrameSearcher
 from asrkit.core import LabelLearner, MemoryEstimator, Padded, Seed
 from asrkit.hyperparams import Define
 from asrkit.ops._crf import TokenGraph, crf_normalizer
-from asrkit.ops._found import Result, Token
-from asrkit.ops._search import Fusion
 from asrkit.tasks.asr._crf_graph import estimate_graph
 from asrkit.tasks.asr._ctc import CtcHead
 from asrkit.tasks.asr._forbidding import without_forbidden
 from asrkit.tasks.asr._head import floored, log_softmax, output_layer
-from asrkit.tasks.asr._searchers import CtcSearcher, Frames, FrameSearch, FrameSearcher
 
 
 class CtcCrfHead(CtcHead, LabelLearner, MemoryEstimator):
@@ -72,42 +69,10 @@ class CtcCrfHead(CtcHead, LabelLearner, MemoryEstimator):
         return tf.concat([super().search_frames(encoded), crf], -1)
 
     def make_frame_searcher(self) -> FrameSearcher:
-        return _Searcher(self._vocab_size)
+        return CrfSearcher(self._vocab_size)
 
     def estimate_memory(self, frames: Any, tokens: Any) -> Any:
         return frames * (7 * self._vocab_size + 2 * self.p.contexts)
 
     def _greedy_frames(self, encoded: tf.Tensor) -> tf.Tensor:
         return super().search_frames(encoded)
-
-
-class _Searcher(CtcSearcher):
-    """Searches the CRF's half of each frame if a language model scores every token of it."""
-
-    def __init__(self, vocab_size: int) -> None:
-        self._plain, self._crf = slice(vocab_size), slice(vocab_size, None)
-
-    def start(self, fusion: Fusion, beam_size: int, horizon: int) -> FrameSearch:
-        is_scored = fusion.has_token_ngrams or (fusion.has_words and not fusion.is_folded)
-        half = self._crf if is_scored else self._plain
-        return _HalfSearch(super().start(fusion, beam_size, horizon), half)
-
-    def align(self, frames: Frames, ids: Sequence[int]) -> Result | None:
-        return super().align(np.ascontiguousarray(frames[:, self._plain]), ids)
-
-
-class _HalfSearch:
-    """A search that reads one half of each frame."""
-
-    def __init__(self, search: FrameSearch, half: slice) -> None:
-        self._search, self._half, self.settled = search, half, 0
-
-    def advance(self, frames: Frames, /) -> None:
-        self._search.advance(np.ascontiguousarray(frames[:, self._half]))
-        self.settled = self._search.settled
-
-    def best(self, first: int, /) -> list[Token]:
-        return self._search.best(first)
-
-    def results(self) -> list[Result]:
-        return self._search.results()

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit._searching.searchers import LOWEST_LOGIT
 from asrkit.core._vocabulary import BLANK
-from asrkit.tasks.asr._head import LOWEST_LOGIT
 
 
 class TokenForbidder:

@@ -8,13 +8,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from asrkit._searching.searchers import LOWEST_LOGIT, FrameSearcher
 from asrkit.core import Padded, Prediction, Seed
 from asrkit.core._vocabulary import BLANK
 from asrkit.hyperparams import Configurable, Define
 from asrkit.layers import Linear
-from asrkit.tasks.asr._searchers import FrameSearcher
-
-LOWEST_LOGIT = -1e4
 
 
 class Head(Configurable, tf.Module):

@@ -1,24 +1,9 @@
 """Finds a subclass's `decode`, which the native searches cannot follow."""
 
-from typing import NamedTuple, NoReturn
-
-from asrkit._base.errors import UserError
+from asrkit._searching.network import DecodeOverride
 from asrkit.core._method_order import is_overridden, is_overridden_without
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._head import FrameHead, Head
-
-
-class DecodeOverride(NamedTuple):
-    """A class of the user's that overrides `decode`, and what it could do instead."""
-
-    class_name: str
-    advice: str
-
-    def refuse(self, use: str) -> NoReturn:
-        raise UserError(
-            f"{self.class_name} overrides decode, which {use} would skip. Instead, {self.advice}: "
-            "every search and stream follows that."
-        )
 
 
 def override_of_head(head: Head) -> DecodeOverride | None:

@@ -1,17 +1,15 @@
 """Keeps a head's searcher, which holds a copy of its weights, for as long as they stay the same."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from asrkit._base.errors import RunError, UserError
+from asrkit._base.errors import UserError
+from asrkit._searching.searchers import FrameSearcher, refusing_nan
 from asrkit.core import named_weights
 from asrkit.tasks.asr._head import FrameHead
-from asrkit.tasks.asr._searchers import FrameSearcher
 
 
 class SearcherCache:
@@ -40,15 +38,6 @@ class SearcherCache:
             return None
         self._last = searcher, weights
         return searcher
-
-
-@contextlib.contextmanager
-def refusing_nan() -> Iterator[None]:
-    """Turns a native search's complaint about NaN or infinity into a RunError."""
-    try:
-        yield
-    except OverflowError as fault:
-        raise RunError(f"cannot search: {fault}") from None
 
 
 def _is_elsewhere(tensor: tf.Tensor) -> bool:

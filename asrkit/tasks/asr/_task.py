@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError, suggest
 from asrkit._scoring.rates import error_rate, error_rates
+from asrkit._searching.search import Search
+from asrkit._searching.transcriber import AsrTranscriber
 from asrkit.core import (
     ExportableTask,
     FeatureExtractor,
@@ -37,12 +39,10 @@ from asrkit.tasks._row_weights import WEIGHT_COLUMN_DOC, weighted
 from asrkit.tasks.asr._attention import AttentionHead
 from asrkit.tasks.asr._consistency import Consistency, twice
 from asrkit.tasks.asr._ctc import CtcHead, CtcScorer
-from asrkit.tasks.asr._encoding import AsrParts
 from asrkit.tasks.asr._head import FrameHead, Head, log_softmax
+from asrkit.tasks.asr._network import AsrParts, TracedNetwork
 from asrkit.tasks.asr._overrides import override_of_head, override_of_task
-from asrkit.tasks.asr._search import Search
 from asrkit.tasks.asr._stepper import EncoderStepper
-from asrkit.tasks.asr._transcriber import AsrTranscriber
 
 
 class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator, LabelLearner):
@@ -131,8 +131,9 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator, LabelLearner):
         if is_overridden(self, "decode", AsrTask):
             override = override_of_task(self, head)
         ctc: Any = head if isinstance(head, CtcScorer) else self.heads.get(self._ctc)
-        parts = AsrParts(self.encoder, head, ctc, self.p.search, self.decode, override)
-        return AsrTranscriber(parts, vocabulary, extractor, longest_seconds)
+        parts = AsrParts(self.encoder, head, ctc, self.decode, override)
+        network = TracedNetwork(parts, vocabulary, extractor.feature_dim)
+        return AsrTranscriber(network, self.p.search, vocabulary, extractor, longest_seconds)
 
     def learn_from_labels(self, labels: Iterable[tf.RaggedTensor]) -> None:
         learners = [head for head in self.heads.values() if isinstance(head, LabelLearner)]
@@ -185,7 +186,7 @@ class AsrTask(TranscribingTask, ExportableTask, MemoryEstimator, LabelLearner):
         head, encoded = self.heads[self._decode_with], self.encoder(features)
         if isinstance(head, AttentionHead):
             other = f"Choose --decode_with={self._ctc}, or" if self._ctc else "Choose"
-            raise UserError(f"an attention head cannot become a graph. {other} --format=bundle.")
+            raise UserError(f"an attention head cannot become one graph. {other} --format=onnx.")
         if not isinstance(head, FrameHead):
             return Prediction(head.decode(encoded).zeroed()[0])
         context = tf.zeros([head.greedy_context_size()], head.greedy_context_dtype)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit._base.errors import UserError
+from asrkit._searching.searchers import FrameSearcher, TdtSearcher
 from asrkit.core import MemoryEstimator, Padded, Prediction, Seed
 from asrkit.core._method_order import is_overridden
 from asrkit.core._vocabulary import BLANK
@@ -19,7 +20,6 @@ from asrkit.ops._tdt_loss import has_native_loss, tdt_joint_loss
 from asrkit.tasks.asr._forbidding import TokenForbidder, without_forbidden
 from asrkit.tasks.asr._head import FrameHead, Head, compacted, floored, output_layer
 from asrkit.tasks.asr._lstm_predictor import LstmPredictor
-from asrkit.tasks.asr._searchers import FrameSearcher, TdtSearcher
 
 _Dense = tuple[NDArray[np.float32], NDArray[np.float32]]
 _TEST_POINTS = 16  # Random inputs on which a measured layer must agree with the real one.

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from asrkit._searching.searchers import Frames
 from asrkit.core import Padded, _bounded_shapes
 from asrkit.core._bounded_shapes import padded_to, rounded_up
 from asrkit.core._graphs import of_any_size
 from asrkit.core._vocabulary import BLANK
 from asrkit.ops._found import Result
 from asrkit.ops._loops import counted_scan
-from asrkit.tasks.asr._searchers import Frames
 from asrkit.tasks.asr._tdt import Cursor, TdtHead, greedy_step
 
 _ROWS, _LEAST_FRAMES = 32, 128

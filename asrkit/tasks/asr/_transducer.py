@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from asrkit import ops
 from asrkit._base.errors import UserError
+from asrkit._searching.searchers import FrameSearcher, TransducerSearcher
 from asrkit.core import MemoryEstimator, Padded, Prediction, Seed, weight
 from asrkit.core._vocabulary import BLANK
 from asrkit.hyperparams import Define
@@ -15,7 +16,6 @@ from asrkit.layers import Linear, dropout
 from asrkit.tasks.asr import _pruning
 from asrkit.tasks.asr._forbidding import TokenForbidder, without_forbidden
 from asrkit.tasks.asr._head import FrameHead, Head, compacted, floored, output_layer
-from asrkit.tasks.asr._searchers import FrameSearcher, TransducerSearcher
 
 _SATURATED = 20.0  # Its tanh is 1.
 _TEST_POINTS = 16  # Random inputs on which the native joint must agree with the head's.

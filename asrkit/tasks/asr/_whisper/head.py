@@ -1,12 +1,14 @@
 """Whisper's decoder (Radford et al. 2022)."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
+from asrkit._searching.whisper.cache import Step, StepOutput
+from asrkit._searching.whisper.tokens import END, WhisperTokens
 from asrkit.core import MemoryEstimator, Padded, Seed, fold, weight
 from asrkit.hyperparams import Define
 from asrkit.layers import (
@@ -22,27 +24,8 @@ from asrkit.layers._whisper import AttentionWeights
 from asrkit.ops import _decoder_steps
 from asrkit.tasks.asr._attention import AttentionHead, DecoderOutput
 from asrkit.tasks.asr._head import log_softmax
-from asrkit.tasks.asr._whisper.tokens import END, WhisperTokens
 
 _UNKNOWN, _IMPOSSIBLE = 1, -1e4
-
-
-class Step(NamedTuple):
-    """Tokens for the decoder to read: a flat list, from any number of hypotheses."""
-
-    tokens: tf.Tensor  # [count]
-    positions: tf.Tensor  # [count]
-    slots: tf.Tensor  # [count, longest]: where each token's text so far lies. See cached_attention.
-    windows: tf.Tensor  # [count]: the row of the encoded batch to which each attends.
-    wanted: tf.Tensor  # The indices of the tokens whose logits are needed.
-
-
-class StepOutput(NamedTuple):
-    """What the decoder computes in a Step."""
-
-    logits: tf.Tensor  # [wanted, vocabulary]
-    keys_values: tf.Tensor  # [blocks, count, 2 * dim], for the cache.
-    queries: tf.Tensor  # [blocks, count, dim]: those of cross-attention, for word times.
 
 
 class WhisperHead(AttentionHead, MemoryEstimator):
@@ -177,7 +160,7 @@ class WhisperHead(AttentionHead, MemoryEstimator):
             keys_values.append(projected)
             queries.append(query)
         x = tf.gather(tf.squeeze(self.norm(x), 0), step.wanted)
-        logits = self._without_unknown(_decoder_steps.row_products(x, self.output))
+        logits = step_logits(self, x)
         return StepOutput(logits, tf.stack(keys_values)[:, :, self.p.dim :], tf.stack(queries))
 
     def alignment_weights(self, queries: tf.Tensor, encoded: tf.Tensor) -> Iterator[tf.Tensor]:
@@ -220,6 +203,11 @@ class WhisperHead(AttentionHead, MemoryEstimator):
         if self.tokens.p.has_unknown:
             return logits
         return logits + _IMPOSSIBLE * tf.one_hot(_UNKNOWN, self.output.shape[0], dtype=logits.dtype)
+
+
+def step_logits(head: WhisperHead, x: tf.Tensor) -> tf.Tensor:
+    """Maps the last norm's output in a step, [count, dim], to [count, vocabulary]."""
+    return head._without_unknown(_decoder_steps.row_products(x, head.output))
 
 
 class _Block(tf.Module):

@@ -5,6 +5,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
+from asrkit._searching.whisper.tokens import END
+from asrkit._searching.whisper.transcriber import WhisperTranscriber
+from asrkit._searching.whisper.windows import WindowDecoder
 from asrkit.core import (
     FeatureExtractor,
     Layer,
@@ -25,10 +28,8 @@ from asrkit.tasks._row_weights import weighted
 from asrkit.tasks.asr._head import Head
 from asrkit.tasks.asr._task import AsrTask
 from asrkit.tasks.asr._whisper.head import WhisperHead
+from asrkit.tasks.asr._whisper.network import TracedWhisper
 from asrkit.tasks.asr._whisper.packing import FIRST_TARGET, WhisperPacking
-from asrkit.tasks.asr._whisper.tokens import END
-from asrkit.tasks.asr._whisper.transcriber import WhisperTranscriber
-from asrkit.tasks.asr._whisper.windows import WindowDecoder
 
 
 class WhisperTask(AsrTask, PackingTask):
@@ -66,7 +67,8 @@ class WhisperTask(AsrTask, PackingTask):
         self, vocabulary: Vocabulary, extractor: FeatureExtractor, longest_seconds: float
     ) -> Transcriber:
         self._refuse_skipped_overrides()
-        decoder = WindowDecoder(*self._whisper_parts(), self.p.search, vocabulary, extractor)
+        network = TracedWhisper(*self._whisper_parts())
+        decoder = WindowDecoder(network, self.p.search, vocabulary, extractor)
         return WhisperTranscriber(decoder, self.p.search, vocabulary, extractor)
 
     def make_packer(self, vocabulary: Vocabulary, extractor: FeatureExtractor) -> Packer | None:
@@ -106,7 +108,7 @@ class WhisperTask(AsrTask, PackingTask):
 
     def predict_for_export(self, features: Padded) -> Prediction:
         raise UserError(
-            "a Whisper model cannot become a graph. Use --format=bundle or huggingface."
+            "a Whisper model cannot become one graph. Use --format=onnx, bundle or huggingface."
         )
 
     def _whisper_parts(self) -> tuple[WhisperEncoder, WhisperHead]:

@@ -1,0 +1,1 @@
+"""Transcribers and their searches, which need of a model only NumPy arrays."""

@@ -1,0 +1,1 @@
+"""Whisper's windows, searches, guards and word times."""

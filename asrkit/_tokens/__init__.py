@@ -1,0 +1,1 @@
+"""Tokenizers, and the vocabulary that a task sees."""

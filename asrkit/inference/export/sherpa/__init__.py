@@ -1,0 +1,1 @@
+"""Writes a model as the files that one of sherpa-onnx's loaders takes."""
