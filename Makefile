@@ -8,7 +8,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 .PHONY: check-fine-tuning check-forgetting check-accelerator check-accelerator-jax
-.PHONY: check-serving check-shipping
+.PHONY: check-serving check-shipping check-keywords
 .PHONY: accelerator-steps check-persian check-unlabelled check-compiled check-language-models
 
 install: .venv/.installed .venv/.extra-export .venv/.extra-serve
@@ -107,6 +107,10 @@ check-serving: install .venv/.extra-test
 # Measures int8, the runtime without TensorFlow, and sherpa-onnx. It takes about two hours.
 check-shipping: install .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_shipping.py
+
+# Trains custom.Keywords without each of FSDD's speakers, and slides it over that one's clips.
+check-keywords: install .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_keywords.py
 
 # Compares wav2vec2 with transformers, and transcribes long recordings. About half an hour.
 check-pretrained: .venv/.installed .venv/.extra-test $(TORCH_PYTHON)

@@ -6,6 +6,7 @@ from asrkit import registry
 from asrkit.core import RunParams, TrainParams
 from asrkit.inputs import (
     Characters,
+    KeywordInput,
     LingvoLogMel,
     LogMel,
     SentencePieces,
@@ -20,7 +21,7 @@ from asrkit.layers import Chunks
 from asrkit.layers import Conformer as ConformerEncoder
 from asrkit.layers import Wav2Vec2 as Wav2Vec2Encoder
 from asrkit.tasks.asr import AsrTask, CtcHead, Search, TeacherLabels
-from asrkit.tasks.classify import ClassifierTask
+from asrkit.tasks.classify import ClassifierTask, KeywordTask
 from asrkit.tasks.pretrain import BestRqTask
 
 from . import an4, fsdd, librispeech
@@ -303,6 +304,31 @@ class Classifier(OwnCorpus):
     def Train(self) -> TrainParams:
         epochs = max(80 / max(self.corpus_facts.hours, 1) ** 0.4, 10)
         return self._on_corpus(fsdd.Classifier().Train(), self._steps(epochs, 2000, -3), 0.05)
+
+
+@registry.RegisterSingleTaskModel
+class Keywords(OwnCorpus):
+    """Spots the keywords of --data_dir in running audio: every label but `other`."""
+
+    chosen_keys = ("input.frontend.sample_rate", "train.max_steps")
+
+    def Task(self) -> KeywordTask.Params:
+        return KeywordTask.Params().Set(**{"frontend.sample_rate": self._rate()})
+
+    def Input(self) -> KeywordInput.Params:
+        p = KeywordInput.Params(speeds=(0.85, 0.92, 1.0, 1.08, 1.16))
+        # One bucket takes all lengths, so that long recordings can lie behind the keywords.
+        p.Set(bucket_upper_bound=(60 * self._rate(),), bucket_batch_limit=(48,))
+        p.Set(batch_seconds=150, micro_batch_seconds=150)
+        return p.Set(**{"frontend.sample_rate": self._rate()})
+
+    def Train(self) -> TrainParams:
+        steps = int(round(min(2000 * max(self.corpus_facts.hours / 4, 1) ** 0.5, 10_000), -3))
+        hidden = "subsampling.", "convolutions.", "feed_forwards.", "mixing."
+        return self._on_corpus(fsdd.Classifier().Train().Set(muon_weights=hidden), steps, 0.05)
+
+    def _rate(self) -> int:
+        return 8000 if self.corpus_facts.sample_rate <= 8000 else 16000
 
 
 def _with_plain_ctc(p: AsrTask.Params) -> AsrTask.Params:

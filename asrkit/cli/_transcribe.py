@@ -35,6 +35,7 @@ SEARCH: dict[str, tuple[Callable[[str], object], str]] = {
     "decode_with": (str, "the name of the head to search with"),
     "ctc_weight": (float, "the CTC head's share of an attention head's score"),
     "window_seconds": (float, "the length of the windows that long audio is cut into"),
+    "threshold": (float, "the confidence, from 0 to 1, at which a keyword spotter reports a hit"),
     "chunk_ms": (float, "a streaming model's chunk; a longer one adds delay, and is more accurate"),
 }
 _OTHER_OPTIONS = ("rescore", "language", "task", "prompt", "guards")

@@ -11,6 +11,7 @@ from asrkit.core._transcriber import (
     BoundedTranscriber,
     OpenTranscript,
     ScoringTranscriber,
+    SpottingTranscriber,
     Transcriber,
     TunableTranscriber,
 )
@@ -82,6 +83,7 @@ __all__ = [
     "SharedEncoder",
     "SpecialIds",
     "SplitLayer",
+    "SpottingTranscriber",
     "StagedLayer",
     "Step",
     "Stepper",

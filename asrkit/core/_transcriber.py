@@ -87,6 +87,24 @@ class ScoringTranscriber(Transcriber):
         """Returns each row's transcript with its words, and its scorer if it can have one."""
 
 
+class SpottingTranscriber(Transcriber):
+    """A transcriber whose words are keywords that it has heard with a confidence of `threshold`.
+
+    A run scores it by its misses and false accepts, at every threshold.
+    """
+
+    gives_words = True
+    threshold: float
+
+    @abc.abstractmethod
+    def at_threshold(self, threshold: float) -> "SpottingTranscriber":
+        """Returns one that gives the same hits, and all others with this much confidence."""
+
+    @abc.abstractmethod
+    def keywords_in(self, text: str) -> list[str]:
+        """Returns the keywords that a reference transcript holds."""
+
+
 class TunableTranscriber(Transcriber):
     """A transcriber that can search the same outputs under other settings, for `asrkit tune`."""
 

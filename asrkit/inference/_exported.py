@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from asrkit._base import tf_import
 from asrkit._base.errors import UserError
 from asrkit._decoding.audio_decoder import AudioDecoder
+from asrkit._searching.spotting import KeywordSpotter, Sliding
 from asrkit._text.transcripts import Transcript
 from asrkit.core import OpenTranscript, Padded, Transcriber
 from asrkit.core._padded import rows_of
@@ -20,13 +21,22 @@ from asrkit.inference.onnx.features import waveform_extractor
 
 
 def decoder_of(path: Path, search: Mapping[str, Any]) -> AudioDecoder:
-    if others := set(demanding_options(search)) - {"language"}:  # No text goes into a graph.
-        raise UserError(f"{path} holds its own greedy search, so {min(others)} needs a bundle")
+    """Loads a graph. `search` has the options of `asrkit.load`, of which it can follow few."""
     with tf_import.silenced():
         runtime = Runtime(path)
-    return AudioDecoder(
-        waveform_extractor(runtime.about["sample_rate"]), _GraphTranscriber(runtime)
-    )
+    about, options = runtime.about, demanding_options(search)
+    options.pop("language", None)  # No text goes into a graph.
+    transcriber: Transcriber = _GraphTranscriber(runtime)
+    if sliding := about.get("sliding"):
+        sliding["threshold"] = options.pop("threshold", sliding["threshold"])
+        facts = about["tokens"], about["sample_rate"], Sliding(**sliding)
+        transcriber = KeywordSpotter(lambda samples: runtime.run(samples)["scores"], *facts)
+    if options:
+        raise UserError(
+            f"{path} holds its own greedy search, so {min(options)} needs a bundle, or an ONNX "
+            "export with parts"
+        )
+    return AudioDecoder(waveform_extractor(about["sample_rate"]), transcriber)
 
 
 def text_of(codes: bytes | NDArray[np.uint8]) -> str:

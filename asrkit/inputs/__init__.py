@@ -1,6 +1,7 @@
 """From a corpus to batches: features, tokens, augmentation and the batch plan."""
 
 from asrkit._tokens.built_in import Characters, Labels, SentencePieces, Words
+from asrkit._tokens.keyword_labels import KeywordLabels
 from asrkit._tokens.lexicon import Lexicon
 from asrkit._tokens.text import TextNormalizer
 from asrkit._tokens.tokenizer import Tokenizer
@@ -9,6 +10,7 @@ from asrkit.inputs._augmentation import Augmentation, ClipAugmentation
 from asrkit.inputs._cache import AudioCache
 from asrkit.inputs._columns import CategoryColumn, Column, LanguageColumn, NumberColumn
 from asrkit.inputs._frontends import Frontend, LingvoLogMel, LogMel, Waveform
+from asrkit.inputs._keywords import KeywordInput
 from asrkit.inputs._noise import Noise
 from asrkit.inputs._parakeet_frontend import ParakeetLogMel
 from asrkit.inputs._reverberation import Reverberation
@@ -25,6 +27,8 @@ __all__ = [
     "Column",
     "Frontend",
     "HuggingFaceTokenizer",
+    "KeywordInput",
+    "KeywordLabels",
     "Labels",
     "LanguageColumn",
     "Lexicon",

@@ -16,7 +16,14 @@ from asrkit._base.errors import UserError
 from asrkit._decoding.audio_decoder import AudioDecoder
 from asrkit._decoding.windowing import Recording
 from asrkit._text.transcripts import Transcript
-from asrkit.core import BoundedTranscriber, Guidance, GuidedTranscriber, Padded, Transcriber
+from asrkit.core import (
+    BoundedTranscriber,
+    FeatureExtractor,
+    Guidance,
+    GuidedTranscriber,
+    Padded,
+    Transcriber,
+)
 from asrkit.core._features import batch_for
 from asrkit.core._padded import rows_of
 from asrkit.serving._batcher import Batcher
@@ -34,6 +41,7 @@ class Abandoned(Exception):
 class _Call(NamedTuple):
     """What the rows of one batch must have in common."""
 
+    extractor: FeatureExtractor
     transcriber: Transcriber
     is_long: bool  # Whether the rows are parts of long recordings.
     with_words: bool
@@ -93,7 +101,9 @@ class Engine:
         def queue(
             features: Padded, with_words: bool, as_windows: bool, language: str | None
         ) -> list[Transcript]:
-            call = _Call(transcriber, is_long, with_words, as_windows, language)
+            call = _Call(
+                self.decoder.extractor, transcriber, is_long, with_words, as_windows, language
+            )
             rows = [_Row(call, values, abandoned) for values in rows_of(features)]
             futures = self._batcher.submit(rows, _PATIENCE_SECONDS * is_long)
             return [each.result() for each in futures]
@@ -131,15 +141,16 @@ class Engine:
             return []
         self._on_batch(len(rows))
         try:
-            features = batch_for(self.decoder.extractor, [row.features for row in rows])
-            return _transcribed(rows[0].call, features)
+            return _transcribed(rows)
         except Exception as error:
             if len(rows) == 1:
                 return [error]
         return [self._isolating_faults([row])[0] for row in rows]
 
 
-def _transcribed(call: _Call, features: Padded) -> list[Transcript]:
+def _transcribed(rows: Sequence[_Row]) -> list[Transcript]:
+    call = rows[0].call
+    features = batch_for(call.extractor, [row.features for row in rows])
     if call.as_windows and isinstance(call.transcriber, BoundedTranscriber):
         return call.transcriber.transcribe_windows(features, call.with_words, call.language)
     return call.transcriber.transcribe(features, call.with_words)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from asrkit._base.errors import UserError
+from asrkit._searching.spotting import KeywordSpotter
 from asrkit._store.model import Model
 from asrkit.core import Padded, PhoneVocabulary, Prediction, Stepper
 from asrkit.core._padded import one_row
@@ -116,12 +117,15 @@ class Graph:
 
 def about_of(model: Model) -> NDArray[np.uint8]:
     """Returns a graph's output `about`."""
+    transcriber = model.audio_decoder.transcriber
     about = {
         "version": VERSION,
         "sample_rate": model.input.sample_rate,
-        "window_seconds": model.audio_decoder.transcriber.window_seconds,
+        "window_seconds": transcriber.window_seconds,
         "tokens": list(model.input.vocabulary),
     }
+    if isinstance(transcriber, KeywordSpotter):
+        about["sliding"] = transcriber.sliding._asdict()
     return np.frombuffer(json.dumps(about).encode(), np.uint8)
 
 

@@ -140,6 +140,11 @@ class Datasets:
         others = train.take(train.rows_except(train.bad_rows())).speakers.coded()[0]
         if p.hold_out == "utterances" or not set(speakers).isdisjoint(others):
             held = f"{len(dev):,} utterances"
+            _log.warning(
+                "Dev%s is not held out by speaker, so its score may flatter the model on new "
+                "voices. Name the speakers and set train.hold_out:speakers, or give a Dev set.",
+                self.of_task,
+            )
         elif len(speakers) <= 10:
             held = f"the speaker{'s' * (len(speakers) > 1)} {', '.join(speakers)}"
         else:

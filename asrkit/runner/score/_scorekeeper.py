@@ -205,6 +205,10 @@ class Scorekeeper:
             for name, value in values.items()
             if name.partition("/")[0] == shown.name
         ] or [f"no {shown.name}"]
+        if (false_accepts := values.get("false_accepts_an_hour")) is not None:
+            figures.append(
+                f"{values['misses']:.1%} missed, {false_accepts:.1f} false accepts an hour"
+            )
         of_task = f" of {job.task_name}" if job.task_name else ""
         subsets = ", ".join(sorted(self._corpus(job).subsets.coded()[0]))
         unusable = f", {values['unusable_samples']} unusable" if values["unusable_samples"] else ""

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from asrkit._base import file_io
 from asrkit._base.file_io import AnyPath
+from asrkit._decoding.audio_decoder import AudioDecoder
 from asrkit._scoring.comparable import ScoringRules
+from asrkit._scoring.detection import LEAST_CONFIDENCE, detection_figures
 from asrkit._scoring.rates import RATES, error_rate
 from asrkit._store.about import About
 from asrkit._store.model import Model
 from asrkit._store.scores import Scores, write_values
 from asrkit._text.writing_systems import without_optional_spaces
+from asrkit.core import SpottingTranscriber
 from asrkit.corpus import Index
 from asrkit.runner.config._skipped import Skipped
 from asrkit.runner.monitor._summaries import Events
@@ -76,10 +79,31 @@ class Decoder(Scorer):
 
     def _measure(self, step: int) -> dict[str, float]:
         references = self._model.input.reference_texts(self._corpus)
+        if isinstance(transcriber := self._model.audio_decoder.transcriber, SpottingTranscriber):
+            return self._measure_hits(step, references, transcriber)
         found = self._model.audio_decoder.transcribe_rows(
             self._corpus, self._unusable, self._on_lost, False
         )
         hypotheses = [found[row].text if row in found else "" for row in range(len(references))]
+        return self._measure_texts(step, references, hypotheses)
+
+    def _measure_hits(
+        self, step: int, references: list[str], spotter: SpottingTranscriber
+    ) -> dict[str, float]:
+        """Scores the keywords alone, and adds the misses and false accepts at every threshold."""
+        model, least = self._model, min(LEAST_CONFIDENCE, spotter.threshold)
+        decoder = AudioDecoder(model.extractor, spotter.at_threshold(least), model.input)
+        found = decoder.transcribe_rows(self._corpus, self._unusable, self._on_lost, True)
+        hits = [found[row].words if row in found else () for row in range(len(references))]
+        expected = list(map(spotter.keywords_in, references))
+        sure = ([x.word for x in each if x.confidence >= spotter.threshold] for each in hits)
+        values = self._measure_texts(step, *(list(map(" ".join, x)) for x in (expected, sure)))
+        hours = float(self._corpus.seconds[list(found)].sum()) / 3600
+        return values | detection_figures(expected, hits, hours, spotter.threshold)
+
+    def _measure_texts(
+        self, step: int, references: list[str], hypotheses: list[str]
+    ) -> dict[str, float]:
         self._write(self._scores.references_file, references)
         self._write(self._scores.hypotheses_file(step), hypotheses)
         references, hypotheses = self._rules.apply_to_set(references, hypotheses)

@@ -12,8 +12,8 @@ from asrkit._searching.whisper.tokens import TIMESTAMP_SECONDS
 from asrkit.core import Example, FeatureExtractor, Packer
 from asrkit.hyperparams import Configurable, Define
 from asrkit.inputs import LanguageColumn
+from asrkit.tasks._non_speech import non_speech
 from asrkit.tasks.asr._whisper.head import WhisperHead
-from asrkit.tasks.asr._whisper.non_speech import non_speech
 
 FIRST_TARGET = ":first_target"
 """The column that has the place, in a window's labels, of the first token that is learned."""

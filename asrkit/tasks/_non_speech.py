@@ -11,17 +11,23 @@ from asrkit.core._padded import one_row
 def non_speech(
     extractor: FeatureExtractor, most_seconds: float, random: np.random.RandomState
 ) -> NDArray[np.float32]:
-    """Returns the features, [time, dim], of up to three noises and tones, at any loudness."""
+    """Returns the features, [time, dim], of such sounds, at any loudness."""
     seconds = most_seconds / 30 ** random.random_sample()
-    time = np.arange(int(seconds * extractor.sample_rate)) / extractor.sample_rate
-    samples = np.zeros(len(time))
-    for _ in range(random.randint(1, 4)):
-        sound = _noise(len(time), random) if random.random_sample() < 0.6 else _tone(time, random)
-        samples += sound / (sound.std() or 1) * _envelope(time, random)
+    samples = sounds(seconds, extractor.sample_rate, random)
     samples *= 10 ** random.uniform(-3.5, 0) / (np.abs(samples).max() or 1)
     with tf.device("CPU"):
         features = extractor(one_row(tf.constant(samples, tf.float32)))
     return np.asarray(features.values[0, : features.lengths[0]])
+
+
+def sounds(seconds: float, rate: int, random: np.random.RandomState) -> NDArray[np.float64]:
+    """Returns the samples of up to three noises and tones."""
+    time = np.arange(int(seconds * rate)) / rate
+    samples = np.zeros(len(time))
+    for _ in range(random.randint(1, 4)):
+        sound = _noise(len(time), random) if random.random_sample() < 0.6 else _tone(time, random)
+        samples += sound / (sound.std() or 1) * _envelope(time, random)
+    return samples
 
 
 def _noise(count: int, random: np.random.RandomState) -> NDArray[np.float64]:
