@@ -60,7 +60,9 @@ def test_a_keywords_window_holds_all_of_it_at_many_places_and_levels():
     assert {each.features.shape for each in windows} == {(RATE, 1)}
     assert {each.labels[0] for each in windows} == {0, 1, 2}
     assert [np.count_nonzero(each > 0) for each in own] == [2400] * 30
-    assert np.ptp([each.argmax() for each in own]) > 4000
+    starts, pause = [each.argmax() for each in own], RATE // 5
+    assert pause <= min(starts) < max(starts) - 1500
+    assert max(starts) + 2400 + pause <= RATE
     assert max(map(np.max, own)) > 10 * min(map(np.max, own))
 
 

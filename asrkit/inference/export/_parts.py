@@ -49,7 +49,7 @@ class PartsPlan:
         self._assets, self._arrays, self._p = assets, dict[str, Any](), _params_of(model)
         if not isinstance(extractor := model.extractor, SpeechFeatures):
             raise UserError(f"{type(model.input).__name__} has a feature extractor of its own")
-        self._functions: dict[str, Part] = {
+        self._to_convert: dict[str, Part] = {
             "features": (_features(extractor), [tf.TensorSpec([None], name="samples")])
         }
         self._manifest: dict[str, Any] = {
@@ -74,7 +74,9 @@ class PartsPlan:
             raise UserError(f"{type(model.task).__name__} has a transcriber of its own")
 
     def converted(self, converter: OnnxConverter) -> Parts:
-        graphs = {x: converter.convert(*each, RUNTIME_FORMS) for x, each in self._functions.items()}
+        graphs = {
+            x: converter.convert(*each, RUNTIME_FORMS) for x, each in self._to_convert.items()
+        }
         p, files = self._p.Copy(), dict[str, bytes | AnyPath]()
         for key in keys_with_role(p, "file"):
             if path := p.Get(key):
@@ -103,7 +105,7 @@ class PartsPlan:
         }
         self._add_encoder(network)
         if isinstance(network.attention, TracedAttentionDecoder):
-            self._functions |= _attention_parts(network.attention)
+            self._to_convert |= _attention_parts(network.attention)
 
     def _searcher(self, head: FrameHead, vocab_size: int) -> dict[str, Any]:
         """Returns the searcher's class and arguments, with a name in place of each array."""
@@ -142,14 +144,14 @@ class PartsPlan:
             chunks = network.chunk_encoder()
         except UserError as refusal:
             self._manifest["chunk"] = str(refusal)
-            self._functions["encoder"] = whole, _features_signature(1, encoder.input_dim)
+            self._to_convert["encoder"] = whole, _features_signature(1, encoder.input_dim)
             return
         self._manifest["chunk"], specs = chunks.chunk, chunks.state_specs
         self._arrays |= {
             k: np.asarray(v) for k, v in _numbered("state", chunks.initial_state).items()
         }
         signature = _features_signature(None, encoder.input_dim)
-        self._functions["encoder"] = step, [*signature, *_named_specs("state", specs)]
+        self._to_convert["encoder"] = step, [*signature, *_named_specs("state", specs)]
 
     def _add_whisper(self, network: TracedWhisper) -> None:
         encoder, head, p = network.encoder, network.head, network.head.p
@@ -179,7 +181,7 @@ class PartsPlan:
             *_named_specs("past", [spec([None, None, 2 * p.dim])] * p.num_blocks),
         ]
         queries = spec([p.num_blocks, None, p.dim], name="queries")
-        self._functions |= {
+        self._to_convert |= {
             "encoder": (encode, _features_signature(1, encoder.input_dim)),
             "step": (step, step_signature),
             "alignment": (align, [queries, spec([None, width], name="encoded")]),
