@@ -162,7 +162,8 @@ def test_the_light_runtime_lists_all_that_the_package_needs_but_tensorflow_and_t
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     wanted = {*project["dependencies"], *extras["serve"]}
-    wanted = {each for each in wanted if not each.startswith(("tensorflow", "huggingface"))}
+    left_out = "tensorflow", "huggingface", "tokenizers"  # The last is installed with --no-deps.
+    wanted = {each for each in wanted if not each.startswith(left_out)}
     wanted |= {each for each in extras["export"] if each.startswith("onnxruntime")}
     lines = (ROOT / "docker/runtime.txt").read_text().splitlines()
     assert {each for each in lines if not each.startswith("#")} == wanted

@@ -66,8 +66,9 @@ def light():
     """A new environment, as docs/export.md makes it."""
     if not (environment := folder() / "light").exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        for arguments in (["--no-deps", ROOT], ["--requirement", ROOT / "docker/runtime.txt"]):
-            subprocess.run([environment / "bin/pip", "install", "--quiet", *arguments], check=True)
+        install = [environment / "bin/pip", "install", "--quiet"]
+        subprocess.run([*install, "--no-deps", ROOT, "tokenizers"], check=True)
+        subprocess.run([*install, "--requirement", ROOT / "docker/runtime.txt"], check=True)
     return environment
 
 
