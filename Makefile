@@ -8,7 +8,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Werror
 .PHONY: check-pretrained check-exports check-scale check-lhotse check-install check-preparing
 .PHONY: check-formats check-stores check-deployed check-tuning check-report check-never-worse
 .PHONY: check-fine-tuning check-forgetting check-accelerator check-accelerator-jax
-.PHONY: check-serving check-shipping check-keywords
+.PHONY: check-serving check-shipping check-wheel check-keywords
 .PHONY: accelerator-steps check-persian check-unlabelled check-compiled check-language-models
 
 install: .venv/.installed .venv/.extra-export .venv/.extra-serve
@@ -104,9 +104,13 @@ check-unlabelled: .venv/.installed .venv/.extra-test
 check-serving: install .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_serving.py
 
-# Measures int8, the runtime without TensorFlow, and sherpa-onnx. It takes about two hours.
+# Measures int8 and sherpa-onnx. It takes about two hours.
 check-shipping: install .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_shipping.py
+
+# Installs a wheel without TensorFlow, and with it runs the README's three commands to a server.
+check-wheel: install .venv/.extra-test
+	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_wheel.py
 
 # Trains custom.Keywords without each of FSDD's speakers, and slides it over that one's clips.
 check-keywords: install .venv/.extra-test

@@ -1,12 +1,10 @@
-"""Real models as they are deployed: in int8, without TensorFlow, and in sherpa-onnx."""
+"""Real models as they are deployed: in int8, and in sherpa-onnx."""
 
 import functools
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
 import jiwer
 import pytest
@@ -19,7 +17,6 @@ from support.trained import train
 
 PARAKEET, WHISPER = "nvidia/parakeet-tdt-0.6b-v3", "openai/whisper-base"
 GREEDY = "--beam_size=1", "--guards=false"
-CLIP = ROOT / "examples/digits.flac"
 
 
 @functools.cache
@@ -59,46 +56,6 @@ def test_int8_words_do_not_depend_on_the_batch():
     export, files = exported(WHISPER, "onnx", "--int8"), list(speech.librispeech("test-ten"))[::8]
     alone, _ = transcribed(export, *GREEDY, "--language=en", "--batch_seconds=0.1", *files)
     assert alone == of_test_ten(export)[::8]
-
-
-@pytest.fixture(scope="module")
-def light():
-    """A new environment, as docs/export.md makes it."""
-    if not (environment := folder() / "light").exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        install = [environment / "bin/pip", "install", "--quiet"]
-        subprocess.run([*install, "--no-deps", ROOT, "tokenizers"], check=True)
-        subprocess.run([*install, "--requirement", ROOT / "docker/runtime.txt"], check=True)
-    return environment
-
-
-def test_the_light_runtime_gives_the_checkpoints_subtitles_within_a_second(light, tmp_path):
-    demo = train("demo.Conformer", tmp_path / "demo.Conformer")
-    (tmp_path / "lm.txt").write_text("zero one two three four\nfive six seven eight nine\n")
-    (tmp_path / "hot.txt").write_text("one four\n")
-    finish(start("asrkit", "lm", tmp_path / "lm.txt", f"--out={tmp_path}/lm.arpa"))
-    flags = "--format=srt", f"--lm={tmp_path}/lm.arpa", f"--hotwords={tmp_path}/hot.txt", CLIP
-    command = [light / "bin/asrkit", "transcribe", f"--model={exported(demo, 'onnx')}", *flags]
-    seconds, expected = [], transcribed(demo, *flags)[0]
-    for _ in range(5):
-        began = time.monotonic()
-        assert subprocess.check_output(command, text=True).splitlines() == expected
-        seconds.append(time.monotonic() - began)
-    print(f"{statistics.median(seconds):.2f} s from launch")
-    assert not list(light.glob("lib/*/site-packages/tensorflow*"))
-    assert statistics.median(seconds) < 1
-
-
-def test_the_light_runtime_is_under_300_mb(light):
-    (packages,) = light.glob("lib/*/site-packages")
-
-    def megabytes(*patterns):
-        roots = (root for pattern in patterns for root in packages.glob(pattern))
-        return sum(x.stat().st_size for root in roots for x in [root, *root.rglob("*")]) / 1e6
-
-    size = megabytes("*") - megabytes("pip", "setuptools", "pkg_resources")
-    print(f"{size:.0f} MB, of which PyAV is {megabytes('av', 'av.libs'):.0f}")
-    assert size < 300
 
 
 def assert_sherpa_agrees(model, files, expected, *flags):
