@@ -319,7 +319,7 @@ class Keywords(OwnCorpus):
         p = KeywordInput.Params(speeds=(0.85, 0.92, 1.0, 1.08, 1.16))
         # One bucket takes all lengths, so that long recordings can lie behind the keywords.
         p.Set(bucket_upper_bound=(60 * self._rate(),), bucket_batch_limit=(48,))
-        p.Set(batch_seconds=150, micro_batch_seconds=150)
+        p.Set(batch_seconds=240, micro_batch_seconds=240)
         return p.Set(**{"frontend.sample_rate": self._rate()})
 
     def Train(self) -> TrainParams:

@@ -19,7 +19,7 @@ class KeywordInput(SpeechInput):
         tokenizer: Tokenizer.Params | None = Define(KeywordLabels.Params(), "Finds the keywords.")
         spec_augment: SpecAugment.Params | None = Define(None, "The task has its own.")
         training_crop_seconds: float = Define(
-            2.5,
+            4.0,
             "In training, a longer clip is cropped to this at random.",
             at_least=0.1,
             at_most=60,

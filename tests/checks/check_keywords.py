@@ -5,13 +5,13 @@ Each of FSDD's speakers is left out in turn. The digits 0 to 4 are the keywords.
 
 import functools
 import json
-import statistics
 import tempfile
 
 import numpy as np
 import soundfile
 import soxr
 
+from asrkit.tasks.classify import KeywordTask
 from support import formats, speech
 from support.corpora import finish, start
 from support.long_runs import timed_run, transcribed
@@ -19,6 +19,7 @@ from support.long_runs import timed_run, transcribed
 RATE = 8000
 SPEAKERS = ("george", "jackson", "lucas", "nicolas", "theo", "yweweler")
 KEYWORDS = {"ZERO", "ONE", "TWO", "THREE", "FOUR"}
+THRESHOLDS = (0.1, 0.3, 0.5, DEFAULT := KeywordTask.Params().threshold, 0.9)
 TAKES = {"dev-ten": range(25, 50), "test-ten": range(25)}  # The settings were chosen on the first.
 
 
@@ -52,22 +53,17 @@ def other_sounds():
     return sorted(copies.iterdir())
 
 
-def spotter(recordings, speaker, with_other_sounds, name="", overrides=""):
+def spotter(recordings, speaker):
     """Trains without this speaker, and returns the TFLite file."""
-    name = f"{speaker}{'-with-other-sounds' * with_other_sounds}{name}"
     clips = (x for x in sorted(recordings.glob("*.wav")) if speaker not in x.name)
     rows = [{"path": str(x), "text": x.name[0] if x.name[0] < "5" else "other"} for x in clips]
-    rows += [{"path": str(x), "text": "other"} for x in other_sounds()] if with_other_sounds else []
-    formats.write_json(manifest := folder() / f"{name}.jsonl", rows)
-    flags = (
-        "--model=custom.Keywords",
-        f"--data_dir={manifest}",
-        f"--model_params_override={overrides}",
-    )
-    logdir, minutes, _ = timed_run(folder() / name, *flags)
-    if not (out := folder() / f"{name}.tflite").exists():
+    rows += [{"path": str(x), "text": "other"} for x in other_sounds()]
+    formats.write_json(manifest := folder() / f"{speaker}.jsonl", rows)
+    flags = "--model=custom.Keywords", f"--data_dir={manifest}"
+    logdir, minutes, _ = timed_run(folder() / speaker, *flags)
+    if not (out := folder() / f"{speaker}.tflite").exists():
         finish(start("asrkit", "export", f"--model={logdir}", "--format=tflite", f"--out={out}"))
-    print(f"{name}: {minutes:.1f} minutes")
+    print(f"{speaker}: {minutes:.1f} minutes")
     return out
 
 
@@ -85,7 +81,7 @@ def recording(recordings, speaker, subset):
         level = part[: len(samples)].std() * 10 ** (-random.uniform(10, 20) / 20)
         parts.append(part + noise * level / max(noise.std(), 1e-3))
         at += len(part)
-    soundfile.write(path := folder() / "recording.wav", np.concatenate(parts).clip(-1, 1), RATE)
+    soundfile.write(path := folder() / f"{speaker}.wav", np.concatenate(parts).clip(-1, 1), RATE)
     return path, spans, at / RATE / 3600
 
 
@@ -101,23 +97,22 @@ def hits_of(model, path, spans, *flags):
     return right, on_digits, elsewhere
 
 
-def means(recordings, with_other_sounds):
-    """Returns the share of keywords that are found, and the false accepts an hour."""
-    shares, rates = [], []
-    for speaker in SPEAKERS:
+def figures(recordings, speaker):
+    """Returns for each threshold the share of keywords found, and the false accepts an hour."""
+    if not (file := folder() / f"{speaker}-hits.json").exists():
         path, spans, hours = recording(recordings, speaker, "test-ten")
-        model = spotter(recordings, speaker, with_other_sounds)
-        right, on_digits, elsewhere = map(len, hits_of(model, path, spans))
-        shares.append(right / sum(each[0] < "5" for each in spans))
-        rates.append((on_digits + elsewhere) / hours)
-        print(f"{shares[-1]:.1%}; false in {hours:.2f} h: {on_digits} on digits, {elsewhere} else")
+        hits = hits_of(spotter(recordings, speaker), path, spans, f"--threshold={THRESHOLDS[0]}")
+        file.write_text(json.dumps([sum(each[0] < "5" for each in spans), hours, hits]))
+    said, hours, hits = json.loads(file.read_text())
+    right, on_digits, elsewhere = (np.less_equal.outer(THRESHOLDS, x).sum(1) for x in hits)
     print(
-        f"found {statistics.mean(shares):.1%}, {statistics.mean(rates):.1f} false accepts an hour"
+        f"{speaker}: {right} of {said}; in {hours:.2f} h, {on_digits} on digits, {elsewhere} else"
     )
-    return statistics.mean(shares), statistics.mean(rates)
+    return right / said, (on_digits + elsewhere) / hours
 
 
 def test_nine_in_ten_are_found_with_two_false_accepts_an_hour(real_data):
-    found, false_accepts = means(real_data("fsdd/recordings"), with_other_sounds=True)
-    assert found >= 0.9
-    assert false_accepts <= 2
+    found, false = np.mean([figures(real_data("fsdd/recordings"), x) for x in SPEAKERS], 0)
+    print(f"At {THRESHOLDS}: found {found.round(3)}, with {false.round(1)} false accepts an hour")
+    assert found[THRESHOLDS.index(DEFAULT)] >= 0.9
+    assert false[THRESHOLDS.index(DEFAULT)] <= 2

@@ -10,7 +10,7 @@ import tensorflow as tf
 import asrkit
 from asrkit._scoring.detection import detection_figures
 from asrkit._searching.spotting import KeywordSpotter, Sliding
-from asrkit.core import Example
+from asrkit.core import Example, Padded, Seed
 from asrkit.core._padded import one_row, stacked
 from asrkit.inference import Word
 from asrkit.inputs import KeywordLabels
@@ -38,7 +38,7 @@ def test_only_a_clip_that_is_one_keyword_gets_its_token():
         labels([f"sentence {n}" for n in range(200)])
 
 
-@pytest.mark.parametrize("seconds", [0.83, 1.0, 1.37])
+@pytest.mark.parametrize("seconds", [0.84, 1.0, 1.36])
 def test_one_pass_gives_each_window_the_scores_that_it_gets_alone(seconds):
     p = KeywordTask.Params(window_seconds=seconds, dim=8, channels=2)
     task = with_random_weights(p.Set(**{"frontend.sample_rate": RATE}).Instantiate(1, 4))
@@ -55,15 +55,38 @@ def test_a_keywords_window_holds_all_of_it_at_many_places_and_levels():
     word = np.pad(np.ones([2400, 1], np.float32), [(3000, 9000), (0, 0)])
     packer = KeywordWindows.Params(noise_share=0, neighbour_share=0).Instantiate(RATE, RATE)
     clips = [Example(word, [2], {}), Example(-word, [], {})] * 30
-    windows = packer.pack(clips, np.random.RandomState(0))
-    own = [each.features[:, 0] for each in windows if each.labels == [2]]
-    assert {each.features.shape for each in windows} == {(RATE, 1)}
-    assert {each.labels[0] for each in windows} == {0, 1, 2}
+    long = Example(np.ones([5 * RATE, 1], np.float32), [], {})
+    rows = packer.pack([*clips, long], np.random.RandomState(0))
+    windows = [
+        x for row in rows for x in zip(row.labels, row.features.reshape(3, -1), strict=False)
+    ]
+    own = [samples for label, samples in windows if label == 2]
+    assert {each.features.shape for each in rows} == {(3 * RATE, 1)}
+    assert sorted(len(each.labels) for each in rows)[:2] == [0, 3]
+    assert {label for label, _ in windows} == {0, 1, 2}
     assert [np.count_nonzero(each > 0) for each in own] == [2400] * 30
     starts, pause = [each.argmax() for each in own], RATE // 5
     assert pause <= min(starts) < max(starts) - 1500
     assert max(starts) + 2400 + pause <= RATE
     assert max(map(np.max, own)) > 10 * min(map(np.max, own))
+
+
+def test_the_loss_has_each_labelled_window_and_every_window_of_a_row_with_no_label():
+    p = KeywordTask.Params(window_seconds=1, dim=8, channels=2, dropout=0, label_smoothing=0)
+    p.Set(spec_augment=None, running_weight=0.6, **{"frontend.sample_rate": RATE})
+    task = with_random_weights(p.Instantiate(1, 4))
+    rows = np.random.default_rng(0).normal(0, 0.1, [2, 3 * RATE, 1]).astype(np.float32)
+
+    def chances(samples):
+        return tf.nn.softmax(task.window_logits(one_row(tf.constant(samples))).values[0]).numpy()
+
+    own = [chances(x)[0, label] for x, label in zip(np.split(rows[0], 3), [3, 0, 2], strict=True)]
+    others = chances(rows[1])[:, :2].sum(1)
+    labels = Padded(tf.constant([[3, 0, 2], [2, 2, 2]]), tf.constant([3, 0]))
+    features = Padded(tf.constant(rows), tf.constant([3 * RATE] * 2))
+    loss = task.loss(features, labels, Seed(tf.constant([1, 2])))["loss"].total
+    assert len(others) == 51
+    np.testing.assert_allclose(loss, [-np.log(own).mean(), -0.2 * np.log(others).sum()], rtol=1e-3)
 
 
 def ideal_scores(samples):

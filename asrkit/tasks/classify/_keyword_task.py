@@ -28,7 +28,7 @@ from asrkit.core._vocabulary import RESERVED, UNKNOWN
 from asrkit.hyperparams import Define
 from asrkit.inputs import LogMel, SpecAugment
 from asrkit.layers import ConvolutionModule, FeedForward, LayerNorm, Linear, Subsampling, residual
-from asrkit.tasks.classify._keyword_windows import OTHER, KeywordWindows
+from asrkit.tasks.classify._keyword_windows import OTHER, WINDOWS_IN_A_ROW, KeywordWindows
 
 _MEAN, _STDDEV = 12.0, 4.0  # Of log-mel features, roughly, over the levels that training has.
 _STRIDE, _MARGIN = 4, 3  # The subsampling's, and its frames at each end that read any padding.
@@ -44,7 +44,10 @@ class KeywordTask(TranscribingTask, ExportableTask, PackingTask):
 
     class Params(TranscribingTask.Params):
         window_seconds: float = Define(
-            1.2, "The audio that the model hears at once.", at_least=0.7, at_most=5
+            1.2,
+            "The audio that the model hears at once, in steps of 40 ms.",
+            at_least=0.7,
+            at_most=5,
         )
         frontend: LogMel.Params = Define(
             LogMel.Params(num_bins=40, energy_floor=1.0),
@@ -53,8 +56,8 @@ class KeywordTask(TranscribingTask, ExportableTask, PackingTask):
         spec_augment: SpecAugment.Params | None = Define(
             SpecAugment.Params(
                 freq_mask_max_bins=6,
-                time_mask_count=1,
-                time_mask_max_ratio=0.06,
+                time_mask_count=WINDOWS_IN_A_ROW,
+                time_mask_max_frames=7,
                 time_warp_max_frames=5,
                 freq_warp_bins=1.5,
                 filter_gain=0.25,
@@ -76,8 +79,11 @@ class KeywordTask(TranscribingTask, ExportableTask, PackingTask):
             at_least=0,
             at_most=1,
         )
+        running_weight: float = Define(
+            0.3, "The weight of each window in a long clip of other sounds.", at_least=0
+        )
         threshold: float = Define(
-            0.8, "The confidence that makes a hit.", at_least=0.001, at_most=1, role="search"
+            0.75, "The confidence that makes a hit.", at_least=0.001, at_most=1, role="search"
         )
 
     p: Params
@@ -88,7 +94,8 @@ class KeywordTask(TranscribingTask, ExportableTask, PackingTask):
         super().__init__(p, input_dim, vocab_size)
         self._frontend: LogMel = p.frontend.Instantiate(_MEAN, _STDDEV)
         self._augment = p.spec_augment and p.spec_augment.Instantiate()
-        self._window = round(p.window_seconds * self._frontend.sample_rate)
+        steps = round(p.window_seconds * self._frontend.sample_rate / self._step())
+        self._window = steps * self._step()
         frames = self._frontend.count_frames(np.array(self._window))
         self._pooled = int(frames // _STRIDE - 2 * _MARGIN + 1 - p.num_blocks * (_KERNEL_SIZE - 1))
         if input_dim != 1 or self._pooled < 1:
@@ -139,22 +146,22 @@ class KeywordTask(TranscribingTask, ExportableTask, PackingTask):
         return Padded(self.output(residual(y, self.mixing(y), rate, fold(seed, "mixing"))), counts)
 
     def loss(self, features: Padded, labels: Padded, seed: Seed | None) -> dict[str, Metric]:
-        """Returns the cross-entropy of each row's likeliest window for its class.
-
-        Training has one window in a row. A row with no label is of other speech.
-        """
-        if not seed:  # A whole clip's word may touch its ends, and needs a pause on each side.
+        """Returns a cross-entropy for each row: one of KeywordWindows' in training, else a clip."""
+        truth = tf.pad(labels.values, [[0, 0], [0, WINDOWS_IN_A_ROW]])[:, :WINDOWS_IN_A_ROW]
+        if seed:
+            log_probs = tf.nn.log_softmax(self.window_logits(features, seed).values)
+            own, running = self._window_losses(log_probs, truth), _no_keyword_losses(log_probs)
+            others = self.p.running_weight * tf.reduce_sum(running, 1) / WINDOWS_IN_A_ROW
+        else:  # A clip's word may touch its ends, and needs a pause on each side.
             pause = self._window // 2
             values = tf.pad(features.zeroed(), [[0, 0], [pause, pause], [0, 0]])
-            features = Padded(values, features.lengths + 2 * pause)
-        logits, counts = self.window_logits(features, seed)
-        log_probs = tf.nn.log_softmax(logits)
-        truth = tf.where(labels.lengths > 0, tf.pad(labels.values, [[0, 0], [0, 1]])[:, 0], OTHER)
-        smoothing, classes = self.p.label_smoothing if seed else 0.0, logits.shape[2]
-        target = (1 - smoothing) * tf.one_hot(truth, classes) + smoothing / classes
-        losses = -tf.reduce_sum(tf.expand_dims(target, 1) * log_probs, 2)
-        least = tf.reduce_min(tf.where(Padded(losses, counts).mask(), losses, np.inf), 1)
-        return {"loss": Metric(least, tf.ones_like(least))}
+            log_probs, counts = self._log_probs(Padded(values, features.lengths + 2 * pause))
+            is_valid = Padded(log_probs, counts).mask()
+            losses = -tf.gather(log_probs, truth[:, 0], axis=2, batch_dims=1)
+            own = tf.reduce_min(tf.where(is_valid, losses, np.inf), 1)
+            others = tf.reduce_max(tf.where(is_valid, _no_keyword_losses(log_probs), 0.0), 1)
+        loss = tf.where(labels.lengths > 0, own, others)
+        return {"loss": Metric(loss, tf.ones_like(loss))}
 
     def decode(self, features: Padded) -> Padded:
         """Returns each row's likeliest keyword, if any window gives it the threshold."""
@@ -189,6 +196,13 @@ class KeywordTask(TranscribingTask, ExportableTask, PackingTask):
         sliding = Sliding(self._window, self._step(), self.p.threshold)
         return KeywordSpotter(graph, vocabulary.tokens, rate, sliding)
 
+    def _window_losses(self, log_probs: tf.Tensor, truth: tf.Tensor) -> tf.Tensor:
+        """Returns each row's mean cross-entropy in the windows that lie end to end."""
+        smoothing, classes = self.p.label_smoothing, log_probs.shape[2]
+        target = (1 - smoothing) * tf.one_hot(truth, classes) + smoothing / classes
+        starts = tf.range(WINDOWS_IN_A_ROW) * (self._window // self._step())
+        return -tf.reduce_mean(tf.reduce_sum(target * tf.gather(log_probs, starts, axis=1), 2), 1)
+
     def _centred(self, audio: Padded) -> tf.Tensor:
         """Returns [batch, samples], with a row that is short in the middle of a silent window."""
         samples, window = tf.squeeze(tf.cast(audio.zeroed(), tf.float32), 2), self._window
@@ -215,3 +229,8 @@ class KeywordTask(TranscribingTask, ExportableTask, PackingTask):
         if extractor.sample_rate != self._frontend.sample_rate:
             raise UserError("task.frontend.sample_rate must be the same as input.frontend's")
         return extractor.sample_rate
+
+
+def _no_keyword_losses(log_probs: tf.Tensor) -> tf.Tensor:
+    """Returns each window's loss if it is silence or other speech, whichever of them."""
+    return -tf.reduce_logsumexp(log_probs[..., : OTHER + 1], -1)

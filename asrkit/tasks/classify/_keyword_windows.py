@@ -16,7 +16,9 @@ SILENCE, OTHER = BLANK, UNKNOWN
 
 Samples = NDArray[np.float32]
 
-_NOISES, _NOISE_SECONDS = 200, 3  # Synthetic sounds that are made once.
+WINDOWS_IN_A_ROW = 3
+
+_NOISES = 200  # Synthetic sounds that are made once.
 _EDGE_DECIBELS = 30  # A word begins and ends where it is this far below its peak.
 
 
@@ -24,7 +26,8 @@ class KeywordWindows(Configurable, Packer):
     """Lays each clip at a random place in a window, at a random level and over noise.
 
     It adds windows of silence, and of what is nearly a keyword: a part of one, one that is played
-    backwards or ends as another word, and babble of pieces of words.
+    backwards or ends as another word, and babble of pieces of words. A row has such windows end
+    to end, with a label for each. A long clip of other sounds fills a row, which has no label.
     """
 
     class Params(Configurable.Params):
@@ -45,38 +48,47 @@ class KeywordWindows(Configurable, Packer):
             0.3, "The chance of other speech beyond a pause, on each side.", at_least=0, at_most=1
         )
         near_misses: float = Define(
-            1.2, "The windows of what is nearly a keyword, for each keyword.", at_least=0
+            0.8, "The windows of what is nearly a keyword, for each keyword.", at_least=0
         )
         silences: float = Define(0.1, "The windows of noise alone, for each clip.", at_least=0)
 
     p: Params
-    window_tokens = 1
+    window_tokens = WINDOWS_IN_A_ROW
 
     def __init__(self, p: Params, window: int, rate: int) -> None:
-        self.p, self.window_frames, self._rate = p, window, rate
-        random, seconds = np.random.RandomState(0), max(_NOISE_SECONDS, 2 * window / rate)
+        self.p, self._window, self._rate = p, window, rate
+        self.window_frames = WINDOWS_IN_A_ROW * window
+        random, seconds = np.random.RandomState(0), (self.window_frames + window) / rate
         self._noises = [sounds(seconds, rate, random).astype(np.float32) for _ in range(_NOISES)]
 
     def pack(self, utterances: Sequence[Example], random: np.random.RandomState) -> list[Example]:
         clips = [self._trimmed(each) for each in utterances]
-        draw = _Draw(self, clips, [x for x in clips if len(x) > self.window_frames], random)
-        windows = []
+        draw = _Draw(self, clips, [x for x in clips if len(x) > self._window], random)
+        rows, windows = [], []
         for (_, labels, columns), clip in zip(utterances, clips, strict=True):
-            made = [(draw.placed(clip), labels[0] if labels else OTHER)]
+            if len(clip) > self._window:
+                rows.append(Example(draw.recorded(draw.running(clip))[:, None], [], columns))
+            else:
+                windows.append((draw.placed(clip), labels[0] if labels else OTHER))
             near_misses = random.poisson(self.p.near_misses) if labels else 0
-            made += [(draw.near_miss(clip), OTHER) for _ in range(near_misses)]
-            made += [(draw.noise(), SILENCE) for _ in range(random.poisson(self.p.silences))]
-            windows += [Example(draw.recorded(x)[:, None], [label], columns) for x, label in made]
-        return windows
+            windows += [(draw.near_miss(clip), OTHER) for _ in range(near_misses)]
+            windows += [(draw.noise(), SILENCE) for _ in range(random.poisson(self.p.silences))]
+        windows += [(draw.noise(), SILENCE) for _ in range(-len(windows) % WINDOWS_IN_A_ROW)]
+        for chosen in random.permutation(len(windows)).reshape(-1, WINDOWS_IN_A_ROW):
+            samples = np.concatenate([draw.recorded(windows[each][0]) for each in chosen])
+            rows.append(Example(samples[:, None], [windows[each][1] for each in chosen], columns))
+        return rows
 
     def costliest(self, columns: Mapping[str, Any]) -> Example:
-        return Example(np.zeros([self.window_frames, 1], np.float32), [SILENCE], columns)
+        return Example(
+            np.zeros([self.window_frames, 1], np.float32), [SILENCE] * WINDOWS_IN_A_ROW, columns
+        )
 
     def _trimmed(self, clip: Example) -> Samples:
         """Returns a clip without its quiet ends. Of a keyword, it keeps at most a window."""
         samples, step = clip.features[:, 0], self._rate // 100
         energies = np.add.reduceat(np.square(samples), np.arange(0, len(samples), step))
-        if clip.labels and len(energies) > (most := self.window_frames // step):
+        if clip.labels and len(energies) > (most := self._window // step):
             first = int(np.convolve(energies, np.ones(most), "valid").argmax())
             samples, energies = samples[first * step :][: most * step], energies[first:][:most]
         loud = np.flatnonzero(energies >= energies.max() * 10 ** (-_EDGE_DECIBELS / 10))
@@ -85,7 +97,7 @@ class KeywordWindows(Configurable, Packer):
 
 
 class _Draw:
-    """The random choices of one step. Each method returns a window, with speech at a level of 1."""
+    """The random choices of one step. Speech has a level of 1 until it is `recorded`."""
 
     def __init__(
         self,
@@ -94,7 +106,7 @@ class _Draw:
         long_clips: list[Samples],
         random: np.random.RandomState,
     ) -> None:
-        self._p, self._size, self._rate = packer.p, packer.window_frames, packer._rate
+        self._p, self._size, self._rate = packer.p, packer._window, packer._rate
         self._noises, self._clips, self._long, self._random = (
             packer._noises,
             clips,
@@ -103,10 +115,10 @@ class _Draw:
         )
 
     def placed(self, clip: Samples) -> Samples:
-        """Returns a whole clip and its pauses anywhere in a window, or any part of a longer one."""
+        """Returns a whole clip and its pauses anywhere in a window."""
         room = self._size - len(clip)
-        margin = min(int(self._p.pause_seconds * self._rate), max(room, 0) // 3)
-        start = self._random.randint(min(room, 0) + margin, max(room, 0) - margin + 1)
+        margin = min(int(self._p.pause_seconds * self._rate), room // 3)
+        start = self._random.randint(margin, room - margin + 1)
         window = self._at(clip, start)
         for is_before in (True, False):
             if self._random.random_sample() < self._p.neighbour_share:
@@ -115,6 +127,12 @@ class _Draw:
                 if abs(edge) < self._size:
                     window += self._at(self._speech(), edge) * self._gain(-10, 3)
         return window
+
+    def running(self, clip: Samples) -> Samples:
+        """Returns a row of a long clip. It may start or end there, or have a pause put in."""
+        size, cut = WINDOWS_IN_A_ROW * self._size, self._random.randint(len(clip))
+        pause = np.zeros(max(self._samples(0.2, 0.8), size - len(clip)), np.float32)
+        return self._part(np.concatenate([clip[cut:], pause, clip[:cut]]), size)
 
     def near_miss(self, word: Samples) -> Samples:
         kind, cut = self._random.random_sample(), int(len(word) * self._random.uniform(0.35, 0.6))
@@ -134,8 +152,9 @@ class _Draw:
     def recorded(self, window: Samples) -> Samples:
         """Adds noise, or a long clip of other sounds, and sets the level."""
         if self._random.random_sample() < self._p.noise_share:
-            is_real = self._long and self._random.random_sample() < 0.4
-            noise = self._part(self._pick(self._long), self._size) if is_real else self.noise()
+            real = [each for each in self._long if len(each) >= len(window)]
+            is_real = real and self._random.random_sample() < 0.4
+            noise = self._part(self._pick(real if is_real else self._noises), len(window))
             window = window + noise / (np.float32(noise.std() + 1e-6) * self._gain(*self._p.snr_db))
         return window * (self._gain(*self._p.peak_db) / np.float32(np.abs(window).max() or 1))
 
