@@ -106,6 +106,19 @@ def test_the_words_times_and_scores_are_the_checkpoints(cli, folder, exported, n
     assert_alike(lines_of(without_tensorflow(*arguments, f"--model={export}").stdout), expected)
 
 
+def test_whispers_scores_do_not_depend_on_the_batch_in_any_bit(exported):
+    """In int8, a last bit can change how a value is rounded, and so a word."""
+    decoder = asrkit.load(exported("whisper")[1], beam_size=3, guards=False)._decoder
+
+    def scores(*clips):
+        features = decoder.features_of(clips, 16000)
+        return [each.score for each in decoder.transcriber.transcribe(features, False)]
+
+    clips = [SPEECH[:12000], SPEECH[7000:16000], SPEECH[3000:30000]]
+    assert scores(*clips) == [scores(each)[0] for each in clips]
+    assert len(set(scores(*clips))) == 3
+
+
 def test_alignment_and_rescoring_are_the_checkpoints(exported):
     ours, theirs = (asrkit.load(each, rescore=True) for each in exported("attention")[::-1])
     for use in (lambda x: x.align(EXAMPLE, "aé 語 a"), lambda x: x.recognize(SPEECH[:9000])):

@@ -2,7 +2,7 @@
 
 import abc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +51,8 @@ class CachedDecoder(abc.ABC):
     slots, so those of a beam share their common start, and no step copies or reorders the cache.
     """
 
+    steps_windows_alone = False  # Whether a Step may have only one window's tokens.
+
     def __init__(self) -> None:
         self.size = 0  # Of the cache, in slots.
         self._free: list[int] = []
@@ -92,8 +94,7 @@ class CachedDecoder(abc.ABC):
         flat = np.concatenate(tokens)
 
         logits, queries = [], []
-        for first in range(0, len(rows), _MOST_TOKENS):
-            part = slice(first, first + _MOST_TOKENS)
+        for part in self._parts(windows):
             places = np.arange(self.size)
             places[fresh[part]] = self.size + np.arange(len(fresh[part]))
             slots = places[table[rows[part], : positions[part].max() + 1]]
@@ -103,6 +104,13 @@ class CachedDecoder(abc.ABC):
             logits.append(np.asarray(output.logits))
             queries.append(output.queries)
         return Reading(contexts, np.concatenate(logits), queries)
+
+    def _parts(self, windows: NDArray[np.intp]) -> Iterator[slice]:
+        """Yields the tokens of each step, given the window of each token."""
+        changes = np.flatnonzero(np.diff(windows)) + 1 if self.steps_windows_alone else []
+        for start, end in itertools.pairwise([0, *changes, len(windows)]):
+            for first in range(start, end, _MOST_TOKENS):
+                yield slice(first, min(first + _MOST_TOKENS, end))
 
     def _take_slots(self, count: int, contexts: Sequence[Context]) -> list[int]:
         if len(self._free) < count:
