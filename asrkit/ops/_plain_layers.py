@@ -110,9 +110,12 @@ def depthwise_convolution(x: Padded, kernel: tf.Tensor, before: int) -> tf.Tenso
     A frame's window starts `before` frames before it, and reads the padding as zeros.
     """
     frames = tf.pad(x.zeroed(), [[0, 0], [before, kernel.shape[1] - 1 - before], [0, 0]])
+    if frames.dtype == tf.bfloat16 and not under_xla():
+        # With AVX512-BF16, oneDNN never finishes generating its code for a wide kernel.
+        frames = tf.cast(frames, tf.float32)
     kernel = tf.cast(kernel, frames.dtype)
     y = tf.nn.depthwise_conv2d(tf.expand_dims(frames, 1), kernel, [1, 1, 1, 1], "VALID")
-    return tf.squeeze(y, 1)
+    return tf.cast(tf.squeeze(y, 1), x.values.dtype)
 
 
 def convolution(x: Padded, kernel: tf.Tensor, bias: tf.Tensor, window: Window) -> tf.Tensor:

@@ -116,6 +116,16 @@ def test_depthwise_convolution(taps, before):
     )
 
 
+def test_a_wide_depthwise_convolution_ends_in_bfloat16():
+    x, kernel = randoms([1, 40, 8], [1, 15, 8, 1])
+    exact, rounded = (
+        _fused.depthwise_convolution(Padded(tf.cast(x, dtype), tf.constant([40])), kernel, 7)
+        for dtype in (tf.float32, tf.bfloat16)
+    )
+    assert rounded.dtype == tf.bfloat16
+    np.testing.assert_allclose(tf.cast(rounded, tf.float32), exact, atol=0.1)
+
+
 windows = st.builds(Window, st.integers(1, 2), st.integers(0, 1), st.integers(0, 1))
 
 

@@ -107,8 +107,9 @@ class CachedDecoder(abc.ABC):
 
     def _parts(self, windows: NDArray[np.intp]) -> Iterator[slice]:
         """Yields the tokens of each step, given the window of each token."""
-        changes = np.flatnonzero(np.diff(windows)) + 1 if self.steps_windows_alone else []
-        for start, end in itertools.pairwise([0, *changes, len(windows)]):
+        changes = np.flatnonzero(np.diff(windows)) + 1
+        starts = [0, *changes] if self.steps_windows_alone else [0]
+        for start, end in itertools.pairwise([*starts, len(windows)]):
             for first in range(start, end, _MOST_TOKENS):
                 yield slice(first, min(first + _MOST_TOKENS, end))
 
