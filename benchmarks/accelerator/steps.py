@@ -17,6 +17,7 @@ from asrkit.runner.train._groups import WeightGroups
 from asrkit.runner.train._sharding import OptimizerState
 from asrkit.runner.train._updates import DeviceUpdates, buckets_of
 from asrkit.tasks.asr._whisper.packing import FIRST_TARGET
+from asrkit.tasks.classify import KeywordTask
 
 FAMILIES = {
     "pruned transducer and CTC": "librispeech.Conformer",
@@ -77,12 +78,20 @@ def timed_step(size: Size) -> "MadeUpStep":
     return MadeUpStep(p, size.rows, size.frames, bins, vocabulary)
 
 
-def small_params(recipe: str, overrides: str = "") -> RunParams:
-    """Returns a recipe's Params with one narrow block, all of it trained, and nothing random."""
+def encoder_name(p: RunParams) -> str:
+    """Returns the name of the encoder's class, or nothing if the task has no such key."""
+    return p.Get("task.encoder").cls.__name__ if hasattr(p.task, "encoder") else ""
+
+
+def small_params(recipe: str, overrides: str = "", dropout: float = 0) -> RunParams:
+    """Returns a recipe's Params with one narrow block, all of it trained, and nothing random.
+
+    `dropout` is the encoder's, or else the task's own.
+    """
     p = registry.get_params(recipe)
     p.FromText("train.freeze:();train.cache_gigabytes:0;train.round_frozen:False")
     p.FromText("train.freeze_steps:0;train.clip_norm:None;train.weight_noise:0")
-    if layout := _LAYOUTS.get(p.Get("task.encoder").cls.__name__):
+    if layout := _LAYOUTS.get(encoder_name(p)):
         p.FromText(f"task.encoder.layout:{layout}")
     if layout == "Wav2Vec2Layout":
         p.Set(**{"task.encoder.layout.channels": (8,) * 7})
@@ -94,6 +103,8 @@ def small_params(recipe: str, overrides: str = "") -> RunParams:
         p.FromText("task.encoder.num_blocks:2;task.intermediate_blocks:(1,)")
     if p.train.lora:
         p.train.lora.Set(rank=2, alpha=2)
+    if dropout:
+        p.Set(**{"task.encoder.dropout" if encoder_name(p) else "task.dropout": dropout})
     return p.FromText(overrides)
 
 
@@ -122,8 +133,10 @@ class MadeUpStep:
         replicas: Replicas | None = None,
     ) -> None:
         replicas, random = replicas or Replicas(Devices()), np.random.default_rng(0)
-        if p.Get("task.encoder").cls.__name__ == "Wav2Vec2":
+        if encoder_name(p) == "Wav2Vec2":
             frames, bins = 160 * frames, 1
+        elif p.task.cls is KeywordTask:
+            frames, bins = 1280 * frames, 1  # Three windows of 1.2 s, by default.
         tf.random.set_seed(0)
         with replicas.strategy.scope():
             task = p.task.Instantiate(bins, vocabulary)

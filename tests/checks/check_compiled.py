@@ -25,8 +25,7 @@ from support.tones import write_tones
 
 @pytest.mark.parametrize("recipe", registry.built_in_recipes())
 def test_a_recipes_step_has_counted_loops_and_static_shapes(recipe):
-    p = small_params(recipe, "train.precision:bfloat16")
-    step = MadeUpStep(p.Set(**{"task.encoder.dropout": 0.1}))
+    step = MadeUpStep(small_params(recipe, "train.precision:bfloat16", dropout=0.1))
     assert faults_in(step.for_xla().hlo("optimized_hlo")) == []
 
 

@@ -83,7 +83,7 @@ def test_a_bundle_is_whole_and_a_graph_is_refused(cli, tmp_path):
     graph = cli(
         "export", f"--model={folder}", "--format=saved_model", f"--out={tmp_path}/g", status=2
     )
-    assert "a Whisper model cannot become a graph" in graph.err
+    assert "a Whisper model cannot become one graph" in graph.err
 
     cli("export", f"--model={folder}", "--format=bundle", f"--out={tmp_path}/bundle")
     folder.rename(tmp_path / "gone")

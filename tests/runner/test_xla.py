@@ -62,12 +62,12 @@ def lowered():
 
 @pytest.mark.parametrize("recipe", registry.built_in_recipes())
 def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(lowered, recipe):
-    p = small_params(recipe, "train.precision:bfloat16;task.encoder.dropout:0.1")
+    p = small_params(recipe, "train.precision:bfloat16", dropout=0.1)
     parts = parts_of(p)
     new = {name for name, text in parts.items() if text not in lowered}
     if not new:
         return
-    if "encoder" not in new and "num_blocks" in key_texts(p.task.encoder):
+    if "encoder" in parts.keys() - new and "num_blocks" in key_texts(p.task.encoder):
         p.task.encoder.num_blocks = 2 if getattr(p.task, "intermediate_blocks", ()) else 0
     if new == {"encoder"} and "heads" in key_texts(p.task) and not p.train.lora:
         p.task.FromText("heads:{'ctc':'CtcHead'};decode_with:None")
@@ -75,7 +75,7 @@ def test_every_recipe_lowers_with_static_shapes_and_no_custom_op_or_float64(lowe
     text = gradient_hlo(p)
 
     assert "bf16[" in text
-    has_no_lattice = recipe.endswith(("Classifier", "Whisper", "Pretrain"))
+    has_no_lattice = recipe.endswith(("Classifier", "Keywords", "Whisper", "Pretrain"))
     sign_of_the_loss = " log(" if has_no_lattice else " while("
     assert sign_of_the_loss in text
     assert not re.findall(FORBIDDEN, text)
