@@ -27,6 +27,7 @@ def run(site, *command, status=0):
     return finish(start(*command, env=environment, cwd=site.parent), status)
 
 
+@pytest.mark.slow
 def test_it_learns_transcribes_and_ships_as_a_bundle(site):
     assert (
         "accuracy" in run(site, "trainer", "--model=first_word.recipes.Digits", "--logdir=run")[0]
