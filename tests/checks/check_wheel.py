@@ -99,4 +99,5 @@ def test_the_readme_goes_from_a_corpus_to_a_served_model(light, real_data, tmp_p
                     assert [Served(8000).transcribe(file).text] == expected
             finally:
                 server.terminate()
+                server.communicate(timeout=60)
         assert server.returncode == 0

@@ -374,6 +374,14 @@ def test_the_command_serves_until_sigterm_and_then_finishes_what_it_has_accepted
         assert server.process.returncode == 0
 
 
+def test_it_finishes_though_the_reader_of_its_log_has_gone(bundle):
+    with servers.in_process(bundle) as server, server.stream(sample_rate=RATE) as live:
+        assert json.loads(live.recv(60))["type"] == "ready"
+        server.process.stderr.close()
+        server.process.send_signal(signal.SIGTERM)
+        assert rest_of(live)[-1].get("status") == 503
+
+
 def test_a_port_that_is_taken_is_refused_before_the_model_is_loaded(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = f"--port={taken.getsockname()[1]}"
