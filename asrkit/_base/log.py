@@ -11,9 +11,19 @@ LOG = logging.getLogger("asrkit")
 
 
 class _AboveProgressBars(logging.Handler):
+    ignored: tuple[type[Exception], ...] = ()
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        with contextlib.suppress(*self.ignored):
+            tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def outlive_log_reader() -> None:
+    """Lets the work go on from now, though the log that is being shown cannot be written."""
+    for handler in LOG.handlers:
+        if isinstance(handler, _AboveProgressBars):
+            handler.ignored = (OSError,)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ import socket
 from collections.abc import Callable
 
 from asrkit._base.errors import UserError, missing_extra
+from asrkit._base.log import outlive_log_reader
 from asrkit._pretrained.names import DEFAULT, HUB_NAME
 from asrkit.cli import _process, _transcribe
 from asrkit.serving._limits import Limits
@@ -65,6 +66,7 @@ def run(flags: argparse.Namespace) -> None:
         from asrkit.serving._service import Service
 
         _allow_all_descriptors()
+        outlive_log_reader()
         limits = Limits(**{name: getattr(flags, name) for name in _LIMITS})
         with contextlib.closing(Service(decoder, _name(flags.model), limits, api_key)) as service:
             server = Server(service)

@@ -1,7 +1,6 @@
 """Puts the routes on a socket with uvicorn, and ends them in good order."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import socket
@@ -69,8 +68,7 @@ class Server(uvicorn.Server):
             _log.info("Serving %s at http://%s:%d/v1", self._service.name, host, port)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        with contextlib.suppress(OSError):  # The signal may have ended the log's reader too.
-            _log.info("Finishing what has been accepted")
+        _log.info("Finishing what has been accepted")
         for each in self.servers:
             each.close()
         self._service.stopping.set()
