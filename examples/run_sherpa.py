@@ -21,13 +21,13 @@ recognizer = getattr(getattr(sherpa_onnx, kind), method)(**files, **manifest["ar
 for path in sys.argv[2:]:
     channels, rate = soundfile.read(path, dtype="float32", always_2d=True)
     stream = recognizer.create_stream()
-    lead = round(manifest["lead_seconds"] * rate)  # It lines the frames up with the model's own.
-    stream.accept_waveform(rate, np.pad(channels.mean(axis=1), (lead, 0)))
+    lead = np.zeros(round(manifest["lead_seconds"] * rate))  # It lines the frames up.
+    end_mark = 1e9 * np.arange(1, round(manifest["tail_seconds"] * rate) + 1)  # Only for a stream.
+    stream.accept_waveform(rate, np.concatenate([lead, channels.mean(axis=1), end_mark]))
     if kind == "OfflineRecognizer":
         recognizer.decode_stream(stream)
         text = stream.result.text
-    else:  # Only whole chunks are decoded, so some silence follows the last words.
-        stream.accept_waveform(rate, np.zeros(rate, np.float32))
+    else:
         while recognizer.is_ready(stream):
             recognizer.decode_stream(stream)
         text = recognizer.get_result(stream)

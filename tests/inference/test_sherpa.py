@@ -12,7 +12,8 @@ import tensorflow as tf
 import asrkit
 from asrkit.core import Padded
 from asrkit.core._padded import one_row, rows_of
-from asrkit.inference.export.sherpa.features import FeatureAdapter
+from asrkit.inference.export.sherpa.features import FeatureAdapter, end_mark
+from asrkit.inference.export.sherpa.folder import sherpa_recogniser
 from asrkit.inference.export.sherpa.layout import symbols_of
 from asrkit.inputs import LogMel, ParakeetLogMel
 from asrkit.inputs._extractor import SpeechFeatures
@@ -30,14 +31,14 @@ TRANSDUCER = (
 TDT = "task.heads:{'t': 'TdtHead'};task.heads.t.dim:8;task.heads.t.max_tokens_per_frame:5"
 
 
-def their_features(adapter, is_slaney):
+def their_features(adapter, is_slaney, audio=SPEECH):
     options = knf.FbankOptions()
     frames, mel = options.frame_opts, options.mel_opts
     frames.dither, frames.snip_edges, frames.remove_dc_offset = 0, False, not is_slaney
     mel.num_bins, mel.high_freq = adapter.num_bins, -400
     mel.low_freq, mel.is_librosa = 0 if is_slaney else 20, is_slaney
     bank = knf.OnlineFbank(options)
-    bank.accept_waveform(16000, np.pad(SPEECH, (adapter.lead, 0)))
+    bank.accept_waveform(16000, np.pad(audio, (adapter.lead, 0)))
     bank.input_finished()
     return tf.constant(np.stack([bank.get_frame(n) for n in range(bank.num_frames_ready)]))
 
@@ -63,6 +64,16 @@ def test_the_estimated_features_are_near_the_models(p, scale, most):
         np.sqrt(np.mean((found[:count] - expected[:count]) ** 2)) / expected.std(0).mean()
     )
     assert error < most
+
+
+@pytest.mark.parametrize("samples", [399, 400, 559, 560, 3000])
+def test_a_chunk_with_an_end_mark_has_the_frames_of_its_audio(samples):
+    extractor = SpeechFeatures(LogMel.Params(num_bins=40).Instantiate())
+    adapter = FeatureAdapter(extractor, "kaldi")
+    audio = np.concatenate([SPEECH[:samples], end_mark(8000)])
+    found = adapter.chunk(their_features(adapter, False, audio)[None, : adapter.framing(32)[0]], 32)
+    assert found.lengths[0] == max((samples - 400) // 160 + 1, 0)
+    assert np.isfinite(found.values).all()
 
 
 @pytest.mark.parametrize(
@@ -109,6 +120,10 @@ def test_it_gives_nearly_the_greedy_text(cli, tmp_path, monkeypatch, capsys, ove
     count = len(expected) if overrides else len(found)  # It ends Whisper at six tokens a second.
     assert count >= 8
     assert edit_distance(found[:count], expected[:count]) <= 0.2 * count
+    if loader.startswith("Online"):
+        transcribe = sherpa_recogniser(out, 16000)
+        assert not transcribe(SPEECH[:300])  # Less than a frame, and so only padding.
+        assert transcribe(SPEECH[:2000])  # Less than a chunk.
 
 
 @pytest.mark.parametrize(

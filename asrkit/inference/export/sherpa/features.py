@@ -24,6 +24,15 @@ Scale = Literal["kaldi", "slaney"]
 _USUAL_BINS = 80  # Its default.
 _FLOOR = float(np.finfo(np.float32).eps)  # Its least energy, for samples from -1 to 1.
 _PREEMPHASIS, _FITTING_STEPS = 0.97, 300
+_LOUDER_THAN_AUDIO = 28  # A log energy. Samples from -1 to 1 stay under 13.
+
+
+def end_mark(count: int) -> NDArray[np.float64]:
+    """Returns samples that fill a stream's last chunk, and are far too loud to be taken for audio.
+
+    sherpa-onnx tells a graph nothing of the end, and a model may hear words in digital silence.
+    """
+    return 1e9 * np.arange(1, count + 1, dtype=np.float64)
 
 
 class _Target(NamedTuple):
@@ -58,8 +67,12 @@ class FeatureAdapter:
         return self._features(tf.pad(theirs.values, [[0, 0], [0, 2], [0, 0]]), count, lengths)
 
     def chunk(self, theirs: tf.Tensor, frames: int) -> Padded:
-        """Returns this many frames, from the `framing` of theirs."""
-        return self._features(theirs, frames, tf.fill(tf.shape(theirs)[:1], frames))
+        """Returns this many frames, from the `framing` of theirs. An `end_mark` is padding."""
+        is_padding = tf.reduce_max(theirs, 2, keepdims=True) > _LOUDER_THAN_AUDIO
+        heard = tf.reduce_sum(1 - tf.cast(is_padding, tf.int32), 1)
+        lasts = self._first + np.ceil(np.arange(frames) * self._step).astype(np.int32)
+        lengths = tf.reduce_sum(tf.cast(lasts < heard, tf.int32), 1)
+        return self._features(tf.where(is_padding, 0.0, theirs), frames, lengths)
 
     def framing(self, frames: int) -> tuple[int, int]:
         """Returns how many of their frames a chunk of ours needs, and by how many it moves on."""

@@ -21,6 +21,7 @@ from asrkit.inference.export._faults import converting
 from asrkit.inference.export._onnx_conversion import OnnxConverter
 from asrkit.inference.export._onnx_files import write_onnx
 from asrkit.inference.export._onnx_ops import RUNTIME_FORMS, STANDARD_FORMS
+from asrkit.inference.export.sherpa.features import end_mark
 from asrkit.inference.export.sherpa.frame_models import FrameModel
 from asrkit.inference.export.sherpa.layout import Layout, tokens_file
 from asrkit.inference.export.sherpa.whisper import whisper_layout
@@ -32,7 +33,6 @@ _log = logging.getLogger(__name__)
 
 VERSION = 1
 _MANIFEST, _TOKENS = "sherpa.json", "tokens.txt"
-_TAIL_SECONDS = 1  # Of silence after a stream, since only whole chunks are decoded.
 
 
 def write_sherpa_folder(
@@ -95,7 +95,8 @@ def _write(folder: Path, layout: Layout, converter: OnnxConverter) -> None:
         write_onnx(folder / files[name], graph)
     (folder / _TOKENS).write_bytes(tokens_file(layout.symbols))
     manifest = {"version": VERSION, "loader": layout.loader, "arguments": layout.arguments}
-    manifest |= {"files": files | {"tokens": _TOKENS}, "lead_seconds": layout.lead_seconds}
+    manifest |= {"files": files | {"tokens": _TOKENS}}
+    manifest |= {"lead_seconds": layout.lead_seconds, "tail_seconds": layout.tail_seconds}
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
@@ -106,14 +107,14 @@ def sherpa_recogniser(folder: Path, rate: int, threads: int = 1) -> Callable[[_c
     files = {name: str(folder / file) for name, file in manifest["files"].items()}
     loader = getattr(getattr(require("sherpa_onnx"), kind), method)
     recognizer: Any = loader(**files, **manifest["arguments"], num_threads=threads)
+    lead, tail = (round(manifest[f"{end}_seconds"] * rate) for end in ("lead", "tail"))
 
     def transcribe(samples: _check.Samples) -> str:
         stream = recognizer.create_stream()
-        stream.accept_waveform(rate, np.pad(samples, (round(manifest["lead_seconds"] * rate), 0)))
+        stream.accept_waveform(rate, np.concatenate([np.zeros(lead), samples, end_mark(tail)]))
         if kind == "OfflineRecognizer":
             recognizer.decode_stream(stream)
             return stream.result.text
-        stream.accept_waveform(rate, np.zeros(_TAIL_SECONDS * rate, np.float32))
         while recognizer.is_ready(stream):
             recognizer.decode_stream(stream)
         return recognizer.get_result(stream)

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from asrkit._base.errors import UserError
-from asrkit._searching.searchers import CrfSearcher, CtcSearcher
+from asrkit._searching.searchers import LOWEST_LOGIT, CrfSearcher, CtcSearcher
 from asrkit._store.model import Model
 from asrkit.core import Padded
 from asrkit.core._layer import require_streaming
@@ -105,7 +105,8 @@ class FrameModel:
 
         def run(features: tf.Tensor, state: tf.Tensor, *spares: tf.Tensor) -> Outputs:
             encoded, state = stream.step(features, state)
-            outputs = {"log_probs": self._ctc_frames(encoded), "next_state": state}
+            log_probs = self._blank_unless(_is_audio(encoded), self._ctc_frames(encoded))
+            outputs = {"log_probs": log_probs, "next_state": state}
             return outputs | {f"next_spare_{n}": tf.identity(x) for n, x in enumerate(spares)}
 
         shapes = [[1, None, 1, 1], *[[1, None, 1]] * 2, *[[None, 2, 1]] * 2, [None, 128, 3, 19]]
@@ -126,28 +127,29 @@ class FrameModel:
             }
 
         def join(frame: tf.Tensor, prediction: tf.Tensor) -> Outputs:
-            return {"logits": self._as_searched(head.joint_logits(frame, prediction))}
+            logits = self._as_searched(head.joint_logits(frame[:, : head.p.dim], prediction))
+            return {"logits": self._blank_unless(frame[:, -1:], logits) if streams else logits}
 
         def frames(encoded: Padded) -> tf.Tensor:
             return head.search_frames(encoded.values)
 
         sizes = {"vocab_size": len(self._symbols), "context_size": head.p.context}
+        frame = Spec([None, head.p.dim + streams], name="frame")
         parts = {
             "encoder": self._streaming_encoder() if streams else self._offline(frames, {}),
             "decoder": Part(predict, [Spec([None, head.p.context], tf.int64, "tokens")], sizes),
-            "joiner": Part(
-                join, [Spec([None, head.p.dim], name=x) for x in ("frame", "prediction")]
-            ),
+            "joiner": Part(join, [frame, Spec([None, head.p.dim], name="prediction")]),
         }
         loader = f"{'Online' if streams else 'Offline'}Recognizer.from_transducer"
         return self._with_features(loader, parts)
 
     def _streaming_encoder(self) -> Part:
+        """Each frame's last value tells the joiner whether it is of audio."""
         stream = _Stream(self._adapter, self._encoder)
 
         def run(features: tf.Tensor, state: tf.Tensor, spare: tf.Tensor) -> Outputs:
             encoded, state = stream.step(features, state)
-            frames = self._head.search_frames(encoded.values)
+            frames = tf.concat([self._head.search_frames(encoded.values), _is_audio(encoded)], 2)
             return {"frames": frames, "next_state": state, "next_spare": tf.identity(spare)}
 
         signature = [*stream.signature, Spec([1, None, 1], name="spare")]
@@ -212,17 +214,29 @@ class FrameModel:
 
     def _with_features(self, loader: str, parts: dict[str, Part]) -> Layout:
         arguments = {"sample_rate": self._rate, "feature_dim": self._adapter.num_bins}
-        return Layout(loader, parts, self._symbols, arguments, self._adapter.lead / self._rate)
+        window = max(part.metadata.get("T", 0) for part in parts.values())  # If it streams.
+        lead = self._adapter.lead / self._rate
+        return Layout(loader, parts, self._symbols, arguments, lead, window / 100)
 
     def _as_searched(self, logits: tf.Tensor) -> tf.Tensor:
         head = self._head
         return without_forbidden(floored(head.logits_for_search(logits)), head.forbidden_tokens)
+
+    def _blank_unless(self, is_audio: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+        blank = np.float32(LOWEST_LOGIT) * (np.arange(len(self._symbols)) != BLANK)
+        return tf.where(is_audio > 0, scores, blank)
 
     def _subsampling(self) -> int:
         """Returns how many of sherpa-onnx's frames an encoded one lasts, for its times."""
         return max(
             round(100 * self._network.traits.stride * self._model.extractor.frame_seconds), 1
         )
+
+
+def _is_audio(encoded: Padded) -> tf.Tensor:
+    """Returns [batch, time, 1]: 1 for each frame, and 0 past a stream's end."""
+    mask = tf.sequence_mask(encoded.lengths, tf.shape(encoded.values)[1], tf.float32)
+    return tf.expand_dims(mask, 2)
 
 
 class _Stream:

@@ -31,6 +31,7 @@ class Layout(NamedTuple):
     symbols: Sequence[bytes]  # By id. An empty one is left out.
     arguments: dict[str, Any]
     lead_seconds: float = 0  # Of silence before the audio, so that its frames are the model's.
+    tail_seconds: float = 0  # Of the end mark after it, which fills a stream's last chunk.
 
 
 def symbols_of(vocabulary: Vocabulary) -> list[bytes]:
