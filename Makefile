@@ -72,7 +72,7 @@ check-bazel: $(filter .venv-bazel/%,$(BAZEL))
 check-clusters: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP tests/checks/check_clusters.py
 
-# Builds the dev image and trains the demo in it. It needs root, buildah and debootstrap.
+# Trains the demo in the dev image, and serves it from the runtime image. It needs root, buildah and debootstrap.
 check-image:
 	scripts/check_image.sh
 

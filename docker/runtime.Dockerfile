@@ -7,10 +7,7 @@ FROM ${BASE} AS builder
 RUN apt-get update -q \
     && apt-get install -q -y --no-install-recommends ca-certificates g++ python3-dev python3-venv
 COPY . /source
-RUN python3 -m venv /opt/asrkit \
-    && /opt/asrkit/bin/pip install --no-deps /source tokenizers \
-    && /opt/asrkit/bin/pip install --requirement /source/docker/runtime.txt \
-    && /opt/asrkit/bin/pip uninstall --yes pip setuptools
+RUN python3 /source/scripts/install_runtime.py /opt/asrkit
 
 FROM ${BASE}
 RUN apt-get update -q \

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds the dev image with buildah, and trains the demo in it. It needs root, buildah and
-# debootstrap, but no container engine and no image registry: the base is made here.
+# Builds the dev image with buildah, trains and exports the demo in it, and serves that from the
+# runtime image. It needs root, buildah and debootstrap, but no container engine and no image
+# registry: the base is made here.
 # The first argument is DEVICE, cpu by default.
 set -euo pipefail
 
@@ -21,9 +22,25 @@ buildah commit --quiet --rm "$base" base
 
 buildah build --pull-never --build-arg BASE=localhost/base --build-arg "DEVICE=${1:-cpu}" \
   --file docker/Dockerfile --tag asrkit .
-buildah run "$(buildah from --pull-never asrkit)" -- tini -s -- sh -ec '
+mkdir -m 755 "$scratch/out"
+buildah run --volume "$scratch/out:/out" "$(buildah from --pull-never asrkit)" -- tini -s -- sh -ec '
   make demo
+  asrkit export --model=runs/demo.Conformer --format=onnx --int8 --out=/out/model.onnx
+  asrkit transcribe --model=runs/demo.Conformer examples/digits.flac >/out/expected.txt
+  cp examples/digits.flac /out
+  chmod a+r /out/*
   bazel build //:trainer
   bazel shutdown
   pytest --quiet tests/ops/test_losses.py'
-echo "The image works."
+
+buildah build --pull-never --build-arg BASE=localhost/base \
+  --file docker/runtime.Dockerfile --tag asrkit-runtime .
+runtime=$(buildah from --pull-never asrkit-runtime)
+echo "The runtime image has $(du --summarize --si "$(buildah mount "$runtime")" | cut -f 1)B."
+buildah run --volume "$scratch/out:/out:ro" "$runtime" -- \
+  tini -s -- timeout 60 asrkit serve --model=/out/model.onnx --port=8765 &
+curl --silent --show-error --fail --retry 30 --retry-delay 1 --retry-connrefused --noproxy '*' \
+  --form "file=@$scratch/out/digits.flac" --form model=any --form response_format=text \
+  http://127.0.0.1:8765/v1/audio/transcriptions | diff - "$scratch/out/expected.txt"
+wait $! || [ $? = 124 ] # That is the status of timeout, which ends it.
+echo "The images work."

@@ -166,4 +166,5 @@ def test_the_light_runtime_lists_all_that_the_package_needs_but_tensorflow_and_t
     wanted = {each for each in wanted if not each.startswith(left_out)}
     wanted |= {each for each in extras["export"] if each.startswith("onnxruntime")}
     lines = (ROOT / "docker/runtime.txt").read_text().splitlines()
-    assert {each for each in lines if not each.startswith("#")} == wanted
+    listed = {each.split()[0] for each in lines if not each.startswith("#")}
+    assert {each.removesuffix(",<18") for each in listed} == wanted

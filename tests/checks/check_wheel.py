@@ -10,10 +10,12 @@ import tempfile
 import time
 
 import pytest
+import soundfile
 
 from support import formats, speech
 from support.corpora import ROOT, finish, open_corpus, start
 from support.long_runs import transcribed
+from support.recordings import encode
 from support.servers import Served
 from support.trained import train
 
@@ -32,19 +34,21 @@ def wheel():
     return next(folder().glob("*.whl"))
 
 
-def environment(name, *installs):
-    if not (path := folder() / name).exists():
+@pytest.fixture(scope="module")
+def full():
+    if not (path := folder() / "full").exists():
         subprocess.run([sys.executable, "-m", "venv", path], check=True)
-        for arguments in installs:
-            subprocess.run([path / "bin/pip", "install", "--quiet", *arguments], check=True)
+        pip = [path / "bin/pip", "install", "--quiet"]
+        subprocess.run([*pip, f"{wheel()}[export,serve]"], check=True)
     return path
 
 
 @pytest.fixture(scope="module")
 def light():
-    """As docs/export.md makes it."""
-    rest = "--requirement", ROOT / "docker/runtime.txt"
-    return environment("light", ["--no-deps", wheel(), "tokenizers"], rest)
+    if not (path := folder() / "light").exists():
+        script = ROOT / "scripts/install_runtime.py"
+        subprocess.run([sys.executable, script, path, wheel()], check=True)
+    return path
 
 
 def test_the_light_runtime_gives_the_checkpoints_subtitles_within_a_second(light, tmp_path):
@@ -67,6 +71,23 @@ def test_the_light_runtime_gives_the_checkpoints_subtitles_within_a_second(light
     assert statistics.median(seconds) < 1
 
 
+def test_the_light_runtime_reads_browsers_files_by_whisper(light, tmp_path):
+    """That takes PyAV, tokenizers, Babel's names of languages, and ICU's readings of numbers."""
+    export, samples = tmp_path / "x.onnx", soundfile.read(CLIP)[0]
+    finish(
+        start("asrkit", "export", "--model=openai/whisper-tiny", "--format=onnx", f"--out={export}")
+    )
+    encode(tmp_path / "x.m4a", "aac", samples)
+    encode(tmp_path / "x.webm", "libopus", samples)
+    (tmp_path / "hot.txt").write_text("314\n")
+    flags = "--language=English", "--format=vtt", f"--hotwords={tmp_path}/hot.txt"
+    for file in (tmp_path / "x.m4a", tmp_path / "x.webm"):
+        command = [light / "bin/asrkit", "transcribe", f"--model={export}", *flags, file]
+        found = subprocess.check_output(command, text=True)
+        assert "-->" in found
+        assert found.splitlines() == transcribed(export, *flags, file)[0]
+
+
 def test_the_light_runtime_is_under_300_mb(light):
     (packages,) = light.glob("lib/*/site-packages")
 
@@ -74,14 +95,13 @@ def test_the_light_runtime_is_under_300_mb(light):
         roots = (root for pattern in patterns for root in packages.glob(pattern))
         return sum(x.stat().st_size for root in roots for x in [root, *root.rglob("*")]) / 1e6
 
-    size = megabytes("*") - megabytes("pip", "setuptools", "pkg_resources")
+    size = megabytes("*")
     print(f"{size:.0f} MB, of which PyAV is {megabytes('av', 'av.libs'):.0f}")
     assert size < 300
 
 
-def test_the_readme_goes_from_a_corpus_to_a_served_model(light, real_data, tmp_path):
+def test_the_readme_goes_from_a_corpus_to_a_served_model(full, light, real_data, tmp_path):
     """The corpus is 32 of AN4's clips. Either environment can run the last command."""
-    full = environment("full", [f"{wheel()}[export,serve]"])
     block = re.search(r"## Serve\n\n```sh\n(.*?)\n```", (ROOT / "README.md").read_text(), re.DOTALL)
     *making, serving = map(shlex.split, block[1].splitlines())
     an4 = open_corpus(real_data("an4/etc/an4_train.fileids"))
