@@ -116,10 +116,11 @@ class FrameModel:
         metadata |= {"query_head_dims": stream.size, **stream.metadata}
         signature = [*stream.signature, *spares, Spec([None], tf.int64, "spare_6")]
         parts = {"model": Part(run, signature, metadata)}
-        return self._with_features("OnlineRecognizer.from_zipformer2_ctc", parts)
+        return self._with_features("OnlineRecognizer.from_zipformer2_ctc", parts, stream)
 
     def _stateless_transducer(self, streams: bool) -> Layout:
         head: TransducerHead = self._head
+        stream = _Stream(self._adapter, self._encoder) if streams else None
 
         def predict(tokens: tf.Tensor) -> Outputs:  # The first context is padded with -1.
             return {
@@ -136,16 +137,15 @@ class FrameModel:
         sizes = {"vocab_size": len(self._symbols), "context_size": head.p.context}
         frame = Spec([None, head.p.dim + streams], name="frame")
         parts = {
-            "encoder": self._streaming_encoder() if streams else self._offline(frames, {}),
+            "encoder": self._streaming_encoder(stream) if stream else self._offline(frames, {}),
             "decoder": Part(predict, [Spec([None, head.p.context], tf.int64, "tokens")], sizes),
             "joiner": Part(join, [frame, Spec([None, head.p.dim], name="prediction")]),
         }
         loader = f"{'Online' if streams else 'Offline'}Recognizer.from_transducer"
-        return self._with_features(loader, parts)
+        return self._with_features(loader, parts, stream)
 
-    def _streaming_encoder(self) -> Part:
+    def _streaming_encoder(self, stream: "_Stream") -> Part:
         """Each frame's last value tells the joiner whether it is of audio."""
-        stream = _Stream(self._adapter, self._encoder)
 
         def run(features: tf.Tensor, state: tf.Tensor, spare: tf.Tensor) -> Outputs:
             encoded, state = stream.step(features, state)
@@ -212,11 +212,12 @@ class FrameModel:
         is_nemo = isinstance(self._head, TdtHead)
         return FeatureAdapter(self._model.extractor, "slaney" if is_nemo else "kaldi")
 
-    def _with_features(self, loader: str, parts: dict[str, Part]) -> Layout:
+    def _with_features(
+        self, loader: str, parts: dict[str, Part], stream: "_Stream | None" = None
+    ) -> Layout:
         arguments = {"sample_rate": self._rate, "feature_dim": self._adapter.num_bins}
-        window = max(part.metadata.get("T", 0) for part in parts.values())  # If it streams.
-        lead = self._adapter.lead / self._rate
-        return Layout(loader, parts, self._symbols, arguments, lead, window / 100)
+        lead, window = self._adapter.lead / self._rate, stream.window_seconds if stream else 0.0
+        return Layout(loader, parts, self._symbols, arguments, lead, window)
 
     def _as_searched(self, logits: tf.Tensor) -> tf.Tensor:
         head = self._head
@@ -235,8 +236,7 @@ class FrameModel:
 
 def _is_audio(encoded: Padded) -> tf.Tensor:
     """Returns [batch, time, 1]: 1 for each frame, and 0 past a stream's end."""
-    mask = tf.sequence_mask(encoded.lengths, tf.shape(encoded.values)[1], tf.float32)
-    return tf.expand_dims(mask, 2)
+    return tf.expand_dims(tf.cast(encoded.mask(), tf.float32), 2)
 
 
 class _Stream:
@@ -246,6 +246,7 @@ class _Stream:
         self._encoder, self._chunk = require_streaming(encoder), encoder.step_frames
         self._adapter, (window, shift) = adapter, adapter.framing(self._chunk)
         self.metadata = {"T": window, "decode_chunk_len": shift}
+        self.window_seconds = window / 100
         self._structure = encoder.initial_state(1)
         self._initial = [np.asarray(x) for x in tf.nest.flatten(self._structure) if x is not None]
         self.size = sum(each.size for each in self._initial)
