@@ -89,7 +89,7 @@ check-language-models: .venv/.installed .venv/.extra-test
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_language_models.py
 
 # Trains librispeech.Mini and MiniLexicon on the corpora in $ASRKIT_SPEECH, for an hour each.
-check-from-scratch: .venv/.installed .venv/.extra-test
+check-from-scratch: .venv/.installed .venv/.extra-test .venv/.extra-cmudict
 	$(BIN)/pytest --durations=0 -rP $(CHECKS) tests/checks/check_from_scratch.py
 
 # Trains custom.Conformer on Persian, beside the first release's. It takes 35 minutes.
