@@ -2,9 +2,10 @@
 
     python tests/released/make.py tests/released/v1 [PART...]
 
-`v1/` is the work of commit 40dd90c. For a later release, make a folder `vN/` with a program
-`program_vN.py` in it, and run this on that folder: the tests find it by its name. The parts are
-`runs`, `outputs` (which reads `runs`) and `interface`; the default is all three.
+`v1/` is the work of commit 40dd90c, and `v2/` of the commit that added it. For a later release,
+make a folder `vN/` and run this on it: the tests find it by its name. The parts are `runs` (which
+needs a program `program_vN.py` there), `outputs` (which reads `runs`) and `interface`; the default
+is all three. `v2/` has only the last.
 """
 
 import contextlib

@@ -15,8 +15,11 @@ from asrkit import registry, testing
 from asrkit.core import Padded, Recipe, Seed
 from asrkit.hyperparams import Configurable, Params
 
-_PACKAGES = "hyperparams registry testing core corpus inputs layers ops tasks.asr tasks.classify"
-MODULES = ["asrkit", *(f"asrkit.{name}" for name in _PACKAGES.split()), "asrkit.inference"]
+_PACKAGES = (
+    "hyperparams registry testing core corpus inputs layers ops optimizers inference "
+    "tasks.asr tasks.classify tasks.pretrain"
+)
+MODULES = ["asrkit", *(f"asrkit.{name}" for name in _PACKAGES.split())]
 
 _SMALL = "task.encoder.dim:16;task.encoder.num_blocks:2;task.encoder.subsampling_channels:4"
 _SMALL_WAV2VEC2 = (
@@ -28,6 +31,10 @@ _SMALL_WAV2VEC2 = (
         *("channels:(8, 8)", "widths:(3, 2)", "strides:(2, 2)", "dim:16", "num_blocks:2"),
         *("num_heads:2", "feed_forward_dim:16", "kernel_size:5", "position_groups:2"),
     )
+)
+_SMALL_PARAKEET = "task.heads.tdt.dim:16;task.encoder.layout:FastConformerLayout;" + ";".join(
+    f"task.encoder.layout.{entry}"
+    for entry in ("dim:16", "num_blocks:2", "feed_forward_dim:16", "subsampling_channels:4")
 )
 SMALL_MODELS = {
     "transducer": ("librispeech.ConformerStreaming", f"{_SMALL};task.heads.transducer.dim:16"),
@@ -46,6 +53,17 @@ SMALL_MODELS = {
         )
         for blocks, norm in (("norm_after", "group"), ("conformer", "layer"))
     },
+    "parakeet": ("custom.Parakeet", _SMALL_PARAKEET),
+    "whisper": (
+        "custom.Whisper",
+        "task.encoder.window_frames:60;"
+        + ";".join(
+            f"task.{part}.{entry}"
+            for part in ("encoder", "heads.attention")
+            for entry in ("dim:16", "num_blocks:2", "feed_forward_dim:16", "num_heads:2")
+        ),
+    ),
+    "best_rq": ("custom.Pretrain", _SMALL),
 }
 """A recipe and overrides for each kind of encoder and head. Entries are added, never changed."""
 
@@ -99,7 +117,8 @@ def weight_shapes(text):
     if "task.intermediate_blocks :" in text:
         p.task.intermediate_blocks = ()
     if "task.encoder.layout : None" in text:
-        p.FromText("task.encoder.layout:Wav2Vec2Layout;task.encoder.layout.num_blocks:1")
+        encoder = re.search(r"^task\.encoder : (\w+)", text, re.MULTILINE)[1]
+        p.FromText(f"task.encoder.layout:{encoder}Layout;task.encoder.layout.num_blocks:1")
     variables = named_variables(p.task.Instantiate(_input_dim(text), _VOCAB_SIZE))
     return {name: variable.shape.as_list() for name, variable in variables.items()}
 
@@ -217,10 +236,15 @@ def _parameters(function):
     """`name kind` or `name kind default`, for each parameter but `self`."""
     return [
         f"{each.name} {each.kind.name}"
-        + ("" if each.default is each.empty else f" {each.default!r}")
+        + ("" if each.default is each.empty else f" {_default_text(each.default)}")
         for each in inspect.signature(function).parameters.values()
         if each.name != "self"
     ]
+
+
+def _default_text(value):
+    """A class or a function goes by its name alone, since its module is private."""
+    return value.__name__ if inspect.isclass(value) or inspect.isroutine(value) else repr(value)
 
 
 def broken_names(released, present):

@@ -10,6 +10,7 @@ import tensorflow as tf
 import asrkit
 
 RELEASES = sorted(Path(__file__).parent.glob("v[0-9]*"))
+RELEASES_WITH_RUNS = [each for each in RELEASES if (each / "runs.json").exists()]
 _PIECE_SAMPLES = 3000
 
 

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from released_runs import RELEASES, stored
+from released_runs import RELEASES_WITH_RUNS, stored
 
 from asrkit.corpus import _hold_out, _roster
 from asrkit.runner.config._corpus_record import CorpusRecord
@@ -13,7 +13,7 @@ from support.corpora import open_corpus, some_utterances, write_subset
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+@pytest.mark.parametrize("release", RELEASES_WITH_RUNS, ids=lambda release: release.name)
 def test_a_run_refuses_another_corpus(trainer, release, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(release)
     logdir = shutil.copytree(release / "own_task", tmp_path / "own_task")

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import released_runs as runs
-from released_runs import RELEASES, differences, stored
+from released_runs import RELEASES_WITH_RUNS, differences, stored
 
 
 def each_entry(entries):
@@ -15,14 +15,14 @@ def each_entry(entries):
         ("release", "name", "released"),
         [
             pytest.param(release, name, value, id=f"{release.name}-{name}")
-            for release in RELEASES
+            for release in RELEASES_WITH_RUNS
             for name, value in entries(release).items()
         ],
         indirect=["release"],
     )
 
 
-@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+@pytest.fixture(params=RELEASES_WITH_RUNS, ids=lambda release: release.name)
 def release(request, tmp_path, monkeypatch):
     """A release's folder. The test works in a copy, to which the stored paths are relative."""
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "release"))
@@ -70,7 +70,7 @@ def test_the_users_program_runs(release):
 
 
 def test_a_renamed_or_changed_tensor_is_reported():
-    released = stored(RELEASES[0], "runs")["logdir"]["changes"]
+    released = stored(RELEASES_WITH_RUNS[0], "runs")["logdir"]["changes"]
     renamed, changed = [name for name in released if name.startswith("muon/")][:2]
     present = {**released, changed: [1.1 * number for number in released[changed]]}
     present["other"] = present.pop(renamed)
