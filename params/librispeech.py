@@ -214,16 +214,16 @@ class Mini(Conformer):
         muon = Muon.Params(newton_schulz_steps=3)
         return TrainParams(
             data=LibriSpeech.Params(subsets=("train-*",)),
-            max_steps=8200,
+            max_steps=9800,
             learning_rate=4e-3,
             warmup_steps=150,
             decay="cosine",
-            cosine_steps=8200,
+            cosine_steps=9800,
             groups={"encoder": WeightGroup.Params(weights=("encoder.*",), update_rule=muon)},
             weight_decay=0.3,
             average_decay=0.998,
             parallel_micro_batches=2,
-            save_interval_steps=4100,
+            save_interval_steps=4900,
             summary_interval_steps=100,
             score_loss=False,
         )
