@@ -2,10 +2,10 @@
 
     python tests/released/make.py tests/released/v1 [PART...]
 
-`v1/` is the work of commit 40dd90c, and `v2/` of the commit that added it. For a later release,
-make a folder `vN/` and run this on it: the tests find it by its name. The parts are `runs` (which
-needs a program `program_vN.py` there), `outputs` (which reads `runs`) and `interface`; the default
-is all three. `v2/` has only the last.
+`v1/` is the work of commit 40dd90c, and `v2/` holds the second release's interface. For a later
+release, make a folder `vN/` and run this on it: the tests find it by its name. The parts are `runs`
+(which needs a program `program_vN.py` there), `outputs` (which reads `runs`) and `interface`; the
+default is all three.
 """
 
 import contextlib
